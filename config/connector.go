@@ -1,0 +1,21 @@
+package config
+
+// Connector tells the loader of a protocol other than NATS.
+type Connector struct {
+	// Schemes are the URL schemes that choose it.
+	Schemes []string
+	// Source and Target return empty settings for that end; nil if it cannot be that end.
+	Source, Target func() Settings
+}
+
+// Settings is a pointer to a connector's own struct. Its yaml tags declare keys
+// that stand in the flow beside the common ones, and are decoded by the same
+// rules. An embedded struct tagged `yaml:",inline"` adds its keys.
+type Settings interface {
+	// Validate fills in defaults and reports every mistake. The flow's own
+	// defaults are already filled in. Calling it again changes nothing.
+	Validate(flow *Flow, mistake Report)
+}
+
+// Report records one mistake under a key of the flow, such as "retry.max".
+type Report func(key, format string, args ...any)

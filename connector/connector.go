@@ -1,0 +1,137 @@
+// Package connector is the contract between the pipeline and the two ends of a flow.
+//
+// A [Source] and a [Target] live as long as their flow. Each attempt to copy
+// opens a [Reader] and a [Writer] on them, and any fault closes both: the next
+// attempt starts from what was committed. A position is committed only once the
+// target has confirmed every message up to it, so delivery is at least once.
+// A writer that is also a [Resumer] makes it exactly once.
+package connector
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/streamreplicator/sr/config"
+)
+
+// SourceSettings are a connector's validated settings, from which it makes a source.
+type SourceSettings interface {
+	config.Settings
+	// NewSource starts nothing and touches no network.
+	NewSource(Env) (Source, error)
+}
+
+// TargetSettings are a connector's validated settings, from which it makes a target.
+type TargetSettings interface {
+	config.Settings
+	// NewTarget starts nothing and touches no network.
+	NewTarget(Env) (Target, error)
+}
+
+// Env is what a flow gives to its two ends.
+type Env struct {
+	// Site is the configuration's top-level name.
+	Site string
+	// StateStore is the folder for state, or "".
+	StateStore string
+	// Flow is validated, with its defaults filled in.
+	Flow config.Flow
+	// Logger is never nil, and already names the flow.
+	Logger *slog.Logger
+	// Metrics is never nil. It adds the common prefix and the flow's labels,
+	// and what is registered on it goes away with the flow.
+	Metrics prometheus.Registerer
+
+	// DryRun forbids every change to either end, saving a position included.
+	DryRun bool
+	// Once makes Read return io.EOF at what was the source's end when it was first opened.
+	Once bool
+}
+
+// Source is where a flow reads.
+type Source interface {
+	// Open connects and finds the saved position. It makes one attempt: the
+	// pipeline retries. ctx bounds the call, not the reader's life.
+	Open(ctx context.Context) (Reader, error)
+}
+
+// Reader is one attempt at reading a source.
+type Reader interface {
+	// Origin describes what is being read.
+	Origin() Origin
+	// Read waits for a message, then returns it with those already behind it,
+	// in order. It never waits to fill a batch. The caller owns the result.
+	// Read is not called while the flow's window is full, for however long, and
+	// a reader holds at most a few MiB beyond what it has returned. Any error
+	// ends the attempt.
+	Read(ctx context.Context) ([]Message, error)
+	// Commit says that the target has everything up to and including last, which
+	// Read returned. It must not block, and may be called during Read.
+	Commit(last *Message)
+	// Close saves what was committed, as far as ctx allows, and ends the
+	// reader's goroutines.
+	Close(ctx context.Context) error
+}
+
+// Origin describes a source to its target.
+type Origin struct {
+	// Identity is a short token of letters, digits, '-' and '_' that names this
+	// source, and changes when it is recreated, as far as the source can tell.
+	Identity string
+	// Created is when this source came to be; zero if it cannot tell.
+	Created time.Time
+	// Subjects covers every subject that the source gives, before mapping.
+	Subjects []string
+	// Events is true for a plain stream, where a message does not replace the
+	// earlier ones of its key.
+	Events bool
+}
+
+// ID names a message of this origin: the same at every attempt, and unlike any other's.
+func (o Origin) ID(m *Message) string {
+	id := m.ID
+	if id == "" {
+		// The time tells apart two messages that a restored source gave one number.
+		id = strconv.FormatUint(m.Position.Seq, 10) + "-" + strconv.FormatInt(m.Time.UnixMilli(), 36)
+	}
+	if m.Part > 0 {
+		id += "-" + strconv.Itoa(int(m.Part))
+	}
+	return o.Identity + "-" + id
+}
+
+// Target is where a flow writes.
+type Target interface {
+	// Open connects, in one attempt, and prepares for the messages of from.
+	// ctx bounds the call, not the writer's life.
+	Open(ctx context.Context, from Reader, results Results) (Writer, error)
+}
+
+// Writer is one attempt at writing to a target.
+type Writer interface {
+	// Write takes messages and returns at once; their fate goes to [Results].
+	// The pipeline bounds how many are unanswered. The slice is only valid
+	// during the call, the messages until they are stored.
+	Write(msgs []*Message)
+	// Close confirms what is in flight, as far as ctx allows, and ends the
+	// writer's goroutines. It reports nothing after it has returned.
+	Close(ctx context.Context) error
+}
+
+// Results is how a writer answers. Its methods may be called from any goroutine.
+type Results interface {
+	// Stored reports messages that the target holds durably, in any order.
+	Stored(msgs ...*Message)
+	// Refused reports a message that the target will never accept as it is.
+	// True means that it was set aside as a dead letter, and the writer goes on
+	// without it. False means hold it: try it again later, or fail.
+	Refused(ctx context.Context, m *Message, cause error) bool
+	// Retrying reports a passing fault. The writer keeps m and sends it again.
+	Retrying(m *Message, cause error)
+	// Failed ends the attempt. What was not stored is read again by the next.
+	Failed(cause error)
+}

@@ -1,0 +1,69 @@
+package connector
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Resumer is a [Writer] that knows from the target itself where the flow stands.
+type Resumer interface {
+	// Resume fences off earlier writers, then moves the reader that the writer
+	// was opened with to just after the target's last copy. It is called once,
+	// before the first Read.
+	Resume(ctx context.Context) error
+}
+
+// Lagger is a [Source] that can say how far behind the flow is, with or without an open reader.
+type Lagger interface {
+	// Lag asks the source what lies after the committed position.
+	Lag(ctx context.Context) (Lag, error)
+}
+
+// Lag is the work that a flow has yet to confirm. A field that the source cannot tell is zero.
+type Lag struct {
+	Messages uint64
+	// Bytes is what the source retains for this flow's sake.
+	Bytes uint64
+	// Oldest is the source's time of the first such message.
+	Oldest time.Time
+}
+
+// Checker is a [Source] or [Target] that can try what the flow needs of it.
+type Checker interface {
+	// Check changes nothing, and returns a finding for each thing that it tried.
+	Check(ctx context.Context) []Finding
+}
+
+// Finding is the result of trying one thing.
+type Finding struct {
+	// What names the thing, such as "source login".
+	What     string
+	Severity Severity
+	// Detail says what was found, and Remedy what to do about a warning or failure.
+	Detail, Remedy string
+}
+
+// Severity grades a finding.
+type Severity string
+
+// The severities of a finding. Only Failure makes a check fail.
+const (
+	OK      Severity = "ok"
+	Warning Severity = "warning"
+	Failure Severity = "failure"
+)
+
+// An end wraps these in the errors that it returns or reports, for the flow's
+// status, metrics and retries. Any other error is simply retried.
+var (
+	// ErrUnreachable means that no connection could be made or kept.
+	ErrUnreachable = errors.New("unreachable")
+	// ErrLogin means that the end refused the credentials.
+	ErrLogin = errors.New("login refused")
+	// ErrRival means that another process is copying the same flow.
+	ErrRival = errors.New("another process is copying this flow")
+	// ErrFatal means that going on would lose data. The flow stops until it is
+	// reloaded or restarted.
+	ErrFatal = errors.New("cannot go on")
+)

@@ -1,0 +1,53 @@
+package replicator
+
+import "time"
+
+// Status is a replicator's state at one moment. It holds no secrets.
+type Status struct {
+	Site  string       `json:"site"`
+	Host  string       `json:"host"`
+	Flows []FlowStatus `json:"flows"`
+}
+
+// State is what a flow is doing on this node.
+type State string
+
+// The states of a flow.
+const (
+	Starting State = "starting" // connecting, or finding its position
+	Standby  State = "standby"  // another node leads it
+	Copying  State = "copying"  // connected to both ends, with or without work
+	Retrying State = "retrying" // waiting after a fault, which LastError names
+	Failed   State = "failed"   // stopped until it is reloaded or restarted
+	Stopped  State = "stopped"  // finished, or shut down
+)
+
+// FlowStatus is one flow's state. A node that does not lead it reports its lag and rate as 0.
+type FlowStatus struct {
+	Name   string `json:"name"`
+	Stream string `json:"stream"`
+	Source string `json:"source"`
+	Target string `json:"target"`
+	State  State  `json:"state"`
+	// Leader is the host that leads an elected flow, as far as this node knows.
+	Leader string `json:"leader,omitempty"`
+
+	// Copied, CopiedBytes, Skipped, Missed and DeadLetters count from the flow's start on this node.
+	Copied      uint64 `json:"copied"`
+	CopiedBytes uint64 `json:"copied_bytes"`
+	Skipped     uint64 `json:"skipped"`
+	Missed      uint64 `json:"missed"`
+	DeadLetters uint64 `json:"dead_letters"`
+	// Sequence is the last confirmed sequence, in a source that has them.
+	Sequence uint64 `json:"sequence"`
+	// Rate is messages copied a second, over the last few seconds.
+	Rate        float64 `json:"rate"`
+	LagMessages uint64  `json:"lag_messages"`
+	LagSeconds  float64 `json:"lag_seconds"`
+
+	// Unready says why the flow needs attention: it cannot reach an end, or has
+	// had work and made no progress for 15 s. It is empty for a ready flow.
+	Unready       string    `json:"unready,omitempty"`
+	LastError     string    `json:"last_error,omitempty"`
+	LastErrorTime time.Time `json:"last_error_time,omitzero"`
+}
