@@ -44,9 +44,9 @@ func (c *circuit) release() {
 }
 
 func (c *circuit) cut() {
-	c.breaking.Do(func() { close(c.broken) })
 	c.client.Close()
 	c.server.Close()
+	c.breaking.Do(func() { close(c.broken) })
 }
 
 func (c *circuit) run() {
