@@ -1,0 +1,63 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+# The releases without fast batches that the fallback is tested against.
+OLD_NATS_VERSIONS := v2.10.27 v2.12.15
+
+VERSION ?= $(shell git describe --tags --dirty 2>/dev/null)
+# Extra flags for go test, such as -race.
+TESTFLAGS ?=
+# Chooses benchmarks by name, as go test -bench does.
+BENCH ?= .
+FUZZTIME ?= 10s
+SOAK_FAULTS ?= 200
+
+TOOLS := $(CURDIR)/.tools
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+OLD_NATS := $(OLD_NATS_VERSIONS:%=$(TOOLS)/nats-server-%/nats-server)
+ALL_TAGS := integration,soak
+
+# Tests that mostly wait run side by side, however few the cores. Results are not
+# cached, because go test cannot see what goes into a binary that a test builds.
+GO_TEST := go test -count=1 -parallel 8 $(TESTFLAGS)
+
+.PHONY: build test lint integration bench soak fuzz clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/sr ./cmd/sr
+
+test:
+	$(GO_TEST) -timeout 20m ./...
+
+lint: $(GOLANGCI_LINT)
+	@unformatted=$$("$$(go env GOROOT)/bin/gofmt" -l .) && test -z "$$unformatted" || \
+		{ echo "needs gofmt: $$unformatted"; exit 1; }
+	go vet -tags $(ALL_TAGS) ./...
+	$(GOLANGCI_LINT) run --build-tags $(ALL_TAGS) ./...
+
+# Tests against outside programs. They are named TestIntegration* and carry the build tag.
+integration: $(OLD_NATS)
+	OLD_NATS_SERVERS='$(OLD_NATS)' $(GO_TEST) -timeout 30m -tags integration -run '^TestIntegration' ./...
+
+# One package at a time, so that each has the machine to itself.
+bench:
+	go test -p 1 -timeout 2h -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) ./...
+
+soak:
+	$(GO_TEST) -timeout 3h -v -tags soak -run '^TestSoak' ./e2e -faults $(SOAK_FAULTS) $(if $(SEED),-seed $(SEED))
+
+# go test fuzzes one target at a time.
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			echo "$$package $$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+clean:
+	rm -rf bin dist $(TOOLS)
+
+$(TOOLS)/golangci-lint-%/golangci-lint:
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+$(TOOLS)/nats-server-%/nats-server:
+	GOBIN=$(@D) go install github.com/nats-io/nats-server/v2@$*
