@@ -1,0 +1,17 @@
+package main
+
+import (
+	"github.com/choria-io/fisk"
+
+	"github.com/streamreplicator/sr/config"
+)
+
+// connectors lists the protocols that this program links, besides NATS.
+func connectors() []config.Connector {
+	return []config.Connector{}
+}
+
+// configFlag adds --config to cmd.
+func configFlag(cmd *fisk.CmdClause) *string {
+	return cmd.Flag("config", "The configuration file").PlaceHolder("FILE").Required().String()
+}
