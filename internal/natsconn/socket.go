@@ -1,0 +1,62 @@
+package natsconn
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamreplicator/sr/config"
+)
+
+// writeChunk is how much must leave for a write to count as a sign of life.
+// Pings do not: the kernel would take them for hours on a dead link.
+const writeChunk = 64 << 10
+
+// dial opens the transport to one server of an endpoint.
+func dial(ctx context.Context, embedded config.Server, address string, timeout time.Duration) (net.Conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if embedded != nil {
+		return embedded.InProcessConn()
+	}
+	dialer := net.Dialer{Timeout: timeout}
+	return dialer.DialContext(ctx, "tcp", address)
+}
+
+// socket notes that a link is moving, whatever nats.go is waiting for.
+type socket struct {
+	net.Conn
+	moved atomic.Bool
+}
+
+// Dial hands nats.go the socket, which is already open.
+func (s *socket) Dial(_, _ string) (net.Conn, error) { return s, nil }
+
+func (s *socket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	if n > 0 {
+		s.moved.Store(true)
+	}
+	return n, err
+}
+
+// Write goes in chunks, so that a large message on a slow link, behind which
+// our pings wait, is not taken for silence.
+func (s *socket) Write(p []byte) (int, error) {
+	written := 0
+	for written < len(p) {
+		n, err := s.Conn.Write(p[written:min(len(p), written+writeChunk)])
+		written += n
+		if err != nil {
+			// nats.go would drop what it could not write, and go on after the gap.
+			_ = s.Close()
+			return written, err
+		}
+		if n == writeChunk {
+			s.moved.Store(true)
+		}
+	}
+	return written, nil
+}
