@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/streamreplicator/sr/internal/natstest"
 )
 
 // The administrator of every [CouchDB].
@@ -30,12 +32,12 @@ type CouchDB struct {
 // StartCouchDB starts a server with no databases.
 func StartCouchDB(t testing.TB) *CouchDB {
 	t.Helper()
-	prefix, dir, port := Conda(t, "couchdb=3.3.1"), Folder(t), FreePort(t)
+	prefix, dir, port := Conda(t, "couchdb=3.3.1"), Folder(t), natstest.FreePort(t)
 
 	// A node without a name opens no port for Erlang's distribution.
 	args, ini := filepath.Join(dir, "vm.args"), filepath.Join(dir, "local.ini")
-	must(t, os.WriteFile(args, []byte("+Bd -noinput\n-start_epmd false\n+sbwt none\n+sbwtdcpu none\n+sbwtdio none\n"), 0o644))
-	must(t, os.WriteFile(ini, fmt.Appendf(nil, `[couchdb]
+	natstest.Must(t, os.WriteFile(args, []byte("+Bd -noinput\n-start_epmd false\n+sbwt none\n+sbwtdcpu none\n+sbwtdio none\n"), 0o644))
+	natstest.Must(t, os.WriteFile(ini, fmt.Appendf(nil, `[couchdb]
 single_node = true
 database_dir = %[1]s/data
 view_index_dir = %[1]s/data
@@ -83,17 +85,17 @@ func (c *CouchDB) Do(t testing.TB, method, path string, body any) []byte {
 	if body != nil {
 		var err error
 		text, err = json.Marshal(body)
-		must(t, err)
+		natstest.Must(t, err)
 	}
 	req, err := http.NewRequest(method, c.URL("http", path), bytes.NewReader(text))
-	must(t, err)
+	natstest.Must(t, err)
 	req.Header.Set("Content-Type", "application/json")
 	req.Close = true
 	resp, err := http.DefaultClient.Do(req)
-	must(t, err)
+	natstest.Must(t, err)
 	defer resp.Body.Close()
 	reply, err := io.ReadAll(resp.Body)
-	must(t, err)
+	natstest.Must(t, err)
 	if resp.StatusCode/100 != 2 {
 		t.Fatalf("%s %s: %s: %s", method, path, resp.Status, reply)
 	}

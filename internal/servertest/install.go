@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/streamreplicator/sr/internal/natstest"
 )
 
 // Conda returns the folder that holds a conda-forge package, such as
@@ -26,10 +28,10 @@ func Conda(t testing.TB, spec string) string {
 	if err != nil {
 		t.Fatalf("this test needs %s from conda-forge: put micromamba on the PATH, and it is installed into %s", spec, prefix)
 	}
-	must(t, os.RemoveAll(prefix)) // what an interrupted installation left
+	natstest.Must(t, os.RemoveAll(prefix)) // what an interrupted installation left
 	run(t, micromamba, "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", spec)
 	run(t, "chmod", "-R", "a+rX", prefix)
-	must(t, os.WriteFile(complete, nil, 0o644))
+	natstest.Must(t, os.WriteFile(complete, nil, 0o644))
 	return prefix
 }
 
@@ -37,8 +39,8 @@ func Conda(t testing.TB, spec string) string {
 func tools(t testing.TB) string {
 	t.Helper()
 	dir := cmp.Or(os.Getenv("SR_TEST_TOOLS"), "/var/tmp/sr-test-tools-"+strconv.Itoa(os.Geteuid()))
-	must(t, os.MkdirAll(dir, 0o755))
-	must(t, os.Chmod(dir, 0o755))
+	natstest.Must(t, os.MkdirAll(dir, 0o755))
+	natstest.Must(t, os.Chmod(dir, 0o755))
 	return dir
 }
 
@@ -46,7 +48,7 @@ func tools(t testing.TB) string {
 func lock(t testing.TB, path string) (unlock func()) {
 	t.Helper()
 	file, err := os.Create(path + ".lock")
-	must(t, err)
-	must(t, syscall.Flock(int(file.Fd()), syscall.LOCK_EX))
-	return func() { must(t, file.Close()) }
+	natstest.Must(t, err)
+	natstest.Must(t, syscall.Flock(int(file.Fd()), syscall.LOCK_EX))
+	return func() { natstest.Must(t, file.Close()) }
 }

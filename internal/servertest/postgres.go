@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/streamreplicator/sr/internal/natstest"
 )
 
 // Postgres is a server that is set up for logical replication. It trusts every local user.
@@ -27,7 +29,7 @@ type Postgres struct {
 // StartPostgres starts a server with further settings, such as "wal_sender_timeout=2s".
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
-	bin, dir, port := postgresPrograms(t), Folder(t), strconv.Itoa(FreePort(t))
+	bin, dir, port := postgresPrograms(t), Folder(t), strconv.Itoa(natstest.FreePort(t))
 	p := &Postgres{Address: "127.0.0.1:" + port, Bin: bin, Data: filepath.Join(dir, "data")}
 
 	finish(t, Program{

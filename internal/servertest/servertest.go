@@ -7,7 +7,7 @@
 package servertest
 
 import (
-	"net"
+	"cmp"
 	"net/http"
 	"os"
 	"os/exec"
@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/streamreplicator/sr/internal/natstest"
 )
 
 const (
@@ -24,22 +26,13 @@ const (
 	stopLimit  = 20 * time.Second
 )
 
-// FreePort returns a loopback port that nothing listens on.
-func FreePort(t testing.TB) int {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port
-}
-
 // Folder returns a temporary folder that, unlike t.TempDir, another user can reach.
 func Folder(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "sr-server-")
-	must(t, err)
-	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
-	must(t, os.Chmod(dir, 0o755))
+	natstest.Must(t, err)
+	t.Cleanup(func() { natstest.Must(t, os.RemoveAll(dir)) })
+	natstest.Must(t, os.Chmod(dir, 0o755))
 	return dir
 }
 
@@ -72,7 +65,7 @@ func Start(t testing.TB, p Program) *Process {
 	t.Helper()
 	logPath := filepath.Join(p.Dir, "server.log")
 	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
-	must(t, err)
+	natstest.Must(t, err)
 	defer log.Close()
 
 	process := &Process{cmd: p.command(t), signal: p.Stop, ended: make(chan struct{})}
@@ -80,7 +73,7 @@ func Start(t testing.TB, p Program) *Process {
 		process.signal = syscall.SIGTERM
 	}
 	process.cmd.Stdout, process.cmd.Stderr = log, log
-	must(t, process.cmd.Start())
+	natstest.Must(t, process.cmd.Start())
 	go func() {
 		defer close(process.ended)
 		_ = process.cmd.Wait() // being stopped is how a server ends
@@ -118,20 +111,20 @@ func (p *Process) Stop() {
 
 func (p Program) command(t testing.TB) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(p.Path, p.Args...)
+	cmd := natstest.Command(p.Path, p.Args...)
 	cmd.Dir = p.Dir
 	cmd.Env = append(append(os.Environ(), "HOME="+p.Dir), p.Env...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	endWithParent(cmd.SysProcAttr)
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Setpgid = true
 	if !p.Unprivileged || os.Geteuid() != 0 {
 		return cmd
 	}
 	nobody, err := user.Lookup("nobody")
-	must(t, err)
+	natstest.Must(t, err)
 	uid, err := strconv.ParseUint(nobody.Uid, 10, 32)
-	must(t, err)
+	natstest.Must(t, err)
 	gid, err := strconv.ParseUint(nobody.Gid, 10, 32)
-	must(t, err)
+	natstest.Must(t, err)
 	cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	run(t, "chown", "-R", nobody.Uid+":"+nobody.Gid, p.Dir)
 	return cmd
@@ -159,12 +152,5 @@ func finish(t testing.TB, cmd *exec.Cmd) {
 	t.Helper()
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", cmd, err, out)
-	}
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
