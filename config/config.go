@@ -119,7 +119,8 @@ type Endpoint struct {
 	Server Server
 }
 
-// Server is a NATS server in this process. *server.Server of nats-server is one.
+// Server is a NATS server in this process, such as a *server.Server of
+// nats-server. Servers are told apart with ==.
 type Server interface {
 	InProcessConn() (net.Conn, error)
 }

@@ -1,0 +1,102 @@
+package config
+
+import (
+	"net"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/streamreplicator/sr/internal/natsurl"
+)
+
+var flowKeys = sync.OnceValue(func() []key { return keysOf(reflect.TypeFor[Flow]()) })
+
+// ends checks how the two ends are reached, and gives each its TLS and Choria blocks.
+func (f flowCheck) ends() {
+	inherit(&f.TLS, f.site.TLS, within(f.mistake, "tls"))
+	inherit(&f.SourceTLS, f.TLS, within(f.mistake, "source_tls"))
+	inherit(&f.TargetTLS, f.TLS, within(f.mistake, "target_tls"))
+
+	if f.SourceSettings == nil || f.TargetSettings == nil {
+		inherit(&f.Choria, f.site.Choria, within(f.mistake, "choria"))
+	} else if f.Choria != nil {
+		f.mistake("choria", "is a setting for NATS, and neither end is NATS")
+	}
+
+	if f.SourceSettings == nil {
+		inherit(&f.SourceChoria, f.Choria, within(f.mistake, "source_choria"))
+		f.natsEnd(sourceSide, f.Source())
+	} else {
+		f.otherEnd(sourceSide, f.Source(),
+			"filter_subject", "partitions", "exclude", "ephemeral", "start_sequence", "start_delta", "start_time", "advisory", "source_choria")
+		if f.Discovers() {
+			f.mistake("stream", "can have a * only when the source is NATS")
+		}
+	}
+
+	if f.TargetSettings == nil {
+		inherit(&f.TargetChoria, f.Choria, within(f.mistake, "target_choria"))
+		f.natsEnd(targetSide, f.Target())
+	} else {
+		f.otherEnd(targetSide, f.Target(),
+			"target_stream", "no_target_create", "target_replicas", "target_max_age", "target_max_bytes", "target_retention",
+			"rollup_all", "keep_msg_id", "target_choria")
+	}
+}
+
+func (f flowCheck) natsEnd(end side, e Endpoint) {
+	if e.URL != "" {
+		validateNATSURL(within(f.mistake, end.urlKey()), e.URL)
+	} else if e.Server == nil {
+		f.mistake(end.urlKey(), "is required")
+	}
+}
+
+// otherEnd leaves the URL to the end's connector.
+func (f flowCheck) otherEnd(end side, e Endpoint, jetStreamKeys ...string) {
+	if e.Server != nil {
+		f.mistake(end.urlKey(), "the %s has both an embedded NATS server and another connector's settings", end)
+	}
+	for _, key := range f.given(jetStreamKeys...) {
+		f.mistake(key, "is a setting for a JetStream %s, and this flow's %s is not NATS", end, end)
+	}
+}
+
+// selfFeeding catches a stream copied onto itself. Whether different addresses
+// or logins lead to the same stream can only be seen once connected.
+func (f flowCheck) selfFeeding() {
+	if f.SourceSettings != nil || f.TargetSettings != nil || f.Stream == "" || f.unread("target_stream") {
+		return
+	}
+	if (f.Discovers() || f.TargetStream == f.Stream) && sameAccount(f.Source(), f.Target()) {
+		f.mistake("target_url", "leads to the source stream itself, so the flow would feed its own source; name another server or target_stream")
+	}
+}
+
+// sameAccount reports whether two endpoints reach one server with one login.
+func sameAccount(a, b Endpoint) bool {
+	if a.Server != nil || b.Server != nil {
+		return a.Server == b.Server && a.URL == b.URL
+	}
+	from, fromErr := natsurl.Parse(a.URL)
+	to, toErr := natsurl.Parse(b.URL)
+	if fromErr != nil || toErr != nil ||
+		from.Credentials != to.Credentials || from.JWT != to.JWT || from.NKey != to.NKey ||
+		!reflect.DeepEqual(a.TLS, b.TLS) || !reflect.DeepEqual(a.Choria, b.Choria) {
+		return false
+	}
+	return slices.ContainsFunc(from.Servers, func(x *url.URL) bool {
+		return slices.ContainsFunc(to.Servers, func(y *url.URL) bool {
+			return x.User.String() == y.User.String() && canonicalHost(x) == canonicalHost(y) && strings.Trim(x.Path, "/") == strings.Trim(y.Path, "/")
+		})
+	})
+}
+
+func canonicalHost(u *url.URL) string {
+	if u.Hostname() == "localhost" {
+		return net.JoinHostPort("127.0.0.1", u.Port())
+	}
+	return u.Host
+}
