@@ -152,3 +152,22 @@ func needsEscape(r rune) bool {
 	}
 	return !unicode.IsPrint(r)
 }
+
+// MatchName reports whether a stream's name matches a pattern in which * stands for any text.
+func MatchName(pattern, name string) bool {
+	head, pattern, starred := strings.Cut(pattern, "*")
+	name, ok := strings.CutPrefix(name, head)
+	if !starred || !ok {
+		return ok && name == ""
+	}
+	for {
+		piece, rest, more := strings.Cut(pattern, "*")
+		if !more {
+			return strings.HasSuffix(name, piece)
+		}
+		if _, name, ok = strings.Cut(name, piece); !ok {
+			return false
+		}
+		pattern = rest
+	}
+}
