@@ -32,8 +32,11 @@ type Node struct {
 func newNode(t testing.TB, name, cluster string, set *settings) *Node {
 	t.Helper()
 	n := &Node{Name: name, Addr: FreeAddr(t), Dir: t.TempDir(), t: t, settings: set}
-	text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {\nstore_dir: %q\n%s}\n%s\n%s",
-		name, n.Addr, n.Dir, set.jetStream, cluster, set.config)
+	text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {\nstore_dir: %q\n%s}\n%s\n",
+		name, n.Addr, n.Dir, set.jetStream, cluster)
+	for _, more := range set.config {
+		text += more() + "\n"
+	}
 	Must(t, os.WriteFile(n.ConfigFile(), []byte(text), 0o600))
 	t.Cleanup(n.Kill)
 	return n

@@ -30,7 +30,7 @@ type Site struct {
 type Option func(*settings)
 
 type settings struct {
-	config    string
+	config    []func() string
 	jetStream string
 	binary    string
 	tune      []func(*server.Options)
@@ -38,7 +38,12 @@ type settings struct {
 }
 
 // Config adds text to the configuration file of each server.
-func Config(text string) Option { return func(s *settings) { s.config += text + "\n" } }
+func Config(text string) Option { return EachConfig(func() string { return text }) }
+
+// EachConfig is [Config] for text that differs from server to server, such as a port.
+func EachConfig(text func() string) Option {
+	return func(s *settings) { s.config = append(s.config, text) }
+}
 
 // JetStream adds text to the jetstream block of each server's configuration.
 func JetStream(text string) Option { return func(s *settings) { s.jetStream += text + "\n" } }
