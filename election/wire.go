@@ -1,0 +1,122 @@
+package election
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"hash/crc32"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	// holderHeader is "<process id> <term>". A key without it is another program's.
+	holderHeader    = "Choria-SR-Holder"
+	operationHeader = "KV-Operation"
+)
+
+// holder is what a key says. The zero value is a key that is deleted or was never there.
+type holder struct {
+	taken bool
+	host  string
+	node  string // empty for another program
+	term  uint64 // 0 in a key that has been handed to node, which has yet to claim it
+}
+
+// deleted reports whether a message in the bucket marks its key as gone.
+func deleted(h nats.Header) bool {
+	return h.Get(operationHeader) != "" || h.Get(jetstream.MarkerReasonHeader) != ""
+}
+
+func decodeHolder(msg *nats.Msg) holder {
+	if deleted(msg.Header) {
+		return holder{}
+	}
+	h := holder{taken: true, host: string(msg.Data)}
+	node, text, _ := strings.Cut(msg.Header.Get(holderHeader), " ")
+	if term, err := strconv.ParseUint(text, 10, 64); err == nil {
+		h.node, h.term = node, term
+	}
+	return h
+}
+
+// encode returns the message that makes a key say h.
+func (h holder) encode() *nats.Msg {
+	if !h.taken {
+		return &nats.Msg{Header: nats.Header{operationHeader: {"DEL"}}}
+	}
+	return &nats.Msg{
+		Header: nats.Header{holderHeader: {h.node + " " + strconv.FormatUint(h.term, 10)}},
+		Data:   []byte(h.host),
+	}
+}
+
+// beat is the value of a presence key.
+type beat struct {
+	Host  string        `json:"host"`
+	Lease time.Duration `json:"lease"`
+	// Sent counts from the sender's start, and means nothing to anyone else.
+	Sent time.Duration `json:"sent"`
+	// Blind says that the sender has no working watch, and would not notice a key handed to it.
+	Blind bool `json:"blind,omitempty"`
+	// Wants holds the digests of the keys that the sender would take.
+	Wants []byte `json:"wants"`
+}
+
+func decodeBeat(data []byte) (beat, error) {
+	var b beat
+	if err := json.Unmarshal(data, &b); err != nil {
+		return beat{}, err
+	}
+	if b.Lease <= 0 || len(b.Wants)%digestSize != 0 {
+		return beat{}, errors.New("not a presence record")
+	}
+	return b, nil
+}
+
+// A digest stands for a key in a beat. A collision costs no more than a key
+// that is offered to a process which turns it down.
+type digest uint32
+
+const digestSize = 4
+
+func digestOf(key string) digest { return digest(crc32.ChecksumIEEE([]byte(key))) }
+
+func (d digest) appendTo(wants []byte) []byte { return binary.BigEndian.AppendUint32(wants, uint32(d)) }
+
+func digestSet(wants []byte) map[digest]bool {
+	set := make(map[digest]bool, len(wants)/digestSize)
+	for ; len(wants) >= digestSize; wants = wants[digestSize:] {
+		set[digest(binary.BigEndian.Uint32(wants))] = true
+	}
+	return set
+}
+
+// decodeAck returns the revision that a write was stored at.
+func decodeAck(msg *nats.Msg) (uint64, error) {
+	if len(msg.Data) == 0 {
+		return 0, jetstream.ErrNoStreamResponse
+	}
+	var ack struct {
+		Error    *jetstream.APIError `json:"error"`
+		Sequence uint64              `json:"seq"`
+	}
+	switch err := json.Unmarshal(msg.Data, &ack); {
+	case err != nil:
+		return 0, err
+	case ack.Error != nil:
+		return 0, ack.Error
+	case ack.Sequence == 0:
+		return 0, jetstream.ErrInvalidJSAck
+	}
+	return ack.Sequence, nil
+}
+
+func hasCode(err error, code jetstream.ErrorCode) bool {
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && refusal.ErrorCode == code
+}
