@@ -53,16 +53,14 @@ type Entry struct {
 	Advised bool
 }
 
-// After returns the entry as it is once s has happened. A sighting that the
-// entry is already past changes nothing.
+// After returns the entry as it is once s has happened. Its times never go back.
 func (e Entry) After(s Sighting) Entry {
-	if s.At < e.Seen {
-		return e
-	}
-	e.Advised = e.Advised && s.At == e.Seen
-	e.Name, e.Seen, e.Size = s.Name, s.At, s.Size
 	if s.Copied {
 		e.Copied = max(e.Copied, s.At)
+	}
+	if s.At >= e.Seen {
+		e.Advised = e.Advised && s.At == e.Seen
+		e.Name, e.Seen, e.Size = s.Name, s.At, s.Size
 	}
 	return e
 }
@@ -102,10 +100,11 @@ func (k Kind) String() string { return [Kinds]string{"new", "timeout", "recover"
 
 // Event is a change in a sender's life.
 type Event struct {
-	Name string
+	Name string `json:"value"`
 	// At is when it fell due. Seen is the sender's last message before that, or its first.
-	At, Seen Time
+	At   Time `json:"at"`
+	Seen Time `json:"seen"`
 	// Number rises with each event of a table.
-	Number uint64
-	Kind   Kind
+	Number uint64 `json:"number"`
+	Kind   Kind   `json:"event"`
 }

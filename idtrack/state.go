@@ -10,10 +10,11 @@ import (
 // Mark says where in its source a table stands.
 type Mark struct {
 	// Through is the time up to which every message has been observed, and Seq the last one's position.
-	Through Time
-	Seq     uint64
+	Through Time   `json:"through"`
+	Seq     uint64 `json:"sequence,omitempty"`
 	// Epoch is when the table was last reset, and Muted how far it had come by then.
-	Epoch, Muted Time
+	Epoch Time `json:"reset,omitzero"`
+	Muted Time `json:"muted,omitzero"`
 }
 
 // recency orders tables, even across a reset, which sets Through back.
@@ -35,9 +36,8 @@ func (t *Table) Snapshot() State {
 	return State{Mark: t.mark, Entries: t.slots.snapshot(), Events: t.outbox.after(0), Delivered: t.outbox.delivered}
 }
 
-// changes returns what has changed since the last call, and up to announce entries to announce.
-// Both are of one instant, so no announced entry is ahead of what peers are told.
-func (t *Table) changes(announce int) (State, []Entry) {
+// changes returns what has changed since the last call.
+func (t *Table) changes() State {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	state := State{
@@ -45,20 +45,25 @@ func (t *Table) changes(announce int) (State, []Entry) {
 		Events: t.outbox.after(t.sharedEvents), Delivered: t.outbox.delivered,
 	}
 	t.sharedEvents = t.outbox.last()
-	return state, t.forAnnouncing.take(announce, &t.slots)
+	return state
+}
+
+// unannounced returns up to limit of the entries that have waited longest since they changed.
+func (t *Table) unannounced(limit int) []Entry {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.forAnnouncing.take(limit, &t.slots)
 }
 
 // Adopt merges another whole table into this one, and takes over its undelivered events.
 func (t *Table) Adopt(s State) { t.merge(s, true) }
 
 // merge makes no events. Of each sender's two entries the later wins, as does the later mark.
+// Tables on two sides of a reset do not mix: s, which is the leader's or the more recent, stays.
 func (t *Table) merge(s State, whole bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s.Epoch != t.mark.Epoch {
-		if cmp.Or(cmp.Compare(s.recency(), t.mark.recency()), cmp.Compare(s.Epoch, t.mark.Epoch)) < 0 {
-			return
-		}
 		t.clear()
 		t.mark = Mark{Epoch: s.Epoch}
 		t.revision++
@@ -106,7 +111,7 @@ func (t *Table) hear(e Entry, judged Time) {
 }
 
 func (t *Table) mergeEntry(e Entry) {
-	if e.Name == "" || t.forgotten(e.Seen) {
+	if e.Name == "" || e.Seen == 0 || t.forgotten(e.Seen) {
 		return
 	}
 	slot, known := t.index[e.Name]

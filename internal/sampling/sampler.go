@@ -1,4 +1,8 @@
 // Package sampling joins a flow's limiter, table of senders, state file, gossip and advisor.
+//
+// A node that takes over, or starts again after a crash, has the table as it
+// was a moment before. If it then reads the source from [Sampler.Through], it
+// samples and advises exactly as if nothing had happened.
 package sampling
 
 import (
@@ -6,14 +10,26 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strconv"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/streamreplicator/sr/advisor"
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/idtrack"
+	"github.com/streamreplicator/sr/internal/backoff"
 	"github.com/streamreplicator/sr/limiter"
+)
+
+const (
+	// maxWaitingAdvisories is a timeout and an expire for each of a million senders.
+	maxWaitingAdvisories = 2_000_000
+	// flushTime is what advisories, and then gossip, each get when leading ends.
+	flushTime     = 250 * time.Millisecond
+	gaugeInterval = 100 * time.Millisecond
 )
 
 // Options describe one flow's sampling.
@@ -35,48 +51,190 @@ type Sampler struct {
 	series  series
 	table   *idtrack.Table
 	limiter *limiter.Limiter
+	// Each of these three is nil if the flow has no use for it.
+	store  *store
+	gossip *idtrack.Gossip
+	advice *advisor.Options
+
+	loaded   chan struct{}
+	advising sync.WaitGroup
+	// fullAt and aheadAt space out warnings. They belong to the goroutine that calls Admit.
+	fullAt, aheadAt time.Time
+	// believed is the latest time that was last known not to be too far ahead.
+	believed idtrack.Time
 }
 
 // New starts nothing.
 func New(opts Options) (*Sampler, error) {
 	flow := &opts.Flow
-	if !flow.Samples() {
-		return nil, errors.New("sampling needs an inspect_duration")
+	if !flow.Samples() || flow.WarnDuration <= 0 || flow.MaxSenders <= 0 {
+		return nil, errors.New("sampling needs a validated flow with an inspect_duration")
 	}
 	s := &Sampler{
 		log:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		series: cmp.Or(opts.Metrics, NewMetrics(nil)).bind(opts.Site, flow.Stream, flow.Name),
-		table:  idtrack.NewTable(idtrack.Rules{Warn: flow.WarnDuration, Forget: flow.InspectDuration, MaxSenders: flow.MaxSenders}),
+		loaded: make(chan struct{}),
 	}
+	publishes := opts.Conn != nil && !opts.DryRun
+	rules := idtrack.Rules{Warn: flow.WarnDuration, Forget: flow.InspectDuration, MaxSenders: flow.MaxSenders}
+	if publishes && flow.Advisory != nil {
+		rules.MaxEvents = maxWaitingAdvisories
+		s.advice = &advisor.Options{
+			Conn: opts.Conn, Site: opts.Site, Stream: flow.Stream, Flow: flow.Name, InspectField: inspected(flow),
+			Subject: flow.Advisory.Subject, Reliable: flow.Advisory.Reliable, Logger: s.log,
+			Published: func(kind idtrack.Kind) { s.series.advised[kind].Inc() },
+			Failed:    func(kind idtrack.Kind) { s.series.refused[kind].Inc() },
+		}
+	}
+	s.table = idtrack.NewTable(rules)
 	s.limiter = limiter.New(limiter.Rules{
 		Field: flow.InspectField, Header: flow.InspectHeader, SubjectToken: flow.InspectSubjectToken,
 		Interval: flow.InspectDuration, SizeTrigger: int64(flow.SizeTrigger), ForceField: flow.InspectForceField,
 	}, s.table)
+	if opts.StateStore != "" {
+		s.store = &store{file: idtrack.FileIn(opts.StateStore, flow.Stream, flow.Name), table: s.table, log: s.log, readOnly: opts.DryRun}
+	}
+	if publishes {
+		s.gossip = idtrack.NewGossip(s.table, idtrack.GossipOptions{
+			Conn: opts.Conn, Stream: flow.Stream, Flow: flow.Name, Elected: flow.LeaderElectionName != "", Logger: s.log,
+			Heard: func(entries int) { s.series.heard.Add(float64(entries)) },
+		})
+	}
 	return s, nil
 }
 
-// Run keeps the table until ctx ends.
+// inspected is what an advisory says the sender was named by.
+func inspected(flow *config.Flow) string {
+	return cmp.Or(flow.InspectField, flow.InspectHeader, strconv.Itoa(flow.InspectSubjectToken))
+}
+
+// Run loads, saves and shares the table until ctx ends, whether or not this
+// node leads. It saves once more then, so end ctx after the last term.
 func (s *Sampler) Run(ctx context.Context) error {
+	defer s.advising.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+
+	if s.store != nil {
+		s.store.load()
+		running.Go(func() { s.store.run(ctx) })
+	}
+	close(s.loaded)
+	running.Go(func() { s.measure(ctx) })
+	if s.gossip != nil {
+		return s.gossip.Run(ctx)
+	}
 	<-ctx.Done()
 	return nil
 }
 
-// Lead says that this node starts to lead the flow, until done is called.
-func (s *Sampler) Lead(ctx context.Context) (done func(), err error) { return s.Rewind, ctx.Err() }
+func (s *Sampler) measure(ctx context.Context) {
+	for merged := uint64(0); ; {
+		stats := s.table.Stats()
+		s.series.senders.Set(float64(stats.Senders))
+		s.series.waiting.Set(float64(stats.Undelivered))
+		if stats.Merged > merged {
+			s.log.Warn("Too many advisories are waiting, so only each sender's latest is kept", "merged", stats.Merged-merged)
+			s.series.merged.Add(float64(stats.Merged - merged))
+			merged = stats.Merged
+		}
+		if backoff.Sleep(ctx, gaugeInterval) != nil {
+			return
+		}
+	}
+}
+
+// Lead says that this node starts to lead the flow, until done is called. It waits
+// until [Sampler.Run] has loaded the table, and for a peer's if this node is not in step.
+func (s *Sampler) Lead(ctx context.Context) (done func(), err error) {
+	select {
+	case <-s.loaded:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if s.gossip != nil {
+		if err := s.gossip.Lead(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// Advisories go on while the flow drains.
+	term, endTerm := context.WithCancel(context.WithoutCancel(ctx))
+	if s.advice != nil {
+		s.advising.Go(func() { advisor.New(s.table, *s.advice).Run(term) })
+	}
+	return sync.OnceFunc(func() {
+		s.Rewind()
+		for start := time.Now(); s.table.Stats().Undelivered > 0 && time.Since(start) < flushTime; {
+			time.Sleep(2 * time.Millisecond)
+		}
+		endTerm()
+		if s.gossip != nil {
+			flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTime)
+			defer cancel()
+			s.gossip.Yield(flush)
+		}
+	}), nil
+}
 
 // Through is the source's time up to which the table is complete, or zero.
 func (s *Sampler) Through() time.Time { return s.table.Stats().Through.Time() }
 
 // Admit says whether to copy the next message in source order. That is tentative until [Sampler.Confirm].
 func (s *Sampler) Admit(m *connector.Message) bool {
-	return s.limiter.Admit(m, idtrack.At(m.Time)) != limiter.Skip
+	verdict := s.limiter.Admit(m, s.timeOf(m))
+	if m.Kind == connector.Replayed {
+		return verdict != limiter.Skip
+	}
+	switch verdict {
+	case limiter.Skip:
+		return false
+	case limiter.Sample:
+	case limiter.Forced:
+		s.series.forced.Inc()
+	case limiter.Anonymous:
+		s.series.anonymous.Inc()
+	case limiter.Untracked:
+		s.series.untracked.Inc()
+		s.warnSeldom(&s.fullAt, "The table of senders is full, so new senders are copied unsampled; see max_senders")
+	}
+	return true
+}
+
+// timeOf is the message's own time, unless it has none or one so far ahead
+// that believing it would expire every sender.
+func (s *Sampler) timeOf(m *connector.Message) idtrack.Time {
+	at := idtrack.At(m.Time)
+	if at != 0 && at <= s.believed {
+		return at
+	}
+	now := idtrack.At(time.Now())
+	if s.believed = now.Add(idtrack.MaxSkew); at > s.believed {
+		s.warnSeldom(&s.aheadAt, "The source's clock is over an hour ahead, so messages are sampled by this host's")
+	} else if at != 0 {
+		return at
+	}
+	return now
+}
+
+func (s *Sampler) warnSeldom(last *time.Time, message string) {
+	if time.Since(*last) > time.Minute {
+		*last = time.Now()
+		s.log.Warn(message)
+	}
 }
 
 // Confirm says that the oldest n messages that went through Admit, copied or not, are confirmed.
 func (s *Sampler) Confirm(n int) { s.limiter.Confirm(n) }
 
 // Quiet says that all that the source stored up to t has been confirmed.
-func (s *Sampler) Quiet(t time.Time) { s.table.Advance(idtrack.At(t)) }
+func (s *Sampler) Quiet(t time.Time) {
+	if now := time.Now(); t.After(now.Add(idtrack.MaxSkew)) {
+		t = now
+	}
+	s.table.Advance(idtrack.At(t))
+}
 
 // Rewind forgets whatever is not confirmed.
 func (s *Sampler) Rewind() { s.limiter.Rewind() }

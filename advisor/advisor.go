@@ -1,0 +1,146 @@
+// Package advisor turns the events of a table of senders into advisories, and delivers them.
+//
+// Each sender's advisories go out in order, and an event leaves the table only
+// once it is delivered. A reliable one is stored once: whenever the advisor
+// cannot know what was stored, as after a takeover or a lost answer, it reads
+// the advisory stream to see. Where it may not, the stream's duplicate window
+// is the limit of that guarantee.
+package advisor
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/segmentio/ksuid"
+
+	"github.com/streamreplicator/sr/idtrack"
+	"github.com/streamreplicator/sr/internal/backoff"
+)
+
+const (
+	pollInterval = 50 * time.Millisecond
+	// window is how many advisories await their answers at once.
+	window = 4000
+	// patience is how long a server has to answer.
+	patience = 5 * time.Second
+)
+
+// Options say what to publish, and where.
+type Options struct {
+	// Conn reconnects by itself, and may be down at any time.
+	Conn               *nats.Conn
+	Site, Stream, Flow string
+	// InspectField is what names the sender.
+	InspectField string
+	// Subject may hold %s for the event and %v for the sender.
+	Subject string
+	// Reliable waits for a stream to store each advisory.
+	Reliable bool
+	Logger   *slog.Logger
+	// Published and Failed are told of each attempt's outcome.
+	Published, Failed func(idtrack.Kind)
+}
+
+// Advisor delivers one table's events, for one term as leader.
+type Advisor struct {
+	Options
+	table *idtrack.Table
+	flow  [sha256.Size]byte
+
+	js jetstream.JetStream
+	// streams listen for advisories. It is empty while that is unknown.
+	streams []*jetstream.StreamInfo
+	// recalled says that streams and stored are up to date, and blind that the account may not look.
+	recalled, blind bool
+	recalledAt      time.Time
+	// unheard says that some advisory had no stream, which an operator may since have put right.
+	unheard bool
+	// stored has the undelivered events, and those yet to be made again, that a stream already has.
+	stored map[ksuid.KSUID]struct{}
+	// storedUntil is the time of the latest of them.
+	storedUntil time.Time
+	warned      map[string]bool
+}
+
+// New starts nothing.
+func New(table *idtrack.Table, opts Options) *Advisor {
+	return &Advisor{
+		Options: opts, table: table, flow: flowDigest(opts.Site, opts.Stream, opts.Flow),
+		stored: map[ksuid.KSUID]struct{}{}, warned: map[string]bool{},
+	}
+}
+
+// Run delivers events as they come, until ctx ends. No failure stops it or holds up the table.
+func (a *Advisor) Run(ctx context.Context) {
+	retry := backoff.Policy{Initial: 100 * time.Millisecond, Max: 2 * time.Second}
+	var warnedAt time.Time
+	for failures := 0; ctx.Err() == nil; {
+		events := a.table.Undelivered(window)
+		err := a.deliver(ctx, events)
+		switch {
+		case len(events) == 0:
+			_ = backoff.Sleep(ctx, pollInterval)
+		case err == nil:
+			a.table.Delivered(events[len(events)-1].Number)
+			if failures = 0; !warnedAt.IsZero() {
+				a.Logger.Info("Advisories are being delivered again")
+				warnedAt = time.Time{}
+			}
+		case ctx.Err() == nil:
+			if time.Since(warnedAt) > time.Minute {
+				a.Logger.Warn("Advisories are delayed", "subject", a.Subject, "waiting", a.table.Stats().Undelivered, "error", err)
+				warnedAt = time.Now()
+			}
+			_ = backoff.Sleep(ctx, retry.Delay(failures))
+			failures++
+		}
+	}
+}
+
+func (a *Advisor) deliver(ctx context.Context, events []idtrack.Event) error {
+	switch {
+	case len(events) == 0:
+		return nil
+	case !a.Conn.IsConnected():
+		a.Failed(events[0].Kind)
+		return nats.ErrDisconnected
+	case a.Reliable:
+		err := a.store(ctx, events)
+		if err != nil {
+			a.recalled = false
+		}
+		return err
+	}
+	for _, e := range events {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err := a.Conn.Publish(subject(a.Subject, e, true), a.body(e, a.eventID(e))); err != nil {
+			if a.Failed(e.Kind); !a.hopeless(e, err) {
+				return err
+			}
+		} else {
+			a.Published(e.Kind)
+		}
+		a.table.Delivered(e.Number)
+	}
+	// Waiting for the server keeps a burst to the pace of the link.
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := a.Conn.FlushWithContext(ctx); err != nil {
+		return fmt.Errorf("the last advisories may be lost: %w", err)
+	}
+	return nil
+}
+
+func (a *Advisor) warnOnce(message string, args ...any) {
+	if !a.warned[message] {
+		a.warned[message] = true
+		a.Logger.Warn(message, args...)
+	}
+}

@@ -1,0 +1,168 @@
+package advisor
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/segmentio/ksuid"
+
+	"github.com/streamreplicator/sr/internal/subjects"
+)
+
+// clockMargin allows for a source whose clock is ahead of the advisory stream's.
+const clockMargin = 30 * time.Second
+
+// prepare finds the advisory streams, and which events from the given time on they already have.
+func (a *Advisor) prepare(ctx context.Context, from time.Time) error {
+	if a.blind || a.recalled && (!a.unheard || time.Since(a.recalledAt) < patience) {
+		return nil
+	}
+	err := a.survey(ctx)
+	for _, stream := range a.streams {
+		if err == nil {
+			err = a.recall(ctx, stream, from.Add(-clockMargin))
+		}
+	}
+	if err != nil && !lasting(err) {
+		return fmt.Errorf("see what the advisory stream holds: %w", err)
+	}
+	if err != nil {
+		a.blind = errors.Is(err, nats.ErrPermissionViolation)
+		a.warnOnce("Cannot read the advisory stream, so only its duplicate window stops repeats after a failover", "error", err)
+	}
+	a.recalled, a.recalledAt, a.unheard = true, time.Now(), false
+	return nil
+}
+
+// lasting reports whether asking again would be of no use.
+func lasting(err error) bool {
+	refused, _ := errors.AsType[*jetstream.APIError](err)
+	return errors.Is(err, nats.ErrPermissionViolation) || refused != nil && refused.Code == http.StatusBadRequest
+}
+
+// ask runs one request to the JetStream API. A server does not answer what it
+// forbids, but tells the connection, so that is watched for.
+func (a *Advisor) ask(ctx context.Context, about string, request func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	result := make(chan error)
+	go func() { result <- request(ctx) }()
+	for check := time.Tick(pollInterval); ; {
+		select {
+		case err := <-result:
+			return err
+		case <-check:
+			if err := a.Conn.LastError(); errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), about) {
+				cancel()
+				<-result
+				return err
+			}
+		}
+	}
+}
+
+func (a *Advisor) survey(ctx context.Context) error {
+	js, err := jetstream.New(a.Conn)
+	if err != nil {
+		return err
+	}
+	a.js, a.streams = js, nil
+	// Names come from the cluster's own records, so a stream that is down is among them.
+	var names []string
+	err = a.ask(ctx, "STREAM.NAMES", func(ctx context.Context) error {
+		list := js.StreamNames(ctx, jetstream.WithStreamListSubject(Pattern(a.Subject)))
+		for name := range list.Name() {
+			names = append(names, name)
+		}
+		return list.Err()
+	})
+	if err != nil {
+		return err
+	}
+	streams := make([]*jetstream.StreamInfo, len(names))
+	for i, name := range names {
+		err := a.ask(ctx, "STREAM.INFO", func(ctx context.Context) error {
+			stream, err := js.Stream(ctx, name)
+			if err == nil {
+				streams[i] = stream.CachedInfo()
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	a.streams = streams
+	return nil
+}
+
+// recall notes the ids of this flow's advisories that stream has, of events from the given time on.
+func (a *Advisor) recall(ctx context.Context, stream *jetstream.StreamInfo, from time.Time) error {
+	if stream.State.Msgs == 0 || stream.State.LastTime.Before(from) {
+		return nil
+	}
+	settings := jetstream.ConsumerConfig{
+		DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &from, AckPolicy: jetstream.AckNonePolicy,
+		HeadersOnly: true, MemoryStorage: true, Replicas: 1, InactiveThreshold: 2 * patience,
+	}
+	// Older servers want a filter within the stream's subjects, and a transform stores under others.
+	if listens := stream.Config.Subjects; len(listens) == 1 && stream.Config.SubjectTransform == nil {
+		settings.FilterSubject, _ = subjects.Intersect(listens[0], Pattern(a.Subject))
+	}
+	var consumer jetstream.Consumer
+	err := a.ask(ctx, "CONSUMER.CREATE", func(ctx context.Context) (err error) {
+		consumer, err = a.js.CreateConsumer(ctx, stream.Config.Name, settings)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// The consumer ends by itself, and the stream may be down by now: nothing waits for its removal.
+	defer a.Conn.Publish("$JS.API.CONSUMER.DELETE."+stream.Config.Name+"."+consumer.CachedInfo().Name, nil) //nolint:errcheck // see above
+
+	var read uint64
+	for left := consumer.CachedInfo().NumPending; left > 0; {
+		err := a.ask(ctx, "CONSUMER.MSG.NEXT", func(ctx context.Context) error {
+			batch, err := consumer.Fetch(int(min(left, 5*window)), jetstream.FetchContext(ctx))
+			if err != nil {
+				return err
+			}
+			before := read
+			for msg := range batch.Messages() {
+				meta, err := msg.Metadata()
+				if read++; err != nil || meta.Sequence.Consumer != read {
+					return errors.New("some of it was lost on the way")
+				}
+				if left = meta.NumPending; meta.Sequence.Stream >= stream.State.LastSeq {
+					left = 0
+				}
+				a.noteStored(msg.Headers().Get(jetstream.MsgIDHeader), from)
+			}
+			if read == before {
+				return errors.Join(nats.ErrTimeout, batch.Error())
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *Advisor) noteStored(msgID string, from time.Time) {
+	id, err := ksuid.Parse(msgID)
+	if err != nil || !bytes.HasPrefix(id.Payload(), a.flow[:flowTagSize]) || id.Time().Before(from) {
+		return
+	}
+	if a.stored[id] = struct{}{}; id.Time().After(a.storedUntil) {
+		a.storedUntil = id.Time()
+	}
+}

@@ -1,0 +1,82 @@
+package sampling
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"time"
+
+	"github.com/streamreplicator/sr/idtrack"
+	"github.com/streamreplicator/sr/internal/backoff"
+)
+
+const (
+	saveInterval = time.Second
+	// restPerSave keeps saving a large table to a twentieth of one core.
+	restPerSave     = 20
+	maxSaveInterval = time.Minute
+)
+
+// store keeps a table in its file. No trouble with the file stops the copy.
+type store struct {
+	file     idtrack.File
+	table    *idtrack.Table
+	log      *slog.Logger
+	readOnly bool
+
+	saved   idtrack.Stats
+	failing bool
+}
+
+func (s *store) load() {
+	state, err := s.file.Read()
+	if errors.Is(err, idtrack.ErrDamaged) && !s.readOnly {
+		path, moveErr := s.file.SetAside(time.Now())
+		if moveErr == nil {
+			s.log.Warn("The state file is damaged and was set aside; starting without it", "moved_to", path, "error", err)
+			return
+		}
+		err = errors.Join(err, moveErr)
+	}
+	switch {
+	case err == nil:
+		s.table.Adopt(state)
+		s.saved = s.table.Stats()
+		s.log.Info("Loaded the table of senders", "file", s.file, "senders", s.saved.Senders)
+	case !errors.Is(err, fs.ErrNotExist):
+		s.readOnly = true
+		s.log.Warn("Cannot read the state file, so it is left as it is and no state is saved until a restart", "error", err)
+	}
+}
+
+func (s *store) run(ctx context.Context) {
+	if s.readOnly {
+		return
+	}
+	s.file.RemoveDrafts()
+	for rest := saveInterval; backoff.Sleep(ctx, rest) == nil; {
+		// A table of which only the time has moved is still right, and an idle flow leaves the disk alone.
+		if start := time.Now(); s.table.Stats().Revision != s.saved.Revision {
+			s.save()
+			rest = min(max(saveInterval, restPerSave*time.Since(start)), maxSaveInterval)
+		}
+	}
+	if s.table.Stats() != s.saved {
+		s.save()
+	}
+}
+
+func (s *store) save() {
+	stats := s.table.Stats()
+	err := s.file.Write(s.table.Snapshot())
+	switch {
+	case err == nil:
+		if s.saved = stats; s.failing {
+			s.log.Info("The table of senders is being saved again", "file", s.file)
+		}
+	case !s.failing:
+		s.log.Warn("Cannot save the table of senders", "file", s.file, "error", err)
+	}
+	s.failing = err != nil
+}
