@@ -21,7 +21,20 @@ const (
 	Delete
 	// Update merges the body into the document, where the target can.
 	Update
+	// Script runs the body, a script object, on the document, where the target can.
+	Script
 )
+
+// Route overrides where a keyed target puts a message. It is not in a header,
+// where any publisher could set it.
+type Route struct {
+	// ID is the document's id, and the key for ordering.
+	ID string
+	// Name is the index or topic.
+	Name string
+	// Routing and Cluster are Elasticsearch's.
+	Routing, Cluster string
+}
 
 // Header holds a message's headers. Names are case-sensitive.
 type Header map[string][]string
@@ -55,6 +68,9 @@ type Message struct {
 	// Version rises with each change of a key, within one [Origin.Identity].
 	// It is 0 where the source has no ordered version.
 	Version uint64
+
+	// Route is set only by a mapping function.
+	Route *Route
 
 	// Ticket belongs to the pipeline.
 	Ticket uint64

@@ -14,6 +14,18 @@ type Resumer interface {
 	Resume(ctx context.Context) error
 }
 
+// Screener is a [Writer] that must not be given some messages.
+type Screener interface {
+	// Loops reports whether m has been in the target before.
+	Loops(m *Message) bool
+}
+
+// Backlogger is a [Reader] that always knows how far behind it is, so that its [Lagger] need not be asked.
+type Backlogger interface {
+	// Backlog is how many messages Read has yet to return. It does not block.
+	Backlog() uint64
+}
+
 // Lagger is a [Source] that can say how far behind the flow is, with or without an open reader.
 type Lagger interface {
 	// Lag asks the source what lies after the committed position.
