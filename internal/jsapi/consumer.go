@@ -1,0 +1,67 @@
+package jsapi
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Consumer asks for a consumer's configuration and state. It gives nil if there is none.
+func (s Stream) Consumer(ctx context.Context, name string) (*jetstream.ConsumerInfo, error) {
+	info, err := call[jetstream.ConsumerInfo](ctx, s.Conn, "CONSUMER.INFO."+s.Name+"."+name, nil)
+	if Is(err, ConsumerNotFound) {
+		return nil, nil
+	}
+	return info, err
+}
+
+// PutConsumer makes the consumer cfg.Name, or updates it.
+func (s Stream) PutConsumer(ctx context.Context, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	return s.putConsumer(ctx, cfg, "")
+}
+
+// UpdateConsumer changes the consumer cfg.Name, and fails if it is gone.
+func (s Stream) UpdateConsumer(ctx context.Context, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	return s.putConsumer(ctx, cfg, "update")
+}
+
+func (s Stream) putConsumer(ctx context.Context, cfg jetstream.ConsumerConfig, action string) (*jetstream.ConsumerInfo, error) {
+	request := struct {
+		Stream string                   `json:"stream_name"`
+		Config jetstream.ConsumerConfig `json:"config"`
+		Action string                   `json:"action,omitempty"`
+	}{s.Name, cfg, action}
+	info, err := call[jetstream.ConsumerInfo](ctx, s.Conn, "CONSUMER.CREATE."+s.Name+"."+cfg.Name, request)
+	// Where the stream or the account sets a lower limit, take that.
+	switch {
+	case Is(err, ackLimitTooHigh) && cfg.MaxAckPending != 0:
+		cfg.MaxAckPending = 0
+	case Is(err, lifetimeTooLong) && cfg.InactiveThreshold != 0:
+		cfg.InactiveThreshold = 0
+	default:
+		return info, err
+	}
+	return s.putConsumer(ctx, cfg, action)
+}
+
+// DeleteConsumer removes a consumer, if there is one.
+func (s Stream) DeleteConsumer(ctx context.Context, name string) error {
+	_, err := call[struct{}](ctx, s.Conn, "CONSUMER.DELETE."+s.Name+"."+name, nil)
+	if Is(err, ConsumerNotFound, StreamNotFound) {
+		return nil
+	}
+	return err
+}
+
+// ResetConsumer makes seq a consumer's next message, or with 0 its oldest
+// unacknowledged one, and returns that sequence. Deliveries count from 1 again.
+// A server below [LevelBatches] does not answer.
+func (s Stream) ResetConsumer(ctx context.Context, name string, seq uint64) (uint64, error) {
+	reply, err := call[struct {
+		Seq uint64 `json:"reset_seq"`
+	}](ctx, s.Conn, "CONSUMER.RESET."+s.Name+"."+name, map[string]uint64{"seq": seq})
+	if err != nil {
+		return 0, err
+	}
+	return reply.Seq, nil
+}

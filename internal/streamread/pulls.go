@@ -1,0 +1,112 @@
+package streamread
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+const (
+	// A slow link must deliver what was asked for before the server's write
+	// deadline, so asking starts at firstAhead and then follows the rate.
+	firstAhead = 16 << 20
+	minAhead   = 2 << 20
+	// minCost caps the number of messages that a pull's bytes can bring.
+	minCost = 256
+)
+
+// pulls accounts for a feed's open requests, in bytes as the server counts them.
+type pulls struct {
+	bytes int    // asked for, and neither delivered nor given back
+	sent  uint64 // requests so far
+	need  int    // a size of request that the largest message seen will fit
+
+	wire, cost     float64 // a recent message's size on the wire, and in memory
+	since          time.Time
+	recent, before int // bytes that arrived since then, and in the second before
+	warm           bool
+}
+
+func (p *pulls) arrived(wire, cost int) {
+	p.bytes = max(p.bytes-wire, 0)
+	p.recent += wire
+	p.need = max(p.need, wire)
+	weight := 1.0 / 64
+	if p.wire == 0 {
+		weight = 1
+	}
+	p.wire += (float64(wire) - p.wire) * weight
+	p.cost += (float64(cost) - p.cost) * weight
+}
+
+// ended takes back what a request left unused. tooSmall is the request's size,
+// if it ended because the next message did not fit.
+func (p *pulls) ended(unused, tooSmall int) {
+	p.bytes = max(p.bytes-unused, 0)
+	if tooSmall > 1 && unused >= tooSmall {
+		p.need = max(p.need, 2*tooSmall)
+	}
+}
+
+// perMiB is about how many messages make a MiB.
+func (p *pulls) perMiB() int { return 1<<20/max(int(p.cost), 1) + 1 }
+
+// want turns room in memory into bytes to have on request.
+func (p *pulls) want(room int, now time.Time) int {
+	if elapsed := now.Sub(p.since); elapsed > time.Second {
+		p.before = int(float64(p.recent) / elapsed.Seconds())
+		p.since, p.recent, p.warm = now, 0, p.warm || p.before > 0
+	}
+	floor := firstAhead
+	if p.warm {
+		floor = minAhead
+	}
+	if p.wire > 0 {
+		room = int(float64(room) * min(p.wire/p.cost, 1))
+	}
+	return min(room, floor+2*max(p.recent, p.before))
+}
+
+// Refill asks for more messages, if there is room for them.
+func (f *Feed) Refill() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.err != nil {
+		return
+	}
+	p := &f.pulls
+	room, least := f.opts.Ahead(f.waiting > 0)
+	want := p.want(room-f.held, time.Now())
+	// Small steps keep the link full. An idle feed has one request, and so one heartbeat.
+	step := max(want/8, 16<<10)
+	if f.waiting == 0 {
+		step = max(step, want/2)
+	}
+	switch missing := want - p.bytes; {
+	case missing >= max(step, 2*p.need):
+		f.pull(missing)
+	case p.bytes == 0 && f.count == 0 && least:
+		f.pull(max(missing, 2*p.need, step))
+	}
+}
+
+// pull requests bytes more. Its size is in the reply subject, to tell a message
+// that did not fit what was left from one that fits no such request.
+func (f *Feed) pull(bytes int) {
+	// A frozen process takes a shared consumer's messages until its requests expire.
+	expires := 2 * max(f.opts.Heartbeat, defaultHeartbeat)
+	if f.ephemeral {
+		expires = time.Minute
+	}
+	batch := bytes/minCost + 1
+	if f.maxBatch > 0 {
+		batch = min(batch, f.maxBatch)
+	}
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`,
+		batch, bytes, expires, f.opts.Heartbeat)
+	subject := "$JS.API.CONSUMER.MSG.NEXT." + f.stream.Name + "." + f.consumer
+	if f.err = f.stream.Conn.PublishRequest(subject, f.inbox+"."+strconv.Itoa(bytes), request); f.err == nil {
+		f.pulls.bytes += bytes
+		f.pulls.sent++
+	}
+}
