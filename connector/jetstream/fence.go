@@ -1,0 +1,164 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jsapi"
+	"github.com/streamreplicator/sr/internal/wake"
+)
+
+// No lease stops a frozen process, or bytes that are already on the link, so
+// writers are fenced at the target. An open batch is ended by its successor.
+// One that is not open yet cannot be, so its first message carries a guard: it
+// is stored only if the stream is as its writer last saw it. Rivals begin with
+// the same message, and one wins.
+
+const (
+	// maxRefusals is how often a guard on the message's subject may fail before it is given up.
+	maxRefusals = 3
+	// crowdedFor is how long guards then stay given up.
+	crowdedFor = 30 * time.Second
+)
+
+// fence is what a writer knows about the target's other writers.
+type fence struct {
+	// checkedTo is the sequence up to which the target holds no copy that this writer does not know of.
+	checkedTo uint64
+	checkedAt time.Time
+	// contended says that others write to the stream, and crowded, until when
+	// they are taken to write to our very subjects without pause.
+	contended bool
+	crowded   time.Time
+	// inherited is a predecessor's batch that a new stream leader would revive.
+	// Only storing a commit under its id ends it on every replica.
+	inherited string
+}
+
+// passed notes a write at seq. If it was safe, no rival's copy can be before it.
+func (f *fence) passed(seq uint64, safe bool) {
+	if safe {
+		f.checkedTo = max(f.checkedTo, seq)
+	}
+}
+
+// guard is a condition on a write.
+type guard struct {
+	header, value string
+	// byID replaces it with the message's stable id, and a look at who stored that.
+	byID bool
+}
+
+// nextGuard is the guard for the oldest pending message, whose write has been refused so many times.
+func (w *writer) nextGuard(ctx context.Context, refused int, bare bool) (guard, error) {
+	f := &w.fence
+	if !w.marks() {
+		return guard{}, nil
+	}
+	f.contended = f.contended || refused > 0
+	if refused > maxRefusals {
+		f.crowded = time.Now().Add(crowdedFor)
+	}
+	if time.Now().Before(f.crowded) {
+		if !w.fast && refused == 0 && time.Since(f.checkedAt) < time.Second {
+			return guard{byID: true}, nil
+		}
+		return guard{byID: true}, w.lookForRival(ctx)
+	}
+
+	// An empty stream looks like one that was recreated, and a bare copy may have no room for a guard.
+	if !f.contended && f.checkedTo > 0 && !bare {
+		return guard{header: nats.ExpectedLastSeqHdr, value: strconv.FormatUint(f.checkedTo, 10)}, nil
+	}
+	// The subject is literal: a replicated stream checks a wildcard without regard to writes in flight.
+	var last uint64
+	m, err := w.stream.Last(ctx, w.pending[0].Subject)
+	if err != nil {
+		return guard{}, fmt.Errorf("reading stream %s: %w", w.stream.Name, err)
+	} else if m != nil {
+		last = m.Position.Seq
+	}
+	if w.fast || bare || last == 0 || last > f.checkedTo {
+		before := f.checkedTo
+		if err := w.lookForRival(ctx); err != nil {
+			return guard{}, err
+		}
+		f.contended = f.checkedTo > before
+	}
+	if w.info.Config.SubjectTransform != nil { // the message is stored under another subject
+		return guard{header: nats.ExpectedLastSeqHdr, value: strconv.FormatUint(f.checkedTo, 10)}, nil
+	}
+	return guard{header: nats.ExpectedLastSubjSeqHdr, value: strconv.FormatUint(last, 10)}, nil
+}
+
+// lookForRival fails if another process has stored a copy since the last look.
+func (w *writer) lookForRival(ctx context.Context) error {
+	info, err := sameStream(ctx, w.stream, w.info)
+	if err != nil {
+		return err
+	}
+	if info.State.LastSeq < w.fence.checkedTo {
+		return fmt.Errorf("stream %s has lost its newest messages", w.stream.Name)
+	}
+	other, err := w.search(ctx, w.cover, w.fence.checkedTo, info.State.LastSeq, func(c *found) bool {
+		return c.StreamID == w.origin.Identity && !w.owns(c.BatchID)
+	}, nil)
+	if err != nil {
+		return err
+	}
+	if other != nil {
+		return rival(other.Seq)
+	}
+	w.fence.checkedTo, w.fence.checkedAt = info.State.LastSeq, time.Now()
+	return nil
+}
+
+func rival(seq uint64) error {
+	return fmt.Errorf("%w: it has stored source sequence %d; to run a flow on several nodes, set leader_election_name", connector.ErrRival, seq)
+}
+
+// endBatch ends a batch that may still be open, and waits until all that it took is stored.
+func (w *writer) endBatch(ctx context.Context, id, subject string) error {
+	if !w.listens(subject) {
+		if subject = w.someSubject(); subject == "" {
+			return nil
+		}
+	}
+	b, err := openBatch(w.stream.Conn, id, 1, wake.New())
+	if err != nil {
+		return err
+	}
+	defer b.close()
+	b.subject = subject
+	a, err := b.awaitEnd(ctx, true, w.patience)
+	switch {
+	case errors.Is(err, errSilent):
+		return w.silent()
+	case err != nil:
+		return err
+	case a.fault != nil && !jsapi.Is(a.fault, jsapi.BatchesDisabled):
+		return a.fault
+	}
+	return nil
+}
+
+// someSubject is a literal subject that the target listens on, or "".
+func (w *writer) someSubject() string {
+	if len(w.info.Config.Subjects) == 0 {
+		return ""
+	}
+	tokens := strings.Split(w.info.Config.Subjects[0], ".")
+	for i, token := range tokens {
+		if token == "*" || token == ">" {
+			tokens[i] = "_"
+		}
+	}
+	return strings.Join(tokens, ".")
+}

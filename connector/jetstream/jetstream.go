@@ -1,0 +1,74 @@
+// Package jetstream reads and writes NATS JetStream streams.
+//
+// From one stream to another, the target holds each selected message once and
+// in source order, through kills, cut links, leader changes, frozen processes
+// and other writers. Three things give that:
+//
+//   - Copies go in a fast batch that the server ends at the first gap, so the
+//     target always holds a prefix of what was sent (batch.go).
+//   - Each copy says where it came from, so the target itself tells where to go
+//     on (resume.go). The source's durable keeps a floor for when it cannot (bookmark.go).
+//   - A new writer ends its predecessor's batch, and begins with a write that
+//     fails if anybody else got there first (fence.go).
+//
+// Where the target has discarded its newest copies, or cannot be read, a
+// message may be repeated. None is skipped.
+package jetstream
+
+import (
+	"time"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/buffer"
+	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/subjects"
+)
+
+// Options are what the replicator gives a JetStream end besides its [connector.Env].
+type Options struct {
+	Conns *natsconn.Pool
+	// Buffer bounds how far a source reads ahead.
+	Buffer *buffer.Share
+	// Observer is never nil.
+	Observer Observer
+
+	// Transient leaves no consumer behind: the position is the target's alone.
+	Transient bool
+	// Spare takes nothing off a work queue, and reads it by message get.
+	Spare bool
+	// Selective says that the pipeline may drop messages that the source gives it.
+	Selective bool
+	// Remapped says that a mapping function may give any subject.
+	Remapped bool
+}
+
+// Observer hears what happens at a JetStream source.
+type Observer interface {
+	// Missed counts messages that retention removed before they were copied.
+	Missed(n uint64)
+	ConsumerRecreated()
+	AckFailed()
+	MetadataUnparsable()
+	// Rewound says that what was copied will be copied again, to a target that lost it.
+	Rewound()
+	// ReplayFrom is the source time from which messages that are already
+	// copied are wanted again, as [connector.Replayed]; zero for none.
+	ReplayFrom() time.Time
+}
+
+// probeInterval is how often an idle end is asked whether it is still there.
+// The server forgets a batch after 10 s.
+const probeInterval = 3 * time.Second
+
+// DurableName is the name of a flow's consumer on its source.
+func DurableName(flow *config.Flow) string { return "SR_" + flow.Name }
+
+// kvKind is what [subjects.Bucket] calls a key-value bucket.
+const kvKind = "$KV"
+
+// sameKindOfBucket reports whether a flow copies a bucket into a bucket.
+func sameKindOfBucket(flow *config.Flow) bool {
+	from, _ := subjects.Bucket(flow.Stream)
+	to, _ := subjects.Bucket(flow.TargetStream)
+	return from != "" && from == to && flow.SourceSettings == nil
+}

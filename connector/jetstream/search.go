@@ -1,0 +1,115 @@
+package jetstream
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/copies"
+	"github.com/streamreplicator/sr/internal/streamread"
+)
+
+// A search looks at the last firstWindow sequences, then at eight times as many before those, and so on.
+const (
+	firstWindow = 512
+	maxWindow   = 1 << 20
+)
+
+// found is a message of the target that was copied under this flow's names.
+type found struct {
+	copies.Stamp
+	// seq and subject are the target's.
+	seq     uint64
+	subject string
+}
+
+func (w *writer) stamped(m *connector.Message) *found {
+	if m == nil {
+		return nil
+	}
+	stamp, ok := w.flow.Stamp(m.Header)
+	if !ok {
+		return nil
+	}
+	return &found{Stamp: stamp, seq: m.Position.Seq, subject: m.Subject}
+}
+
+// ours is m, if it is a copy by this flow from the source as it is now.
+func (w *writer) ours(m *connector.Message) *found {
+	if c := w.stamped(m); c != nil && c.StreamID == w.origin.Identity {
+		return c
+	}
+	return nil
+}
+
+func (w *writer) newestCopy(ctx context.Context, after uint64) (*found, error) {
+	return w.search(ctx, w.cover, after, beyond, func(c *found) bool { return c.StreamID == w.origin.Identity }, nil)
+}
+
+// search finds the newest copy on the subjects of cover, above after and up to
+// upTo, that is likely. If verify is given, that has the last word; it is asked
+// only about each source's newest copy in a window.
+func (w *writer) search(ctx context.Context, cover string, after, upTo uint64, likely func(*found) bool, verify func(*found) (bool, error)) (*found, error) {
+	if upTo <= after {
+		return nil, nil
+	}
+	newest := map[string]*found{}
+	visit := func(m *connector.Message) error {
+		if c := w.stamped(m); c != nil && c.seq > after && c.seq <= upTo && likely(c) {
+			newest[c.StreamID] = c
+		}
+		return nil
+	}
+	last, err := w.stream.Last(ctx, cover)
+	if err != nil {
+		return nil, fmt.Errorf("reading stream %s: %w", w.stream.Name, err)
+	} else if last == nil {
+		return nil, nil
+	}
+	_ = visit(last)
+	high := min(upTo, last.Position.Seq-1)
+	low := max(after+1, w.info.State.FirstSeq)
+
+	for window := uint64(firstWindow); ; window = min(8*window, maxWindow) {
+		for _, c := range slices.SortedFunc(maps.Values(newest), func(a, b *found) int { return cmp.Compare(b.seq, a.seq) }) {
+			if verify == nil {
+				return c, nil
+			}
+			if ok, err := verify(c); ok || err != nil {
+				return c, err
+			}
+		}
+		if clear(newest); high < low {
+			return nil, nil
+		}
+		from := high + 1 - min(window, high+1-low)
+		part := streamread.Range{Filter: cover, From: from, HeadersOnly: true}
+		if err := streamread.Scan(ctx, w.stream, w.info.Config.Retention, part, high, visit); err != nil {
+			return nil, fmt.Errorf("searching stream %s for the last copy: %w", w.stream.Name, err)
+		}
+		high = from - 1
+	}
+}
+
+// recognise confirms the oldest pending message if its bare copy, out, is on the
+// target after the last known copy. It has no mark, so it is known by its content.
+func (w *writer) recognise(ctx context.Context, out *nats.Msg) (bool, error) {
+	hops := out.Header[copies.SourceHeader]
+	for seq := w.anchor.After + 1; ; {
+		m, err := w.stream.Next(ctx, out.Subject, seq)
+		if m == nil {
+			return false, err
+		}
+		if bytes.Equal(m.Data, out.Data) && slices.Equal(m.Header[copies.SourceHeader], hops) {
+			w.confirm(stored{count: 1, seq: m.Position.Seq, bare: true})
+			return true, nil
+		}
+		seq = m.Position.Seq + 1
+	}
+}
