@@ -1,0 +1,106 @@
+package replicator
+
+import (
+	"sync"
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+// delayBounds are the upper bounds, in seconds, of the end-to-end delay histogram.
+var delayBounds = [...]float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 15, 60, 300, 3600}
+
+// totals is everything that a flow counts.
+type totals struct {
+	read, readBytes       uint64
+	copied, copiedBytes   uint64
+	skipped, skippedBytes uint64
+	tooOld, setAside      uint64
+	missed                uint64
+
+	faults, ackFailures, unparsable, consumersRecreated uint64
+	loginFailures                                       [2]uint64 // by end
+
+	// handled messages took handling seconds in all, from being read to being confirmed.
+	handled  uint64
+	handling float64
+	// delays counts copies by their time from the source to confirmation; the last has no bound.
+	delays [len(delayBounds) + 1]uint64
+	delay  float64
+}
+
+// counts is updated once a batch and read only when somebody asks, so it costs the copy next to nothing.
+type counts struct {
+	mu sync.Mutex
+	totals
+}
+
+func (c *counts) add(change func(*totals)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change(&c.totals)
+}
+
+func (c *counts) snapshot() totals {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.totals
+}
+
+func (c *counts) read(entries []entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range entries {
+		if e := &entries[i]; e.isOwed() {
+			c.totals.read++
+			c.readBytes += uint64(len(e.msg.Data))
+		}
+	}
+}
+
+// step is what one commit did.
+type step struct {
+	// copied is the flow's total so far.
+	copied uint64
+	// forward says that new work was done, or that there is none; wrote, that the target took some.
+	forward, wrote bool
+}
+
+func (c *counts) confirmed(entries []entry, now time.Time) step {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before, forward, nanos := c.copied, false, now.UnixNano()
+	for i := range entries {
+		e := &entries[i]
+		forward = forward || e.msg.Kind != connector.Replayed
+		switch e.outcome {
+		case Copied:
+			c.copied++
+			c.copiedBytes += uint64(len(e.msg.Data))
+			if !e.msg.Time.IsZero() {
+				c.observeDelay(float64(max(nanos-e.msg.Time.UnixNano(), 0)) / 1e9)
+			}
+		case Skipped:
+			c.skipped++
+			c.skippedBytes += uint64(len(e.msg.Data))
+		case TooOld:
+			c.tooOld++
+		case SetAside:
+			c.setAside++
+		}
+		if e.isOwed() {
+			c.handled++
+			c.handling += float64(nanos-e.readAt) / 1e9
+		}
+	}
+	return step{copied: c.copied, forward: forward, wrote: c.copied > before}
+}
+
+func (t *totals) observeDelay(seconds float64) {
+	bucket := 0
+	for bucket < len(delayBounds) && seconds > delayBounds[bucket] {
+		bucket++
+	}
+	t.delays[bucket]++
+	t.delay += seconds
+}

@@ -1,0 +1,153 @@
+package replicator
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/election"
+	"github.com/streamreplicator/sr/internal/jsapi"
+	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/subjects"
+)
+
+const (
+	discoveryInterval = 3 * time.Second
+	// forgetAfter is how long a stream must be gone before its flow stops. A list leaves out streams that have no leader just then.
+	forgetAfter = 30 * time.Second
+)
+
+// discovery follows the streams that match one flow's pattern.
+type discovery struct {
+	template config.Flow
+	bucket   string // of the election
+
+	mu sync.Mutex
+	// seen is when each stream was last listed.
+	seen            map[string]time.Time
+	looked, looking bool
+	err             error
+	failedAt        time.Time
+}
+
+// planDiscoveries gives a discovery for each pattern in cfg. One whose pattern
+// was there before keeps what it has found, so that its flows do not pause.
+func planDiscoveries(cfg *config.Config, before []*discovery) (planned []*discovery) {
+	for _, flow := range cfg.Streams {
+		if !flow.Discovers() {
+			continue
+		}
+		d := &discovery{template: flow, bucket: cfg.Election.Bucket, seen: map[string]time.Time{}}
+		for _, old := range before {
+			if !reflect.DeepEqual(old.template.Source(), flow.Source()) {
+				continue
+			}
+			old.mu.Lock()
+			for stream, at := range old.seen {
+				if d.wants(stream) {
+					d.seen[stream] = at
+				}
+			}
+			old.mu.Unlock()
+		}
+		planned = append(planned, d)
+	}
+	return planned
+}
+
+func (d *discovery) wants(stream string) bool {
+	excluded := slices.ContainsFunc(d.template.Exclude, func(pattern string) bool { return subjects.MatchName(pattern, stream) })
+	return subjects.MatchName(d.template.Stream, stream) && !excluded && stream != "KV_"+d.bucket && stream != "KV_"+election.DefaultBucket
+}
+
+// begin reports whether it is time to look, and that nobody is looking yet.
+func (d *discovery) begin(due bool) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.looking || d.looked && !due {
+		return false
+	}
+	d.looking = true
+	return true
+}
+
+// look lists the source's streams, and reports whether those that match have changed.
+func (d *discovery) look(ctx context.Context, conns *natsconn.Pool) (changed bool, err error) {
+	var streams []*js.StreamInfo
+	conn, err := conns.Get(ctx, d.template.Source())
+	if err == nil {
+		streams, err = jsapi.Streams(ctx, conn)
+		conn.Release()
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	if d.looked, d.looking, d.err = true, false, nil; err != nil {
+		d.err, d.failedAt = fmt.Errorf("source: listing the streams for %s: %w", d.template.Stream, err), now
+		return false, d.err
+	}
+	for _, info := range streams {
+		name := info.Config.Name
+		_, had := d.seen[name]
+		switch {
+		case !d.wants(name):
+		case info.Config.Retention == js.WorkQueuePolicy: // copying it would take the messages from its workers
+			delete(d.seen, name)
+			changed = changed || had
+		default:
+			d.seen[name], changed = now, changed || !had
+		}
+	}
+	for name, at := range d.seen {
+		if now.Sub(at) > forgetAfter {
+			delete(d.seen, name)
+			changed = true
+		}
+	}
+	return changed, nil
+}
+
+// flows gives a flow for each stream that was found.
+func (d *discovery) flows() (flows []config.Flow) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for stream := range d.seen {
+		flows = append(flows, d.template.ForStream(stream))
+	}
+	return flows
+}
+
+// trouble is the status of a pattern whose streams cannot be listed.
+func (d *discovery) trouble() (FlowStatus, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.err == nil {
+		return FlowStatus{}, false
+	}
+	return FlowStatus{
+		Name: d.template.Name, Stream: d.template.Stream, Source: describe(d.template.Source()), Target: describe(d.template.Target()),
+		State: Retrying, Unready: d.err.Error(), LastError: d.err.Error(), LastErrorTime: d.failedAt,
+	}, true
+}
+
+// discover looks once, and starts or stops flows to match.
+func (r *Replicator) discover(ctx context.Context, d *discovery) error {
+	_, failedBefore := d.trouble()
+	changed, err := d.look(ctx, r.conns)
+	if changed {
+		r.mu.Lock()
+		err = r.reconcile(r.cfg, r.discoveries, false)
+		r.mu.Unlock()
+	}
+	if err != nil && !failedBefore && ctx.Err() == nil {
+		r.log.Warn("streams cannot be discovered", "stream", d.template.Stream, "error", err)
+	}
+	return err
+}

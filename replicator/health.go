@@ -1,0 +1,309 @@
+package replicator
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/streamread"
+	"github.com/streamreplicator/sr/internal/wake"
+)
+
+const (
+	// stallLimit is how long a flow may have work and make no progress, and still be ready.
+	stallLimit = 15 * time.Second
+	// rateSpan is the least time that a rate is taken over.
+	rateSpan = 2 * time.Second
+	// repeatAfter is how long a fault that goes on is not logged again.
+	repeatAfter = 30 * time.Second
+)
+
+// end is one of a flow's two.
+type end int
+
+const (
+	sourceEnd end = iota
+	targetEnd
+)
+
+func (e end) String() string { return [...]string{"source", "target"}[e] }
+
+// endError is a fault at one end.
+type endError struct {
+	end end
+	err error
+}
+
+func (e *endError) Error() string { return e.end.String() + ": " + e.err.Error() }
+func (e *endError) Unwrap() error { return e.err }
+
+// health follows how a flow is doing, so that it cannot look well while it is stalled.
+type health struct {
+	log    *slog.Logger
+	counts *counts
+	// askSource is raised when the lag can no longer be had from an attempt.
+	askSource wake.Signal
+
+	mu      sync.Mutex
+	state   State
+	leading bool
+	running *attempt
+	// down is why each end is out of reach, and connected whether it is known not to be.
+	down      [2]error
+	connected [2]bool
+	// failing is the fault that no progress has followed.
+	failing   error
+	lastError error
+	lastFault time.Time
+	loggedAt  time.Time
+	logged    string
+	// announced says that a fault was logged, and its end not yet.
+	announced bool
+
+	// soundAt is when the flow last moved forward or had nothing to do.
+	soundAt  time.Time
+	lag      connector.Lag // as the source last gave it
+	sequence uint64
+	lastTime time.Time // of the last message committed
+	rate     [2]rateSample
+}
+
+type rateSample struct {
+	at     time.Time
+	copied uint64
+}
+
+func (h *health) setState(state State) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.state = state
+}
+
+// lead notes that this node starts or stops running the flow.
+func (h *health) lead(leading bool, state State) {
+	copied := h.counts.snapshot().copied
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := time.Now()
+	h.leading, h.state, h.soundAt = leading, state, now
+	h.down, h.connected, h.failing, h.lag = [2]error{}, [2]bool{}, nil, connector.Lag{}
+	h.rate = [2]rateSample{{now, copied}, {now, copied}}
+}
+
+// standBy notes that a term has ended. If this node gave it up, it is not ready
+// until a standby has had time to do better.
+func (h *health) standBy(gaveUp bool, why error) {
+	h.lead(false, Standby)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if gaveUp {
+		h.failing = why
+	}
+}
+
+// fail notes that the flow has stopped for good.
+func (h *health) fail(err error) {
+	h.lead(false, Failed)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lastError, h.lastFault = err, time.Now()
+	h.log.Error("the flow has stopped", "error", err)
+}
+
+func (h *health) reached(e end) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.down[e], h.connected[e] = nil, true
+}
+
+func (h *health) started(a *attempt) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.state, h.running = Copying, a
+	// Opening proves nothing of a target that connects for each request.
+	if _, resumed := a.writer.(connector.Resumer); resumed || h.down[targetEnd] == nil {
+		h.down[targetEnd], h.connected[targetEnd] = nil, true
+	}
+}
+
+func (h *health) ended() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lag = h.currentLag()
+	h.running = nil
+	h.askSource.Raise()
+}
+
+// progress notes a commit up to last, which is nil if only parts of a message were done.
+func (h *health) progress(s step, last *connector.Message, now time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if last != nil && last.Kind != connector.Marker {
+		h.sequence, h.lastTime = last.Position.Seq, last.Time
+	}
+	h.sampleRate(s.copied, now)
+	if s.wrote {
+		h.down[targetEnd], h.connected[targetEnd] = nil, true
+	}
+	if s.forward {
+		h.sound(now)
+	}
+}
+
+func (h *health) sound(now time.Time) {
+	if now.After(h.soundAt) {
+		h.soundAt = now
+	}
+	if h.failing = nil; h.announced {
+		h.announced = false
+		h.log.Info("the flow is going on")
+	}
+}
+
+// excuse says that the flow is waiting of its own accord until the given time.
+func (h *health) excuse(until time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.failing == nil {
+		h.soundAt = until
+	}
+}
+
+func (h *health) sampleRate(copied uint64, now time.Time) {
+	if now.Sub(h.rate[1].at) >= rateSpan {
+		h.rate = [2]rateSample{h.rate[1], {now, copied}}
+	}
+}
+
+// fault records and logs an error; one that keeps coming is logged now and then.
+func (h *health) fault(err error) {
+	at, atEnd := errors.AsType[*endError](err)
+	login := errors.Is(err, connector.ErrLogin)
+	h.counts.add(func(t *totals) {
+		if t.faults++; login && atEnd {
+			t.loginFailures[at.end]++
+		}
+		if errors.Is(err, streamread.ErrConsumerLost) {
+			t.consumersRecreated++
+		}
+	})
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := time.Now()
+	if atEnd && (login || errors.Is(err, connector.ErrUnreachable)) {
+		h.down[at.end], h.connected[at.end] = err, false
+	} else if atEnd && h.running == nil {
+		h.down[at.end] = nil
+	}
+	h.failing, h.lastError, h.lastFault = err, err, now
+	since, text := now.Sub(h.loggedAt), err.Error()
+	if since > repeatAfter || text != h.logged && (h.running == nil || since > time.Second) {
+		h.loggedAt, h.logged, h.announced = now, text, true
+		h.log.Warn("the flow is held up, and will try again", "error", err)
+	}
+}
+
+// soundSince reports whether the flow has moved forward, or had nothing to do, after t.
+func (h *health) soundSince(t time.Time) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.soundAt.After(t)
+}
+
+// needsLag reports whether the lag has to be asked of the source, and can be.
+func (h *health) needsLag() (needs, can bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.running != nil {
+		_, knows := h.running.reader.(connector.Backlogger)
+		return !knows, true
+	}
+	return true, h.connected[sourceEnd]
+}
+
+func (h *health) setLag(lag connector.Lag) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.lag = lag; h.running != nil && h.currentLag().Messages == 0 {
+		h.sound(time.Now())
+	}
+}
+
+func (h *health) currentLag() connector.Lag {
+	lag, a := h.lag, h.running
+	if a == nil {
+		return lag
+	}
+	held := uint64(a.window.owed.Load())
+	if reader, ok := a.reader.(connector.Backlogger); ok {
+		lag = connector.Lag{Messages: reader.Backlog() + held, Oldest: h.lastTime}
+	}
+	if lag.Messages = max(lag.Messages, held); held > 0 {
+		if oldest := a.window.oldest.Load(); oldest != 0 {
+			lag.Oldest = time.Unix(0, oldest)
+		}
+	}
+	return lag
+}
+
+// report is a flow's health at one moment.
+type report struct {
+	FlowStatus
+	totals    totals
+	leading   bool
+	connected [2]bool
+	lagBytes  uint64
+}
+
+func (h *health) report() report {
+	t := h.counts.snapshot()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r := report{totals: t, leading: h.leading, connected: h.connected}
+	r.State, r.Copied, r.CopiedBytes, r.Skipped, r.Missed, r.DeadLetters = h.state, t.copied, t.copiedBytes, t.skipped+t.tooOld, t.missed, t.setAside
+	if h.lastError != nil {
+		r.LastError, r.LastErrorTime = h.lastError.Error(), h.lastFault
+	}
+	if h.state == Failed || !h.leading && h.failing != nil && (h.state != Standby || time.Since(h.soundAt) < stallLimit) {
+		r.Unready = r.LastError
+	}
+	if !h.leading {
+		return r
+	}
+
+	now, lag := time.Now(), h.currentLag()
+	r.Sequence, r.LagMessages, r.lagBytes = h.sequence, lag.Messages, lag.Bytes
+	if lag.Messages > 0 && !lag.Oldest.IsZero() {
+		r.LagSeconds = max(now.Sub(lag.Oldest).Seconds(), 0)
+	}
+	if h.sampleRate(t.copied, now); now.After(h.rate[0].at) {
+		r.Rate = float64(t.copied-min(h.rate[0].copied, t.copied)) / now.Sub(h.rate[0].at).Seconds()
+	}
+	if r.Unready == "" {
+		r.Unready = h.unready(now, lag)
+	}
+	return r
+}
+
+func (h *health) unready(now time.Time, lag connector.Lag) string {
+	for _, err := range h.down {
+		if err != nil {
+			return err.Error()
+		}
+	}
+	stalled := now.Sub(h.soundAt).Round(time.Second)
+	switch {
+	case now.Sub(h.soundAt) < stallLimit:
+	case h.failing != nil:
+		return fmt.Sprintf("no progress for %v: %v", stalled, h.failing)
+	case lag.Messages > 0:
+		return fmt.Sprintf("no progress for %v, with %d messages waiting", stalled, lag.Messages)
+	case h.running == nil:
+		return fmt.Sprintf("still starting after %v", stalled)
+	}
+	return ""
+}

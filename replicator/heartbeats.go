@@ -1,0 +1,67 @@
+package replicator
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/election"
+	"github.com/streamreplicator/sr/heartbeat"
+)
+
+// heartbeats runs the site's heartbeats, if this node is the one to.
+type heartbeats struct {
+	*shared
+	config   config.Heartbeats
+	ballot   ballot
+	registry *prometheus.Registry
+}
+
+// planHeartbeats gives the heartbeats that cfg asks for: nil, the running ones if they are the same, or new ones.
+func (r *Replicator) planHeartbeats(cfg *config.Config) *heartbeats {
+	if cfg.Heartbeats == nil || r.dryRun || r.once != nil {
+		return nil
+	}
+	h := &heartbeats{shared: r.shared, config: *cfg.Heartbeats, registry: prometheus.NewRegistry()}
+	if h.config.LeaderElection {
+		endpoint := h.config.Endpoint()
+		if cfg.Election.URL != "" || cfg.Election.Server != nil {
+			endpoint = cfg.ElectionEndpoint(&config.Flow{})
+		}
+		h.ballot = r.ballotAt(cfg, endpoint)
+	}
+	if old := r.heartbeats; old != nil && !old.retired && reflect.DeepEqual(old.work.config, h.config) && reflect.DeepEqual(old.work.ballot, h.ballot) {
+		return old.work
+	}
+	return h
+}
+
+func (h *heartbeats) run(ctx context.Context) error {
+	failed := func(err error) { h.log.Error("heartbeats cannot be sent", "error", err) }
+	nc, disconnect, err := persist(ctx, failed, func() (*nats.Conn, func(), error) { return h.lasting.get(h.config.Endpoint()) })
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+	publisher, err := heartbeat.New(nc, h.config, heartbeat.Options{
+		Site: h.site, Host: h.host, Logger: h.log, Metrics: prometheus.WrapRegistererWithPrefix(metricPrefix, h.registry),
+	})
+	if err != nil {
+		failed(err)
+		return err
+	}
+	if !h.ballot.held() {
+		publisher.Run(ctx)
+		return nil
+	}
+	elector, release, err := persist(ctx, failed, func() (*election.Elector, func(), error) { return h.electors.get(h.ballot) })
+	if err != nil {
+		return err
+	}
+	defer release()
+	elector.Lead(ctx, election.HeartbeatKey(h.site), publisher.Run)
+	return nil
+}

@@ -1,0 +1,264 @@
+package replicator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/election"
+	"github.com/streamreplicator/sr/internal/deadletter"
+)
+
+// This file is one message's way from source to target:
+//
+//	read -> age, loop and sampling filters -> mapping -> write -> confirm -> commit
+
+// How long each end may take to close once the flow has been told to stop.
+const (
+	writerGrace = 2 * time.Second
+	readerGrace = 3300 * time.Millisecond
+)
+
+// attempt is one run of the pipeline, from asking where the flow stands to the
+// first fault. Start-up, reconnection and takeover are all just a new attempt.
+type attempt struct {
+	*flow
+	reader connector.Reader
+	writer connector.Writer
+	loops  func(*connector.Message) bool
+	window *window
+	fail   context.CancelCauseFunc
+
+	// entries and out are reused for each batch.
+	entries []entry
+	out     []*connector.Message
+}
+
+// attempt copies until a fault, until ctx ends or, in a flow that runs once, until it is done.
+func (f *flow) attempt(parent context.Context, source connector.Source, target connector.Target) error {
+	ctx, fail := context.WithCancelCause(parent)
+	defer fail(nil)
+	a := &attempt{flow: f, fail: fail, window: newWindow(f.share)}
+	defer a.window.discard()
+
+	var err error
+	if a.reader, err = source.Open(ctx); err != nil {
+		return &endError{sourceEnd, err}
+	}
+	f.health.reached(sourceEnd)
+	closing, cancel := afterEnd(parent, readerGrace)
+	defer cancel()
+	defer func() {
+		if err := a.reader.Close(closing); err != nil {
+			f.log.Debug("closing the source", "error", err)
+		}
+	}()
+
+	if a.writer, err = target.Open(ctx, a.reader, a); err != nil {
+		return &endError{targetEnd, err}
+	}
+	defer a.closeWriter(parent)
+	if resumer, ok := a.writer.(connector.Resumer); ok {
+		if err := resumer.Resume(ctx); err != nil {
+			return &endError{targetEnd, err}
+		}
+	}
+	if screener, ok := a.writer.(connector.Screener); ok {
+		a.loops = screener.Loops
+	}
+	f.health.started(a)
+	defer f.health.ended()
+
+	if err = a.pump(ctx); ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// closeWriter confirms what is in flight, unless the flow is no longer this node's to write.
+func (a *attempt) closeWriter(parent context.Context) {
+	ctx, cancel := context.WithTimeout(election.Tenure(parent), writerGrace)
+	defer cancel()
+	if err := a.writer.Close(ctx); err != nil {
+		a.log.Debug("closing the target", "error", err)
+	}
+}
+
+func (a *attempt) pump(ctx context.Context) error {
+	for {
+		if err := a.window.awaitRoom(ctx); err != nil {
+			return err
+		}
+		msgs, err := a.reader.Read(ctx)
+		if a.once != nil && errors.Is(err, io.EOF) && len(msgs) == 0 {
+			return a.window.awaitEmpty(ctx)
+		} else if err != nil {
+			return &endError{sourceEnd, err}
+		}
+
+		now := time.Now()
+		a.entries, a.out = a.entries[:0], a.out[:0]
+		for i := range msgs {
+			if err := a.admit(&msgs[i], now); err != nil {
+				return err
+			}
+		}
+		a.counts.read(a.entries)
+		a.window.add(a.entries, now)
+		if err := a.write(ctx, a.out); err != nil {
+			return err
+		}
+		if len(a.out) < len(a.entries) {
+			a.Stored() // those that need no target are done already
+		}
+		clear(a.entries)
+		clear(a.out)
+	}
+}
+
+// admit decides what becomes of a message, and queues what is to be written.
+func (a *attempt) admit(m *connector.Message, now time.Time) error {
+	e := entry{msg: m, size: m.Size(), commits: true}
+	switch {
+	case m.Kind == connector.Marker:
+	case a.config.MaxAge > 0 && now.Sub(m.Time) > a.config.MaxAge && !m.Time.IsZero():
+		e.outcome = TooOld
+	case a.loops != nil && a.loops(m):
+		e.outcome = Skipped
+	case a.sampler != nil:
+		if e.sampled = true; !a.sampler.Admit(m) {
+			e.outcome = Skipped
+		}
+	}
+
+	switch {
+	case m.Kind != connector.Fresh:
+		e.outcome = passed
+	case e.outcome != "":
+	case a.hooks.Map == nil:
+		a.queue(e)
+		return nil
+	default:
+		parts := a.hooks.Map(*m)
+		if len(parts) > math.MaxUint16 {
+			return fmt.Errorf("%w: the mapping function made %d messages of one, and the limit is %d", connector.ErrFatal, len(parts), math.MaxUint16)
+		}
+		e.outcome = Skipped
+		for i := range parts {
+			part := partOf(m, parts, i)
+			a.queue(entry{msg: part, size: part.Size()})
+			e.outcome = split
+		}
+	}
+	a.entries = append(a.entries, e)
+	return nil
+}
+
+// partOf gives a mapping function's result what ties it to its source.
+func partOf(m *connector.Message, parts []connector.Message, i int) *connector.Message {
+	part := parts[i]
+	part.Position, part.Time, part.Kind, part.Part, part.Parts = m.Position, m.Time, connector.Fresh, 0, 0
+	if len(parts) > 1 {
+		part.Part, part.Parts = uint16(i+1), uint16(len(parts))
+	}
+	if part.ID == "" {
+		part.ID = m.ID
+	}
+	if part.Version == 0 {
+		part.Version = m.Version
+	}
+	return &part
+}
+
+// queue maps a message's subject, and gives it the ticket by which the target will answer for it.
+func (a *attempt) queue(e entry) {
+	e.msg.Subject = a.mapping.Apply(e.msg.Subject)
+	e.msg.Ticket = a.window.next + uint64(len(a.entries))
+	a.entries, a.out = append(a.entries, e), append(a.out, e.msg)
+}
+
+// write hands messages to the target, as fast as the rate limit lets it.
+func (a *attempt) write(ctx context.Context, msgs []*connector.Message) error {
+	for len(msgs) > 0 {
+		n, err := a.pacer.take(ctx, msgs, a.health)
+		if err != nil {
+			return err
+		}
+		a.writer.Write(msgs[:n])
+		msgs = msgs[n:]
+	}
+	return nil
+}
+
+// Stored is how the target confirms messages.
+func (a *attempt) Stored(msgs ...*connector.Message) {
+	a.window.settle(msgs, Copied, nil, a.commit)
+}
+
+// Refused sets a message aside, if the flow is allowed to, and only once that is durable.
+func (a *attempt) Refused(ctx context.Context, m *connector.Message, cause error) bool {
+	if a.deadLetters == nil {
+		a.Retrying(m, cause)
+		return false
+	}
+	if err := a.deadLetters.Put(ctx, deadletter.NewLetter(a.site, &a.config, a.reader.Origin(), m, cause)); err != nil {
+		a.health.fault(&endError{targetEnd, fmt.Errorf("%w, and it could not be set aside: %v", cause, err)}) //nolint:errorlint // err is about the dead letters' end, not the target's
+		a.log.Error("a refused message could not be set aside", "error", err)
+		return false
+	}
+	a.log.Warn("set a refused message aside", "sequence", m.Position.Seq, "subject", m.Subject, "cause", cause)
+	a.window.settle([]*connector.Message{m}, SetAside, cause, a.commit)
+	return true
+}
+
+// Retrying notes a fault that the target will try again by itself.
+func (a *attempt) Retrying(m *connector.Message, cause error) {
+	if m != nil && m.Position.Seq > 0 {
+		cause = fmt.Errorf("source sequence %d: %w", m.Position.Seq, cause)
+	}
+	a.health.fault(&endError{targetEnd, cause})
+}
+
+// Failed ends the attempt.
+func (a *attempt) Failed(cause error) { a.fail(&endError{targetEnd, cause}) }
+
+// commit is given, in source order, the entries that have nothing unconfirmed before them.
+func (a *attempt) commit(done []entry) {
+	var last *connector.Message
+	sampled, now := 0, time.Now()
+	for i := range done {
+		e := &done[i]
+		if e.commits {
+			last = e.msg
+		}
+		if e.sampled {
+			sampled++
+		}
+		if a.sampler != nil && e.msg.Kind == connector.Marker && !e.msg.Time.IsZero() {
+			a.sampler.Confirm(sampled)
+			a.sampler.Quiet(e.msg.Time)
+			sampled = 0
+		}
+		if a.hooks.Result != nil && e.outcome != passed && e.outcome != split {
+			a.hooks.Result(Result{Message: *e.msg, Outcome: e.outcome, Err: e.cause})
+		}
+	}
+	if sampled > 0 {
+		a.sampler.Confirm(sampled)
+	}
+	a.health.progress(a.counts.confirmed(done, now), last, now)
+	if last != nil {
+		a.reader.Commit(last)
+	}
+}
+
+// afterEnd returns a context that outlives parent by grace.
+func afterEnd(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	stop := context.AfterFunc(parent, func() { time.AfterFunc(grace, cancel) })
+	return ctx, func() { stop(); cancel() }
+}

@@ -1,0 +1,217 @@
+package replicator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/streamreplicator/sr/config"
+)
+
+type flowKey struct{ stream, name string }
+
+// part is a flow or the heartbeats, as the supervisor sees it.
+type part[T runner] struct {
+	work T
+	// cancel is nil until it has been started.
+	cancel context.CancelFunc
+	// after is closed when the part that this one replaces has drained, and done when this one has.
+	after <-chan struct{}
+	done  chan struct{}
+	err   error
+	// retired is for a part that is no longer wanted. It is kept until it has
+	// drained, since a new one of its name would have to wait for it.
+	retired bool
+}
+
+type runner interface{ run(context.Context) error }
+
+// succeed makes work the successor of old, which may be nil.
+func succeed[T runner](old *part[T], work T) *part[T] {
+	p := &part[T]{work: work, done: make(chan struct{})}
+	if old != nil {
+		if old.retire(); old.cancel != nil {
+			p.after = old.done
+		} else {
+			p.after = old.after
+		}
+	}
+	return p
+}
+
+func (p *part[T]) retire() {
+	if p.retired = true; p.cancel != nil {
+		p.cancel()
+	}
+}
+
+func (p *part[T]) finished() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *part[T]) start(ctx context.Context, running *sync.WaitGroup) {
+	if p == nil || p.cancel != nil || p.retired {
+		return
+	}
+	ctx, p.cancel = context.WithCancel(ctx)
+	running.Go(func() {
+		defer close(p.done)
+		if p.after != nil {
+			<-p.after
+		}
+		if p.err = ctx.Err(); p.err == nil {
+			p.err = p.work.run(ctx)
+		}
+	})
+}
+
+// apply makes cfg the configuration, or changes nothing.
+func (r *Replicator) apply(cfg *config.Config) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	discoveries := planDiscoveries(cfg, r.discoveries)
+	beats := r.planHeartbeats(cfg)
+	if err := r.reconcile(cfg, discoveries, true); err != nil {
+		return err
+	}
+	r.cfg, r.discoveries = cfg, discoveries
+	r.buffer.Resize(int64(cfg.MaxBuffer))
+	switch {
+	case beats == nil && r.heartbeats != nil:
+		r.heartbeats.retire()
+	case beats != nil && (r.heartbeats == nil || beats != r.heartbeats.work):
+		r.heartbeats = succeed(r.heartbeats, beats)
+	}
+	return nil
+}
+
+// reconcile makes the flows those that cfg and the discoveries ask for, or changes nothing.
+func (r *Replicator) reconcile(cfg *config.Config, discoveries []*discovery, revive bool) error {
+	wanted := map[flowKey]config.Flow{}
+	for _, d := range discoveries {
+		for _, flow := range d.flows() {
+			wanted[flowKey{flow.Stream, flow.Name}] = flow
+		}
+	}
+	for _, flow := range cfg.Streams { // one that names its stream wins over a pattern
+		if !flow.Discovers() {
+			wanted[flowKey{flow.Stream, flow.Name}] = flow
+		}
+	}
+
+	fresh := map[flowKey]*flow{}
+	for key, flow := range wanted {
+		spec := flowSpec{config: flow, stateStore: cfg.StateStore}
+		if flow.LeaderElectionName != "" {
+			spec.ballot = r.ballotAt(cfg, cfg.ElectionEndpoint(&flow))
+		}
+		old := r.flows[key]
+		if old != nil && !old.retired && reflect.DeepEqual(old.work.flowSpec, spec) && (!revive || !old.finished()) {
+			continue
+		}
+		f, err := newFlow(spec, r.shared)
+		if err != nil {
+			return err
+		}
+		fresh[key] = f
+	}
+
+	for key, p := range r.flows {
+		if _, keep := wanted[key]; !keep && !p.retired {
+			p.retire()
+			r.samplingMetrics.Drop(r.site, key.stream, key.name)
+		} else if p.retired && (p.finished() || p.cancel == nil && p.after == nil) {
+			delete(r.flows, key)
+		}
+	}
+	for key, f := range fresh {
+		r.flows[key] = succeed(r.flows[key], f)
+		r.samplingMetrics.Add(r.site, key.stream, key.name)
+	}
+	r.changed.Raise()
+	return nil
+}
+
+// ballotAt is the election at endpoint. A dry run and a single pass hold none.
+func (r *Replicator) ballotAt(cfg *config.Config, endpoint config.Endpoint) ballot {
+	if r.dryRun || r.once != nil {
+		return ballot{}
+	}
+	return ballot{endpoint: endpoint, bucket: cfg.Election.Bucket, lease: cfg.Election.Lease}
+}
+
+// currentFlows needs r.mu held.
+func (r *Replicator) currentFlows() []*flow {
+	flows := make([]*flow, 0, len(r.flows))
+	for _, p := range r.flows {
+		if !p.retired {
+			flows = append(flows, p.work)
+		}
+	}
+	return flows
+}
+
+// supervise starts whatever is wanted and not yet running, until ctx ends.
+func (r *Replicator) supervise(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	look := time.NewTicker(discoveryInterval)
+	defer look.Stop()
+	for due := false; ; {
+		r.mu.Lock()
+		for _, p := range r.flows {
+			p.start(ctx, &running)
+		}
+		r.heartbeats.start(ctx, &running)
+		for _, d := range r.discoveries {
+			if d.begin(due) {
+				running.Go(func() { _ = r.discover(ctx, d) }) // the status tells of a failure
+			}
+		}
+		r.mu.Unlock()
+
+		select {
+		case <-r.changed:
+			due = false
+		case <-look.C:
+			due = true
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// runOnce runs every flow to its source's present end.
+func (r *Replicator) runOnce(ctx context.Context) error {
+	r.mu.Lock()
+	discoveries := r.discoveries
+	r.mu.Unlock()
+	var errs []error
+	for _, d := range discoveries {
+		errs = append(errs, r.discover(ctx, d))
+	}
+
+	var running sync.WaitGroup
+	var parts []*part[*flow]
+	r.mu.Lock()
+	for _, p := range r.flows {
+		p.start(ctx, &running)
+		parts = append(parts, p)
+	}
+	r.mu.Unlock()
+	running.Wait()
+	for _, p := range parts {
+		if p.err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", p.work.config.Stream, p.err))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,146 @@
+package replicator
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/buffer"
+	"github.com/streamreplicator/sr/internal/wake"
+)
+
+// Outcomes that only the pipeline sees.
+const (
+	passed Outcome = "passed" // a marker, or a message that the target already has
+	split  Outcome = "split"  // its parts stand before it in the window
+)
+
+// entry is a message that has been read and not yet committed.
+type entry struct {
+	msg *connector.Message
+	// outcome is empty until the target has answered.
+	outcome Outcome
+	cause   error
+	size    int
+	readAt  int64 // Unix nanoseconds
+	// commits is false for a mapping function's part: the source knows only the whole.
+	commits bool
+	sampled bool
+}
+
+// window holds entries in source order, bounded by the flow's share of the
+// buffer, and lets them go only as an unbroken prefix.
+type window struct {
+	share *buffer.Share
+	freed wake.Signal
+	// next is the ticket of the next entry to be added. It belongs to the goroutine that adds.
+	next uint64
+
+	mu      sync.Mutex
+	entries []entry
+	head    int    // entries before it have left
+	first   uint64 // the ticket of entries[head]
+
+	// owed counts the messages that the source would call lag, and oldest is the first one's time.
+	owed, oldest atomic.Int64
+}
+
+func newWindow(share *buffer.Share) *window { return &window{share: share, freed: wake.New()} }
+
+func (e *entry) isOwed() bool { return e.commits && e.msg.Kind == connector.Fresh }
+
+func (w *window) add(entries []entry, now time.Time) {
+	size, owed := 0, 0
+	for i := range entries {
+		e := &entries[i]
+		if e.readAt, size = now.UnixNano(), size+e.size; e.isOwed() {
+			owed++
+		}
+	}
+	w.share.Add(size)
+	w.next += uint64(len(entries))
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.head > len(w.entries)/2 { // reuse the room at the front
+		n := copy(w.entries, w.entries[w.head:])
+		clear(w.entries[n:])
+		w.entries, w.head = w.entries[:n], 0
+	}
+	w.entries = append(w.entries, entries...)
+	w.owed.Add(int64(owed))
+	w.noteOldest()
+}
+
+// settle gives msgs their outcome, and calls commit with the entries that this lets go.
+func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error, commit func([]entry)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	held := w.entries[w.head:]
+	for _, m := range msgs {
+		if i := m.Ticket - w.first; i < uint64(len(held)) {
+			held[i].outcome, held[i].cause = outcome, cause
+		}
+	}
+	n, size, owed := 0, 0, 0
+	for ; n < len(held) && held[n].outcome != ""; n++ {
+		if size += held[n].size; held[n].isOwed() {
+			owed++
+		}
+	}
+	if n == 0 {
+		return
+	}
+	w.share.Add(-size) // first, so that the source sees the room when it is told
+	commit(held[:n])
+	for i := range n {
+		// Messages are allocated in slabs, which must not keep the bodies alive.
+		held[i].msg.Data, held[i].msg.Header, held[i] = nil, nil, entry{}
+	}
+	w.head, w.first = w.head+n, w.first+uint64(n)
+	if w.head == len(w.entries) && cap(w.entries) > 1<<12 && w.head < 16 {
+		w.entries, w.head = nil, 0 // the backlog is over
+	}
+	w.owed.Add(-int64(owed))
+	w.noteOldest()
+	w.freed.Raise()
+}
+
+func (w *window) noteOldest() {
+	var oldest int64
+	if w.head < len(w.entries) {
+		e := &w.entries[w.head]
+		if oldest = e.readAt; !e.msg.Time.IsZero() {
+			oldest = e.msg.Time.UnixNano()
+		}
+	}
+	w.oldest.Store(oldest)
+}
+
+// awaitRoom lets an empty window take a batch of any size.
+func (w *window) awaitRoom(ctx context.Context) error {
+	return w.await(ctx, func() bool { return w.share.Room() > 0 })
+}
+
+func (w *window) awaitEmpty(ctx context.Context) error {
+	return w.await(ctx, func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return w.head == len(w.entries)
+	})
+}
+
+func (w *window) await(ctx context.Context, ready func() bool) error {
+	for ctx.Err() == nil && !ready() {
+		select {
+		case <-w.freed:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// discard gives up what was not confirmed. The writer must have been closed.
+func (w *window) discard() { w.share.Add(-w.share.Held()) }
