@@ -34,7 +34,7 @@ func (path file) put(ctx context.Context, _ digest, letter []byte) error {
 	if err != nil {
 		return err
 	}
-	line := append(letter, '\n') //nolint:gocritic // letter is ours
+	line := append(letter, '\n')
 	if size == 0 {
 		if err := syncFolder(folder); err != nil {
 			return err

@@ -17,7 +17,7 @@ import (
 func lock(ctx context.Context, f *os.File) error {
 	retry := backoff.Policy{Initial: time.Millisecond, Max: 20 * time.Millisecond}
 	for attempt := 0; ; attempt++ {
-		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) //nolint:gosec // a descriptor fits
+		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if !errors.Is(err, syscall.EWOULDBLOCK) && !errors.Is(err, syscall.EINTR) {
 			return err
 		}

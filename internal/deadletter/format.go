@@ -100,7 +100,7 @@ func (l *Letter) UnmarshalJSON(line []byte) error {
 		Position: connector.Position{Seq: r.Sequence, Token: string(r.Position)}, SourceTime: r.SourceTime,
 		ChangeID: string(r.ChangeID), KeyVersion: r.KeyVersion, Part: r.Part, Parts: r.Parts,
 		Subject: string(r.Subject), Key: string(r.Key), Collection: string(r.Collection),
-		Op: connector.Op(op), //nolint:gosec // an index of opNames
+		Op: connector.Op(op),
 	}
 	if r.Body != "" {
 		l.Body = []byte(r.Body)

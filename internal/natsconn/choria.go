@@ -3,7 +3,7 @@ package natsconn
 import (
 	"cmp"
 	"crypto/ed25519"
-	"crypto/md5" //nolint:gosec // the broker derives reply subjects with it
+	"crypto/md5" // the broker derives reply subjects with it
 	"encoding/hex"
 	"fmt"
 	"os"
@@ -25,7 +25,7 @@ func loginToChoria(opts *nats.Options, files config.Choria) error {
 	if err != nil {
 		return credentialsError(err)
 	}
-	opts.InboxPrefix = fmt.Sprintf("%s.reply.%x", cmp.Or(files.Collective, defaultCollective), md5.Sum([]byte(token.identity))) //nolint:gosec // as above
+	opts.InboxPrefix = fmt.Sprintf("%s.reply.%x", cmp.Or(files.Collective, defaultCollective), md5.Sum([]byte(token.identity)))
 
 	// nats.go calls UserJWT before TokenHandler, under the connection's lock.
 	opts.UserJWT = func() (string, error) {

@@ -34,15 +34,15 @@ var errNotYet = errors.New("not connected yet")
 // When ctx ends it makes no more attempts, and a stuck server can no longer hold
 // up a call. A healthy connection stays usable until the caller closes it.
 func Lasting(ctx context.Context, e config.Endpoint, name string, log *slog.Logger) (*nats.Conn, error) {
-	opts, list, err := clientOptions(e, name)
+	opts, via, err := clientOptions(e, name)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", address(e), err)
 	}
-	for _, server := range list.Servers {
-		opts.Servers = append(opts.Servers, server.String())
+	for _, server := range via.servers {
+		opts.Servers = append(opts.Servers, via.clientURL(*server))
 	}
 	k := &keeper{
-		ctx: ctx, embedded: e.Server, timeout: opts.Timeout, where: address(e), log: orSilent(log),
+		transport: via, ctx: ctx, where: address(e), log: orSilent(log),
 		armed: make(chan struct{}), tried: make(chan struct{}),
 	}
 	opts.CustomDialer = k
@@ -80,11 +80,10 @@ func Lasting(ctx context.Context, e config.Endpoint, name string, log *slog.Logg
 
 // keeper dials for a lasting connection, and logs what becomes of it.
 type keeper struct {
-	ctx      context.Context
-	embedded config.Server
-	timeout  time.Duration
-	where    string
-	log      *slog.Logger
+	*transport
+	ctx   context.Context
+	where string
+	log   *slog.Logger
 
 	// armed is closed once nats.go connects in the background. Until then it
 	// would block its caller, so dials fail.
@@ -107,7 +106,7 @@ func (k *keeper) Dial(_, address string) (net.Conn, error) {
 	if earlier := k.socket.Load(); earlier != nil {
 		_ = earlier.Close()
 	}
-	link, err := dial(k.ctx, k.embedded, address, k.timeout)
+	link, err := k.open(k.ctx, address)
 	if err != nil {
 		return nil, err
 	}

@@ -51,20 +51,19 @@ func orSilent(log *slog.Logger) *slog.Logger {
 }
 
 // clientOptions returns what both kinds of connection have in common. The
-// caller adds the servers, a dialer and its handlers.
-func clientOptions(e config.Endpoint, name string) (nats.Options, natsurl.List, error) {
+// caller adds a dialer, on the transport, and its handlers.
+func clientOptions(e config.Endpoint, name string) (nats.Options, *transport, error) {
 	if e.Server != nil {
 		e.URL = cmp.Or(e.URL, inProcess)
 	}
 	list, err := natsurl.Parse(e.URL)
 	if err != nil {
-		return nats.Options{}, list, fmt.Errorf("the URL %w", err)
+		return nats.Options{}, nil, fmt.Errorf("the URL %w", err)
 	}
 	opts := nats.GetDefaultOptions()
 	opts.Name = name
 	opts.Timeout = cmp.Or(list.ConnectTimeout, connectTimeout)
 	opts.PingInterval = pingInterval
-	opts.Compression = list.Compress
 	opts.SkipHostLookup = true // the dialer looks names up, where it can be cancelled
 	opts.IgnoreDiscoveredServers = e.Server != nil
 
@@ -82,7 +81,8 @@ func clientOptions(e config.Endpoint, name string) (nats.Options, natsurl.List, 
 	case choria:
 		err = loginToChoria(&opts, *e.Choria)
 	}
-	return opts, list, err
+	via := newTransport(&opts, list, e.Server)
+	return opts, via, err
 }
 
 // loginFromFiles logs in with a user JWT. The files need not exist yet.

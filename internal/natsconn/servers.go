@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
-	"net"
 	"net/url"
 	"slices"
 	"sync"
@@ -25,28 +24,22 @@ type serverMemory struct {
 	previous string
 }
 
-// candidate is a server to try. certifiedAs, if set, is the name to expect in its certificate.
-type candidate struct {
-	url         url.URL
-	certifiedAs string
-}
-
 // connect tries each server once. Of several failures it reports a refused
 // login, since that server was at least reached, or else the first.
 func (m *serverMemory) connect(ctx context.Context, e config.Endpoint, name string, log *slog.Logger) (*Conn, error) {
-	opts, list, err := clientOptions(e, name)
+	opts, via, err := clientOptions(e, name)
 	if err != nil {
 		return nil, classify(address(e), err)
 	}
 	opts.DiscoveredServersCB = m.learn
 
 	var failure error
-	for _, server := range m.candidates(list.Servers) {
-		conn, err := server.connect(ctx, opts, e.Server, log)
+	for _, server := range m.candidates(via.servers) {
+		conn, err := connectTo(ctx, server, opts, via, log)
 		if err == nil {
 			m.learn(conn.Conn)
 			m.mu.Lock()
-			m.previous = server.url.Host
+			m.previous = server.Host
 			m.mu.Unlock()
 			return conn, nil
 		}
@@ -57,48 +50,43 @@ func (m *serverMemory) connect(ctx context.Context, e config.Endpoint, name stri
 	return nil, failure
 }
 
-func (c candidate) connect(ctx context.Context, opts nats.Options, embedded config.Server, log *slog.Logger) (*Conn, error) {
-	opts.Servers = []string{c.url.String()}
-	if c.certifiedAs != "" && opts.TLSConfig != nil {
+func connectTo(ctx context.Context, server url.URL, opts nats.Options, via *transport, log *slog.Logger) (*Conn, error) {
+	opts.Servers = []string{via.clientURL(server)}
+	if opts.TLSConfig != nil {
 		opts.TLSConfig = opts.TLSConfig.Clone()
-		opts.TLSConfig.ServerName = c.certifiedAs
+		opts.TLSConfig.ServerName = via.certifiedName(server.Host)
 	}
-	where := address(config.Endpoint{URL: c.url.Scheme + "://" + c.url.Host, Server: embedded})
-	link, err := dial(ctx, embedded, c.url.Host, opts.Timeout)
+	where := address(config.Endpoint{URL: server.Scheme + "://" + server.Host, Server: via.embedded})
+	link, err := via.open(ctx, server.Host)
 	if err != nil {
 		return nil, classify(where, err)
 	}
-	return handshake(ctx, opts, &socket{Conn: link}, where, log)
+	return handshake(ctx, opts, &socket{Conn: link, transport: via}, where, log)
 }
 
 // candidates lists the configured servers before the discovered, whose
 // addresses may be private to their site.
-func (m *serverMemory) candidates(configured []*url.URL) []candidate {
+func (m *serverMemory) candidates(configured []*url.URL) []url.URL {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var known, announced []candidate
+	var known, announced []url.URL
 	for _, server := range configured {
-		known = append(known, candidate{url: *server})
+		known = append(known, *server)
 	}
 	for _, host := range m.discovered {
-		if slices.ContainsFunc(configured, func(server *url.URL) bool { return server.Host == host }) {
-			continue
+		if !slices.ContainsFunc(known, func(server url.URL) bool { return server.Host == host }) {
+			server := known[0]
+			server.Host = host
+			announced = append(announced, server)
 		}
-		server := candidate{url: *configured[0]}
-		server.url.Host = host
-		// Clusters announce IP addresses, which their certificates seldom name.
-		if net.ParseIP(server.url.Hostname()) != nil && net.ParseIP(configured[0].Hostname()) == nil {
-			server.certifiedAs = configured[0].Hostname()
-		}
-		announced = append(announced, server)
 	}
 	return append(m.shuffle(known), m.shuffle(announced)...)
 }
 
 // shuffle spreads the load, and puts last the server that was just lost: it may be hung.
-func (m *serverMemory) shuffle(servers []candidate) []candidate {
+func (m *serverMemory) shuffle(servers []url.URL) []url.URL {
 	rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
-	if i := slices.IndexFunc(servers, func(c candidate) bool { return c.url.Host == m.previous }); i >= 0 {
+	if i := slices.IndexFunc(servers, func(server url.URL) bool { return server.Host == m.previous }); i >= 0 {
 		last := len(servers) - 1
 		servers[i], servers[last] = servers[last], servers[i]
 	}

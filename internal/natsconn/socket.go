@@ -1,33 +1,18 @@
 package natsconn
 
 import (
-	"context"
 	"net"
 	"sync/atomic"
-	"time"
-
-	"github.com/streamreplicator/sr/config"
 )
 
 // writeChunk is how much must leave for a write to count as a sign of life.
 // Pings do not: the kernel would take them for hours on a dead link.
 const writeChunk = 64 << 10
 
-// dial opens the transport to one server of an endpoint.
-func dial(ctx context.Context, embedded config.Server, address string, timeout time.Duration) (net.Conn, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if embedded != nil {
-		return embedded.InProcessConn()
-	}
-	dialer := net.Dialer{Timeout: timeout}
-	return dialer.DialContext(ctx, "tcp", address)
-}
-
 // socket notes that a link is moving, whatever nats.go is waiting for.
 type socket struct {
 	net.Conn
+	*transport
 	moved atomic.Bool
 }
 

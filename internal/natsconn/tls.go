@@ -37,7 +37,7 @@ func TLSConfig(files *config.TLS, insecure bool) (*tls.Config, error) {
 }
 
 func baseTLS(insecure bool) *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: insecure} //nolint:gosec // only when the URL asks for it
+	return &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: insecure}
 }
 
 // secure turns TLS on if anything asks for it. nats.go reads the files at each handshake.
@@ -81,4 +81,22 @@ func readCertificate(files config.TLS) (tls.Certificate, error) {
 		return cert, fmt.Errorf("tls.cert %s with tls.key %s: %w", files.Cert, files.Key, err)
 	}
 	return cert, nil
+}
+
+// currentTLS is what nats.go would make of its options at a handshake.
+func currentTLS(opts nats.Options) (settings *tls.Config, err error) {
+	settings = opts.TLSConfig.Clone()
+	if opts.RootCAsCB != nil {
+		if settings.RootCAs, err = opts.RootCAsCB(); err != nil {
+			return nil, err
+		}
+	}
+	if opts.TLSCertCB != nil {
+		cert, err := opts.TLSCertCB()
+		if err != nil {
+			return nil, err
+		}
+		settings.Certificates = []tls.Certificate{cert}
+	}
+	return settings, nil
 }

@@ -44,25 +44,22 @@ func Scheme(urls string) string {
 	return "nats"
 }
 
-var errMalformed = errors.New("is not a URL of the form nats://user:password@host:port; " +
+var errMalformed = errors.New("is not a URL of the form nats://user:password@host:port, or a list of them; " +
 	"in a password, write / ? # , % and a space as %2F %3F %23 %2C %25 and %20")
 
 // Parse reads a list. An error reads on from the name of the setting.
 func Parse(urls string) (List, error) {
 	var list List
 	options := map[string]string{}
-	awaitsHost := false
-	for entry := range strings.SplitSeq(urls, ",") {
+	entries := strings.Split(urls, ",")
+	if commaInSecret(entries) {
+		return List{}, errMalformed
+	}
+	for _, entry := range entries {
 		if entry = strings.TrimSpace(entry); entry == "" {
 			continue
 		}
-		// "nats://to,ken@host" is a comma in a secret, not a server named "to".
-		hasScheme, hasLogin := leadingScheme.MatchString(entry), strings.Contains(entry, "@")
-		if awaitsHost && hasLogin && !hasScheme {
-			return List{}, errMalformed
-		}
-		awaitsHost = !hasLogin
-		if !hasScheme {
+		if !leadingScheme.MatchString(entry) {
 			entry = "nats://" + entry
 		}
 		server, err := parseServer(entry, options)
@@ -78,6 +75,14 @@ func Parse(urls string) (List, error) {
 		return List{}, errors.New("names no server")
 	}
 	return list, list.setOptions(options)
+}
+
+// commaInSecret spots "nats://to,ken@host", which is not a server named "to". In
+// a list, a URL with a login needs its scheme.
+func commaInSecret(entries []string) bool {
+	return slices.ContainsFunc(entries[1:], func(entry string) bool {
+		return strings.Contains(entry, "@") && !leadingScheme.MatchString(strings.TrimSpace(entry))
+	})
 }
 
 // parseServer reads one URL, and moves its query into options.

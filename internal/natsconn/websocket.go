@@ -1,0 +1,82 @@
+package natsconn
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/coder/websocket"
+)
+
+// safeFrame is the size of frames until the server has told its max_payload.
+const safeFrame = 512
+
+var maxPayloadField = regexp.MustCompile(`"max_payload":([0-9]+),`)
+
+// compressedSocket is a WebSocket with compression. nats.go has one, but puts
+// all that it has buffered in one frame, and a server drops a client whose
+// frame inflates past max_payload: a large message could never be sent.
+type compressedSocket struct {
+	net.Conn
+	tcp net.Conn
+	// frame is the most to put in one; 0 until the server's INFO has been read.
+	frame atomic.Int64
+}
+
+func (t *transport) upgrade(ctx context.Context, tcp net.Conn, address string) (net.Conn, error) {
+	endpoint := url.URL{Scheme: "ws", Host: address, Path: t.configured(address).Path}
+	client := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return tcp, nil }}
+	if t.secure != nil {
+		settings, err := t.secure()
+		if err != nil {
+			return nil, err
+		}
+		settings.ServerName = t.certifiedName(address)
+		endpoint.Scheme, client.TLSClientConfig = "wss", settings
+	}
+	ws, _, err := websocket.Dial(ctx, endpoint.String(), &websocket.DialOptions{ //nolint:bodyclose // the body is the WebSocket
+		HTTPClient: &http.Client{
+			Transport:     client,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+		CompressionMode: websocket.CompressionNoContextTakeover,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &compressedSocket{Conn: websocket.NetConn(context.WithoutCancel(ctx), ws, websocket.MessageBinary), tcp: tcp}, nil
+}
+
+func (s *compressedSocket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	if s.frame.Load() == 0 {
+		frame := int64(safeFrame)
+		if field := maxPayloadField.FindSubmatch(p[:n]); field != nil {
+			frame, _ = strconv.ParseInt(string(field[1]), 10, 64)
+		}
+		s.frame.Store(frame)
+	}
+	return n, err
+}
+
+func (s *compressedSocket) Write(p []byte) (int, error) {
+	frame, written := int(max(s.frame.Load(), safeFrame)), 0
+	for written < len(p) {
+		n, err := s.Conn.Write(p[written:min(len(p), written+frame)])
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+// Close ends the TCP connection first, so that it does not wait for a stuck server's farewell.
+func (s *compressedSocket) Close() error {
+	err := s.tcp.Close()
+	_ = s.Conn.Close()
+	return err
+}
