@@ -20,7 +20,10 @@ var version string
 
 // commands lists what adds each command, in the order of the help text.
 func commands() []func(*cli) {
-	return []func(*cli){}
+	return []func(*cli){
+		addReplicate,
+		addDemo,
+	}
 }
 
 // cli is what the commands share.
