@@ -96,8 +96,8 @@ func (s *Site) Each(stream, filter string, visit func(*nats.Msg)) {
 	defer func() { _ = s.JS.DeleteConsumer(context.Background(), stream, consumer.Name) }()
 
 	// The client's own consumers take an empty message with a Status header for a control message.
-	inbox := make(chan *nats.Msg, batchMessages+1)
-	sub, err := s.Conn.ChanSubscribe(s.Conn.NewInbox(), inbox)
+	inbox, prefix, reply := make(chan *nats.Msg, 2*batchMessages), s.Conn.NewInbox(), ""
+	sub, err := s.Conn.ChanSubscribe(prefix+".*", inbox)
 	Must(s.t, err)
 	defer func() { _ = sub.Unsubscribe() }()
 
@@ -105,17 +105,20 @@ func (s *Site) Each(stream, filter string, visit func(*nats.Msg)) {
 	pull := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, batchMessages, batchBytes)
 	for left, expected := consumer.NumPending, 0; left > 0; {
 		if expected == 0 {
-			Must(s.t, s.Conn.PublishRequest(next, sub.Subject, pull))
+			reply = fmt.Sprint(prefix, ".", left)
+			Must(s.t, s.Conn.PublishRequest(next, reply, pull))
 			expected = batchMessages
 		}
 		select {
 		case m := <-inbox:
-			if m.Reply != "" {
+			switch {
+			case m.Reply != "":
 				visit(m)
 				left, expected = left-1, expected-1
-			} else if m.Header.Get("Status") == "404" {
+			case m.Subject != reply: // the end of an earlier pull
+			case m.Header.Get("Status") == "404":
 				return // the rest was removed meanwhile
-			} else {
+			default:
 				expected = 0
 			}
 		case <-time.After(Patience):
