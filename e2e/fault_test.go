@@ -1,0 +1,196 @@
+package e2e
+
+import (
+	"cmp"
+	"flag"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/srtest"
+)
+
+var (
+	seedFlag   = flag.Uint64("seed", 0, "seed of the fault tests; 0 picks one")
+	faultsFlag = flag.Int("faults", 0, "faults in each fault test; 0 is one of each kind")
+)
+
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		layout layout
+		faults [][]fault
+	}{
+		"one node to a cluster": {
+			layout{targetServers: 3, foreignWriter: true},
+			[][]fault{processFaults(), linkFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("target")},
+		},
+		"a replicated work queue": {
+			layout{sourceServers: 3, retention: jetstream.WorkQueuePolicy},
+			[][]fault{processFaults(), linkFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("source")},
+		},
+		"an interest stream": {
+			layout{retention: jetstream.InterestPolicy, foreignWriter: true},
+			[][]fault{processFaults(), linkFaults(), serverFaults("source"), serverFaults("target")},
+		},
+		"three elected nodes": {
+			layout{sourceServers: 3, nodes: 3, foreignWriter: true},
+			[][]fault{processFaults(), electionFaults(), leaderFaults("source")},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStorm(t, c.layout)
+			s.inflict(*faultsFlag, c.faults...)
+			s.traffic.finish(s.target)
+		})
+	}
+}
+
+// layout is what a storm blows on. Its zero value is one node between two single servers.
+type layout struct {
+	sourceServers, targetServers, nodes int
+	// sourceBinary and targetBinary are other releases of nats-server.
+	sourceBinary, targetBinary string
+	// targetJetStream goes in the jetstream block of the target's servers.
+	targetJetStream string
+	retention       jetstream.RetentionPolicy
+	foreignWriter   bool
+	// roundTrip is to the target, and interval is between two payloads.
+	roundTrip, interval time.Duration
+}
+
+// storm is a flow under steady traffic, and the faults that a seed picks for it.
+// The seed fixes the faults and their order, but not what each one interrupts.
+type storm struct {
+	t              *testing.T
+	rand           *rand.Rand
+	source, target *natstest.Site
+	nodes          []*stormNode
+	traffic        *traffic
+}
+
+// stormNode is one sr, with links of its own.
+type stormNode struct {
+	*srtest.Process
+	config  string
+	monitor int
+	links   map[string]*natstest.Link
+}
+
+func newStorm(t *testing.T, l layout) *storm {
+	seed := cmp.Or(*seedFlag, rand.Uint64())
+	t.Logf("-seed %d", seed)
+	// The servers are processes, so that they can die without a word.
+	site := func(servers int, binary string, options ...natstest.Option) *natstest.Site {
+		if binary == "" {
+			binary = programs.NATSServer(t)
+		}
+		return natstest.Cluster(t, max(servers, 1), append(options, natstest.Binary(binary))...)
+	}
+	s := &storm{
+		t: t, rand: rand.New(rand.NewPCG(seed, 0)),
+		source: site(l.sourceServers, l.sourceBinary),
+		target: site(l.targetServers, l.targetBinary, natstest.JetStream(l.targetJetStream)),
+	}
+
+	cfg := orders()
+	cfg.Replicas = l.targetServers
+	s.target.Stream(cfg)
+	cfg.Replicas, cfg.Retention, cfg.Duplicates = l.sourceServers, l.retention, recovery
+	s.source.Stream(cfg)
+
+	var settings []string
+	if l.nodes > 1 {
+		settings = append(settings, "leader_election_name: storm")
+	}
+	for range max(l.nodes, 1) {
+		p := pairOf(t, s.source, s.target)
+		port, monitor := srtest.Monitor(t)
+		node := &stormNode{monitor: port, links: map[string]*natstest.Link{
+			"source": p.linkTo("source", 2*time.Millisecond),
+			"target": p.linkTo("target", cmp.Or(l.roundTrip, 40*time.Millisecond)),
+		}}
+		node.config = p.config(settings...) + monitor + "profiling: true\n"
+		node.Process = replicate(t, node.config)
+		s.nodes = append(s.nodes, node)
+	}
+	pairOf(t, s.source, s.target).waitStarted()
+
+	s.traffic = startTraffic(t, s.source, cmp.Or(l.interval, 4*time.Millisecond))
+	if l.foreignWriter {
+		startForeignWriter(t, s.target, sharedSubject, 10*time.Millisecond)
+	}
+	return s
+}
+
+// inflict deals count faults from a shuffled deck, so that every kind comes up before any comes again.
+func (s *storm) inflict(count int, kinds ...[]fault) {
+	var deck []fault
+	for _, kind := range kinds {
+		deck = append(deck, kind...)
+	}
+	for i := range cmp.Or(count, len(deck)) {
+		if i%len(deck) == 0 {
+			s.rand.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
+		}
+		// Most faults hit a flow that is copying, and the rest one that is still recovering.
+		if i == 0 || s.rand.IntN(4) > 0 {
+			s.waitForProgress()
+		}
+		s.pause(300 * time.Millisecond)
+		next := deck[i%len(deck)]
+		s.t.Logf("%s fault %d: %s", time.Now().Format("15:04:05.000"), i+1, next.name)
+		next.inflict(s)
+	}
+	for _, node := range s.nodes {
+		if !node.Running() {
+			s.t.Fatalf("process %d ended of its own accord", node.PID())
+		}
+	}
+}
+
+// pause lasts a random time, so that faults start and end at any point of the flow's work.
+func (s *storm) pause(longest time.Duration) {
+	time.Sleep(time.Duration(s.rand.Int64N(int64(longest))))
+}
+
+func (s *storm) waitForProgress() {
+	s.t.Helper()
+	before := waitForCopyAfter(s.t, s.target, 0)
+	waitForCopyAfter(s.t, s.target, before)
+}
+
+// waitForTakeover waits for a payload that was published after the call, which the last leader cannot have sent.
+func (s *storm) waitForTakeover() {
+	s.t.Helper()
+	waitForCopyAfter(s.t, s.target, int(s.source.Info("ORDERS").State.LastSeq)+100)
+}
+
+// leader waits for a node to lead the flow, and returns it.
+func (s *storm) leader() *stormNode {
+	s.t.Helper()
+	if len(s.nodes) == 1 {
+		return s.nodes[0]
+	}
+	var leader *stormNode
+	natstest.Eventually(s.t, recovery, "a node to lead", func() bool {
+		for _, node := range s.nodes {
+			if srtest.Scrape(s.t, node.monitor)["election_leader"] > 0 {
+				leader = node
+			}
+		}
+		return leader != nil
+	})
+	return leader
+}
+
+func (s *storm) site(end string) *natstest.Site {
+	if end == "source" {
+		return s.source
+	}
+	return s.target
+}

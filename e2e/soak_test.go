@@ -1,0 +1,107 @@
+//go:build soak
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/srtest"
+)
+
+// What three nodes together may gain over the faults that they live through, and what each may hold.
+const (
+	goroutineSlack = 15
+	heapSlack      = 16 << 20
+	residentLimit  = 200 << 20
+)
+
+func TestSoak(t *testing.T) {
+	count := max(*faultsFlag, 1)
+	s := newStorm(t, layout{
+		sourceServers: 3, targetServers: 3, nodes: 3, foreignWriter: true,
+		targetJetStream: fmt.Sprintf("max_file_store: %dMB", 64+count),
+	})
+	survivable := slices.Concat(
+		linkFaults(), electionFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("source"), leaderFaults("target"),
+		[]fault{silence("source"), silence("target"), {"fill the target's disk", (*storm).fillDisk}},
+	)
+
+	// A leak only shows in a process that lives, so the second half kills none.
+	s.inflict(count-count/2, survivable, processFaults(), processFaults())
+	s.waitForTakeover()
+	before := s.footprint()
+	s.inflict(max(count/2, 1), survivable)
+	s.traffic.finish(s.target)
+
+	var after footprint
+	natstest.Eventually(t, natstest.Patience, fmt.Sprintf("the nodes to return to %+v", before), func() bool {
+		time.Sleep(time.Second)
+		after = s.footprint()
+		t.Logf("before %+v, after %+v", before, after)
+		return after.goroutines <= before.goroutines+goroutineSlack && after.heap <= before.heap+heapSlack
+	})
+	if after.largestResident > residentLimit {
+		t.Errorf("a node holds %d MiB", after.largestResident>>20)
+	}
+}
+
+func silence(end string) fault {
+	return fault{"silence the link to the " + end, func(s *storm) {
+		link := s.leader().links[end]
+		link.Silence()
+		s.pause(20 * time.Second)
+		link.Heal()
+	}}
+}
+
+// fillDisk takes what is left of the target's storage for a few seconds.
+func (s *storm) fillDisk() {
+	s.target.Stream(jetstream.StreamConfig{Name: "BALLAST", Replicas: len(s.target.Nodes)})
+	ballast := make([]byte, 512<<10)
+	natstest.Eventually(s.t, recovery, "the target to be full", func() bool {
+		for {
+			ctx, cancel := context.WithTimeout(s.t.Context(), 2*time.Second)
+			_, err := s.target.JS.Publish(ctx, "BALLAST", ballast)
+			cancel()
+			if err != nil {
+				refusal, refused := errors.AsType[*jetstream.APIError](err)
+				return refused && refusal.ErrorCode == insufficientResources
+			}
+		}
+	})
+	s.pause(5 * time.Second)
+	s.target.DeleteStream("BALLAST")
+}
+
+const insufficientResources = 10023
+
+// footprint is what the nodes hold together, after a garbage collection.
+type footprint struct{ goroutines, heap, largestResident int }
+
+func (s *storm) footprint() footprint {
+	var sum footprint
+	for _, node := range s.nodes {
+		srtest.Scrape(s.t, node.monitor) // waits for the monitor
+		response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/debug/pprof/heap?gc=1", node.monitor))
+		natstest.Must(s.t, err)
+		response.Body.Close()
+
+		metrics := srtest.Scrape(s.t, node.monitor)
+		sum.goroutines += int(metrics["go_goroutines"])
+		sum.heap += int(metrics["go_memstats_heap_alloc_bytes"])
+		sum.largestResident = max(sum.largestResident, int(metrics["process_resident_memory_bytes"]))
+	}
+	if sum.goroutines == 0 || sum.heap == 0 {
+		s.t.Fatal("/metrics has no figures from the Go runtime")
+	}
+	return sum
+}
