@@ -22,6 +22,7 @@ var version string
 func commands() []func(*cli) {
 	return []func(*cli){
 		addReplicate,
+		addStatus,
 		addDemo,
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 const (
 	// maxScrapes bounds the memory that scrapes of a node with many flows can take together.
-	maxScrapes = 8
+	maxScrapes = 32
 	// maxReasons keeps the answer of /readyz short enough for a probe to log.
 	maxReasons = 50
 )
@@ -32,6 +32,7 @@ func (m *Monitor) handler(host string) http.Handler {
 		ErrorLog:            slog.NewLogLogger(m.opts.Logger.Handler(), slog.LevelWarn),
 		ErrorHandling:       promhttp.ContinueOnError,
 		MaxRequestsInFlight: maxScrapes,
+		CoalesceGather:      true,
 	}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) { m.readiness(w, trust.check(r) == nil) })

@@ -142,7 +142,7 @@ func TestIntegrationNamesAndErrorsStayText(t *testing.T) {
 	text := `</td><img src=x onerror="document.title='run'"><script>document.title='run'</script>&amp;` + strings.Repeat("W", 80)
 	page := browse(t, 1, func(int) *replicator.Status {
 		return &replicator.Status{Site: text, Host: text, Flows: []replicator.FlowStatus{
-			{Name: text, Stream: text, Source: text, Target: text, State: replicator.Failed, Leader: text, LastError: text},
+			{Name: text, Stream: text, Source: text, Target: text, State: replicator.Failed, Leader: text, LastError: text, Unready: "failed"},
 		}}
 	})
 	page.expect(t, map[string]string{"site": text, "host": text, "title": text})
