@@ -140,6 +140,7 @@ func (r *resolver) resolveMapping(n, resolved *yaml.Node, path string) {
 		switch {
 		case name.Kind != yaml.ScalarNode:
 			r.add(name.Line, path, "a key must be plain text; put a value that starts with { or [ in quotes")
+			r.broken[resolved] = len(n.Content) == 2 // such as a template's {{ name }}
 		case name.Tag == "!!merge":
 			if from := r.resolve(value, path); from.Kind == yaml.SequenceNode {
 				merged = append(merged, from.Content...)

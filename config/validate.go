@@ -19,6 +19,7 @@ const (
 	defaultMaxBuffer      = 96 << 20
 	leastMaxBuffer        = 4 << 10
 	defaultElectionBucket = "CHORIA_LEADER_ELECTION"
+	leastLease            = 100 * time.Millisecond
 	defaultHeartbeat      = 10 * time.Second
 	leastHeartbeat        = time.Millisecond
 	// maxName is the server's limit on the name of a stream or consumer, and the usual one on a file's.
@@ -110,11 +111,18 @@ func (t *TLS) validate(mistake Report) {
 		}
 		mistake(missing, "is required: cert and key go together")
 	}
-	for key, file := range map[string]string{"ca": t.CA, "cert": t.Cert, "key": t.Key} {
-		// A pasted key would reach the log as the name of a missing file.
-		if strings.Contains(file, "-----BEGIN") {
-			mistake(key, "must name a file, not hold its content")
-		}
+	namesFile(mistake, "ca", t.CA)
+	namesFile(mistake, "cert", t.Cert)
+	namesFile(mistake, "key", t.Key)
+}
+
+// pastedSecret matches PEM, a JWT, or a seed in hex.
+var pastedSecret = regexp.MustCompile(`-----BEGIN|^eyJ[\w-]+\.[\w-]+\.[\w-]+\s*$|^[0-9a-fA-F]{64}\s*$`)
+
+// namesFile refuses a pasted secret, which would reach the log as the name of a missing file.
+func namesFile(mistake Report, key, value string) {
+	if pastedSecret.MatchString(value) {
+		mistake(key, "must name a file, not hold its content")
 	}
 }
 
@@ -128,6 +136,8 @@ func (c *Choria) validate(mistake Report) {
 	if c.JWTFile == "" {
 		mistake("jwt_file", "is required")
 	}
+	namesFile(mistake, "seed_file", c.SeedFile)
+	namesFile(mistake, "jwt_file", c.JWTFile)
 	if c.Collective != "" && !subjects.Literal(c.Collective) {
 		mistake("collective", "must be usable in a subject: no spaces or wildcards")
 	}
@@ -141,8 +151,8 @@ func (e *Election) validate(mistake Report) {
 	if e.URL != "" {
 		validateNATSURL(within(mistake, "url"), e.URL)
 	}
-	if e.Lease < 0 {
-		mistake("lease", "must not be negative")
+	if e.Lease != 0 && e.Lease < leastLease {
+		mistake("lease", "must be at least %v", leastLease)
 	}
 }
 

@@ -1,34 +1,33 @@
 package config
 
 import (
+	"cmp"
 	"net"
 	"net/url"
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/streamreplicator/sr/internal/natsurl"
 )
 
-var flowKeys = sync.OnceValue(func() []key { return keysOf(reflect.TypeFor[Flow]()) })
-
-// ends checks how the two ends are reached, and gives each its TLS and Choria blocks.
+// ends checks how the two ends are reached, and gives each its TLS and Choria
+// blocks. The site's are for NATS alone: its authority would not know a public
+// HTTPS server, nor would a database that speaks no TLS accept it.
 func (f flowCheck) ends() {
-	inherit(&f.TLS, f.site.TLS, within(f.mistake, "tls"))
-	inherit(&f.SourceTLS, f.TLS, within(f.mistake, "source_tls"))
-	inherit(&f.TargetTLS, f.TLS, within(f.mistake, "target_tls"))
-
-	if f.SourceSettings == nil || f.TargetSettings == nil {
-		inherit(&f.Choria, f.site.Choria, within(f.mistake, "choria"))
-	} else if f.Choria != nil {
+	f.TLS.validate(within(f.mistake, "tls"))
+	f.Choria.validate(within(f.mistake, "choria"))
+	if f.Choria != nil && f.SourceSettings != nil && f.TargetSettings != nil {
 		f.mistake("choria", "is a setting for NATS, and neither end is NATS")
 	}
+	natsTLS, natsChoria := cmp.Or(f.TLS, f.site.TLS), cmp.Or(f.Choria, f.site.Choria)
 
 	if f.SourceSettings == nil {
-		inherit(&f.SourceChoria, f.Choria, within(f.mistake, "source_choria"))
+		inherit(&f.SourceTLS, natsTLS, within(f.mistake, "source_tls"))
+		inherit(&f.SourceChoria, natsChoria, within(f.mistake, "source_choria"))
 		f.natsEnd(sourceSide, f.Source())
 	} else {
+		inherit(&f.SourceTLS, f.TLS, within(f.mistake, "source_tls"))
 		f.otherEnd(sourceSide, f.Source(),
 			"filter_subject", "partitions", "exclude", "ephemeral", "start_sequence", "start_delta", "start_time", "advisory", "source_choria")
 		if f.Discovers() {
@@ -37,9 +36,11 @@ func (f flowCheck) ends() {
 	}
 
 	if f.TargetSettings == nil {
-		inherit(&f.TargetChoria, f.Choria, within(f.mistake, "target_choria"))
+		inherit(&f.TargetTLS, natsTLS, within(f.mistake, "target_tls"))
+		inherit(&f.TargetChoria, natsChoria, within(f.mistake, "target_choria"))
 		f.natsEnd(targetSide, f.Target())
 	} else {
+		inherit(&f.TargetTLS, f.TLS, within(f.mistake, "target_tls"))
 		f.otherEnd(targetSide, f.Target(),
 			"target_stream", "no_target_create", "target_replicas", "target_max_age", "target_max_bytes", "target_retention",
 			"rollup_all", "keep_msg_id", "target_choria")

@@ -22,6 +22,7 @@ const (
 type flowCheck struct {
 	*Flow
 	site    *Config
+	keys    []key
 	mistake Report
 	// unread reports whether one of these keys was given but could not be read.
 	unread func(keys ...string) bool
@@ -30,11 +31,12 @@ type flowCheck struct {
 func (c *Config) validateFlows(found *ledger) {
 	before := len(found.mistakes)
 	var flows []Flow
+	keys := keysOf(reflect.TypeFor[Flow]())
 	claimed := map[string]string{}
 	for i := range c.Streams {
 		path := item("streams", i)
 		check := flowCheck{
-			Flow: &c.Streams[i], site: c, mistake: found.under(path),
+			Flow: &c.Streams[i], site: c, keys: keys, mistake: found.under(path),
 			unread: func(keys ...string) bool { return found.anyUnread(path, keys...) },
 		}
 		parts := check.partition()
@@ -238,7 +240,7 @@ func (f flowCheck) mapping() {
 
 // amounts catches the negative values that a flow built in code can have.
 func (f flowCheck) amounts() {
-	for _, k := range flowKeys() {
+	for _, k := range f.keys {
 		if v := reflect.ValueOf(f.Flow).Elem().FieldByIndex(k.index); v.Kind() == reflect.Int64 && v.Int() < 0 {
 			f.mistake(k.name, "must not be negative")
 		}
@@ -251,7 +253,7 @@ func (f flowCheck) amounts() {
 // given returns those of the keys whose values are set.
 func (f flowCheck) given(keys ...string) []string {
 	var set []string
-	for _, k := range flowKeys() {
+	for _, k := range f.keys {
 		if slices.Contains(keys, k.name) && !reflect.ValueOf(f.Flow).Elem().FieldByIndex(k.index).IsZero() {
 			set = append(set, k.name)
 		}

@@ -23,7 +23,9 @@ var (
 var (
 	durationPart = regexp.MustCompile(`^([0-9]+\.?[0-9]*|\.[0-9]+) ?(ns|us|µs|μs|ms|[smhdDwWMyY]) ?`)
 	sizeText     = regexp.MustCompile(`^(?i)[0-9]+(\.[0-9]+)? ?([kmgtpe]i?)?b?$`)
-	numberText   = regexp.MustCompile(`^[-+]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$`)
+	// thousands is how much of Europe writes one thousand, and the rest one.
+	thousands  = regexp.MustCompile(`^[1-9][0-9]{0,2}\.000([^0-9]|$)`)
+	numberText = regexp.MustCompile(`^[-+]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$`)
 )
 
 // ParseDuration reads Go's durations, and also d (days), w (weeks), M (30 days)
@@ -90,7 +92,7 @@ func parseBytes(text string) (Bytes, error) {
 	}
 	// humanize alone would read "1,5MB" as 15 MB.
 	size, err := humanize.ParseBytes(text)
-	if err != nil || !sizeText.MatchString(text) || size > math.MaxInt64 {
+	if err != nil || !sizeText.MatchString(text) || thousands.MatchString(text) || size > math.MaxInt64 {
 		return 0, errSize
 	}
 	return Bytes(size), nil
@@ -118,19 +120,19 @@ func parseBool(text string) (bool, error) {
 
 func parseNumber(text string) (float64, error) {
 	n, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64)
-	if err != nil || !numberText.MatchString(text) {
+	if err != nil || !numberText.MatchString(text) || thousands.MatchString(text) {
 		return 0, errors.New("is not a number")
 	}
 	return n, nil
 }
 
-// parseWhole also takes "1_000" and "1e6". It refuses "1.000", which to some is a thousand.
+// parseWhole also takes "1_000" and "1e6".
 func parseWhole(text string) (int64, error) {
 	if n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64); err == nil {
 		return n, nil
 	}
 	n, err := parseNumber(text)
-	if err != nil || n != math.Trunc(n) || math.Abs(n) > 1<<53 || strings.HasSuffix(text, ".000") {
+	if err != nil || n != math.Trunc(n) || math.Abs(n) > 1<<53 {
 		return 0, errors.New("is not a whole number")
 	}
 	return int64(n), nil

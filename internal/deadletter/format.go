@@ -39,8 +39,16 @@ type record struct {
 	Key        text      `json:"key,omitempty"`
 	Collection text      `json:"collection,omitempty"`
 	Op         string    `json:"op"`
+	Route      *route    `json:"route,omitempty"`
 	Headers    []header  `json:"headers,omitempty"`
 	Body       text      `json:"body"`
+}
+
+type route struct {
+	ID      text `json:"id,omitempty"`
+	Name    text `json:"name,omitempty"`
+	Routing text `json:"routing,omitempty"`
+	Cluster text `json:"cluster,omitempty"`
 }
 
 // header is no entry of a JSON object, since its name need not be text.
@@ -50,7 +58,7 @@ type header struct {
 }
 
 func opNames() []string {
-	return []string{connector.Put: "put", connector.Delete: "delete", connector.Update: "update"}
+	return []string{connector.Put: "put", connector.Delete: "delete", connector.Update: "update", connector.Script: "script"}
 }
 
 // MarshalJSON gives the letter as it is stored, on one line.
@@ -65,6 +73,9 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 		Sequence: l.Position.Seq, Position: text(l.Position.Token), SourceTime: l.SourceTime,
 		ChangeID: text(l.ChangeID), KeyVersion: l.KeyVersion, Part: l.Part, Parts: l.Parts,
 		Subject: text(l.Subject), Key: text(l.Key), Collection: text(l.Collection), Op: opNames()[l.Op], Body: text(l.Body),
+	}
+	if to := l.Route; to != nil {
+		r.Route = &route{ID: text(to.ID), Name: text(to.Name), Routing: text(to.Routing), Cluster: text(to.Cluster)}
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.Header)) {
 		h := header{Name: text(name), Values: []text{}}
@@ -101,6 +112,9 @@ func (l *Letter) UnmarshalJSON(line []byte) error {
 		ChangeID: string(r.ChangeID), KeyVersion: r.KeyVersion, Part: r.Part, Parts: r.Parts,
 		Subject: string(r.Subject), Key: string(r.Key), Collection: string(r.Collection),
 		Op: connector.Op(op),
+	}
+	if to := r.Route; to != nil {
+		l.Route = &connector.Route{ID: string(to.ID), Name: string(to.Name), Routing: string(to.Routing), Cluster: string(to.Cluster)}
 	}
 	if r.Body != "" {
 		l.Body = []byte(r.Body)

@@ -34,6 +34,7 @@ type Letter struct {
 	Subject         string
 	Key, Collection string
 	Op              connector.Op
+	Route           *connector.Route
 	Header          connector.Header
 	Body            []byte
 	// ChangeID, KeyVersion, Part and Parts let a replay carry the id and
@@ -50,7 +51,7 @@ func NewLetter(site string, flow *config.Flow, origin connector.Origin, m *conne
 		Site: site, Flow: flow.Name, Stream: flow.Stream, Cause: cause.Error(),
 		Identity: origin.Identity, Events: origin.Events,
 		Position: m.Position, SourceTime: m.Time.UTC(),
-		Subject: m.Subject, Key: m.Key, Collection: m.Collection, Op: m.Op, Header: m.Header, Body: m.Data,
+		Subject: m.Subject, Key: m.Key, Collection: m.Collection, Op: m.Op, Route: m.Route, Header: m.Header, Body: m.Data,
 		ChangeID: m.ID, KeyVersion: m.Version, Part: m.Part, Parts: m.Parts,
 	}
 }
@@ -59,7 +60,7 @@ func NewLetter(site string, flow *config.Flow, origin connector.Origin, m *conne
 func (l Letter) Message() connector.Message {
 	return connector.Message{
 		Position: l.Position, Time: l.SourceTime,
-		Subject: l.Subject, Key: l.Key, Collection: l.Collection, Op: l.Op, Header: l.Header, Data: l.Body,
+		Subject: l.Subject, Key: l.Key, Collection: l.Collection, Op: l.Op, Route: l.Route, Header: l.Header, Data: l.Body,
 		ID: l.ChangeID, Version: l.KeyVersion, Part: l.Part, Parts: l.Parts,
 	}
 }

@@ -12,7 +12,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
 
@@ -23,8 +26,6 @@ const (
 	// headerRoom is more than a piece's headers take.
 	headerRoom = 192
 	leastPiece = 32
-
-	errCodeTooLarge jetstream.ErrorCode = 10054
 )
 
 // stream keeps letters on a subject that a JetStream stream captures. "Too
@@ -71,7 +72,7 @@ func (s *stream) put(ctx context.Context, id digest, letter []byte) error {
 		if err == nil {
 			return nil
 		}
-		if !hasCode(err, errCodeTooLarge) || size < 2*leastPiece {
+		if !jsapi.Is(err, jsapi.MessageTooLarge) || size < 2*leastPiece {
 			s.checked.Store(nil)
 			return err
 		}
@@ -130,7 +131,6 @@ func (s *stream) publish(ctx context.Context, conn *natsconn.Conn, id digest, le
 	return nil
 }
 
-// each reads by message get, which takes nothing off a work queue and leaves no consumer.
 func (s *stream) each(ctx context.Context, visit func(place string, letter []byte) error) error {
 	conn, err := s.pool.Get(ctx, s.endpoint)
 	if err != nil {
@@ -142,28 +142,22 @@ func (s *stream) each(ctx context.Context, visit func(place string, letter []byt
 		return err
 	}
 	unfinished := assembly{}
-	for next := uint64(1); next <= info.State.LastSeq; {
-		m, sequence, err := s.get(ctx, conn, info.Config.Name, next)
-		if hasCode(err, jetstream.JSErrCodeMessageNotFound) || sequence > info.State.LastSeq {
+	from := jsapi.Stream{Conn: conn, Name: info.Config.Name}
+	all := streamread.Range{Filter: s.subject, From: 1}
+	return streamread.Scan(ctx, from, info.Config.Retention, all, info.State.LastSeq, func(m *connector.Message) error {
+		letter, whole := unfinished.add(m)
+		if !whole {
 			return nil
-		} else if err != nil {
-			return err
 		}
-		next = sequence + 1
-		if letter, whole := unfinished.add(m); whole {
-			if err := visit(fmt.Sprintf("stream %s sequence %d", info.Config.Name, sequence), letter); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+		return visit(fmt.Sprintf("stream %s sequence %d", from.Name, m.Position.Seq), letter)
+	})
 }
 
 // assembly holds the pieces so far of each letter. One that is never finished
 // was never confirmed, so its flow stored it again.
 type assembly map[string][][]byte
 
-func (a assembly) add(m *nats.Msg) (letter []byte, whole bool) {
+func (a assembly) add(m *connector.Message) (letter []byte, whole bool) {
 	var name string
 	var number, count int
 	if _, err := fmt.Sscanf(m.Header.Get(pieceHeader), pieceFormat, &name, &number, &count); err != nil {
@@ -195,27 +189,6 @@ func (s *stream) find(ctx context.Context, conn *natsconn.Conn) (jetstream.Strea
 	return found.Streams[0], nil
 }
 
-// get returns the first message on the subject at or after a sequence.
-func (s *stream) get(ctx context.Context, conn *natsconn.Conn, name string, from uint64) (*nats.Msg, uint64, error) {
-	request, _ := json.Marshal(struct { // numbers and strings always encode
-		From    uint64 `json:"seq"`
-		Subject string `json:"next_by_subj"`
-	}{from, s.subject})
-	found, err := ask[struct {
-		Message struct {
-			Sequence uint64 `json:"seq"`
-			Header   []byte `json:"hdrs"`
-			Data     []byte `json:"data"`
-		} `json:"message"`
-	}](ctx, conn, &nats.Msg{Subject: "$JS.API.STREAM.MSG.GET." + name, Data: request})
-	if err != nil {
-		return nil, 0, err
-	}
-	// Without readable headers it is no piece, and is judged by its body.
-	header, _ := nats.DecodeHeadersMsg(found.Message.Header)
-	return &nats.Msg{Header: header, Data: found.Message.Data}, found.Message.Sequence, nil
-}
-
 // ask makes a request whose answer is JetStream's: a T, or an error.
 func ask[T any](ctx context.Context, conn *natsconn.Conn, request *nats.Msg) (answer T, err error) {
 	reply, err := conn.AskMsg(ctx, request)
@@ -223,7 +196,7 @@ func ask[T any](ctx context.Context, conn *natsconn.Conn, request *nats.Msg) (an
 		return answer, err
 	}
 	var refusal struct {
-		Error *jetstream.APIError `json:"error"`
+		Error *jsapi.Error `json:"error"`
 	}
 	if err := errors.Join(json.Unmarshal(reply.Data, &refusal), json.Unmarshal(reply.Data, &answer)); err != nil {
 		return answer, fmt.Errorf("what answered on %s is not JetStream: %w", request.Subject, err)
@@ -232,9 +205,4 @@ func ask[T any](ctx context.Context, conn *natsconn.Conn, request *nats.Msg) (an
 		return answer, fmt.Errorf("%s: %w", request.Subject, refusal.Error)
 	}
 	return answer, nil
-}
-
-func hasCode(err error, code jetstream.ErrorCode) bool {
-	var refusal *jetstream.APIError
-	return errors.As(err, &refusal) && refusal.ErrorCode == code
 }
