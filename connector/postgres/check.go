@@ -1,0 +1,92 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/finding"
+)
+
+// Check implements [connector.Checker].
+func (s *source) Check(ctx context.Context) []connector.Finding {
+	db, err := s.connect(ctx)
+	if err != nil {
+		return []connector.Finding{finding.Failure("source login", err, "check the host, database, user, password and sslmode in source_url")}
+	}
+	defer db.close()
+	findings := []connector.Finding{finding.OK("source login", "PostgreSQL %s", db.PgConn().ParameterStatus("server_version"))}
+
+	if wal, err := s.connectForReplication(ctx); err != nil {
+		findings = append(findings, finding.Failure("source replication", err,
+			"run ALTER ROLE "+quoteName(db.Config().User)+" REPLICATION, and see that max_wal_senders has room"))
+	} else {
+		hangUp(wal.PgConn)
+		findings = append(findings, finding.OK("source replication", "the role may replicate"))
+	}
+
+	v, err := s.survey(ctx, db)
+	if v.server.keepsAllWAL {
+		findings = append(findings, finding.Warning("source WAL retention", unlimitedRetention, retentionRemedy))
+	}
+	if errors.Is(err, connector.ErrFatal) {
+		return append(findings, finding.Failure("source slot", err, ""))
+	} else if err != nil {
+		return append(findings, finding.Failure("source database", err, ""))
+	}
+	return append(findings, s.checkTables(v), s.checkPublication(v), s.checkSlot(v))
+}
+
+func (s *source) checkTables(v survey) connector.Finding {
+	const what = "source tables"
+	for _, t := range v.tables {
+		if s.wantsSnapshot(v) && !t.readable {
+			return finding.Failure(what, fmt.Errorf("the snapshot cannot read table %s", t), "grant the role SELECT on "+t.quoted())
+		}
+	}
+	return finding.OK(what, "%v can be published", v.tables)
+}
+
+func (s *source) checkPublication(v survey) connector.Finding {
+	const what = "source publication"
+	statements := s.publishStatements(v.publication, v.tables)
+	switch {
+	case v.publication.foreign() && s.env.StateStore == "":
+		return finding.Warning(what, s.publication+" was not made by this flow, so it cannot record the slot, "+
+			"and a slot that is lost while sr is down would go unnoticed", "set state_store")
+	case v.publication.foreign() || statements == "":
+		return finding.OK(what, "%s has the tables", s.publication)
+	}
+	const remedy = "or have a publication made for the tables, and name it in publication"
+	if v.publication.oid == 0 && !v.server.mayPublish {
+		return finding.Failure(what, errors.New("the role may not create a publication"), "grant it CREATE on the database, "+remedy)
+	}
+	for _, t := range v.publication.lacks(v.tables) {
+		if !t.owned {
+			return finding.Failure(what, fmt.Errorf("only its owner may publish table %s", t), "make the role a member of the owner, "+remedy)
+		}
+	}
+	return finding.OK(what, "%s will be set up for the tables", s.publication)
+}
+
+func (s *source) checkSlot(v survey) connector.Finding {
+	const what = "source slot"
+	needed := 0
+	if !v.slot.exists || s.wantsSnapshot(v) && v.slot.reader == 0 {
+		needed++
+	}
+	if s.wantsSnapshot(v) && !v.slot.snapshotDue {
+		needed++
+	}
+	switch {
+	case needed > v.server.freeSlots:
+		return finding.Failure(what, fmt.Errorf("the flow needs %d more slots to start, and %d are free", needed, v.server.freeSlots),
+			"raise max_replication_slots, or drop a retired flow's slot with sr admin drop-slot")
+	case !v.slot.exists:
+		return finding.OK(what, "%s will be created", s.slot)
+	}
+	return finding.OK(what, "%s is at %s and retains %s of WAL", s.slot, v.slot.confirmed, humanize.IBytes(v.slot.retained))
+}

@@ -1,0 +1,270 @@
+package postgres
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+// decoder turns version 1 of pgoutput into messages. It does no I/O, and holds
+// nothing of a transaction but a count, so one of any size passes.
+//
+// A message's position is the end of the last transaction that is complete with
+// it. Its ID is its transaction's commit and its place there: a row's own LSN
+// is neither unique nor ordered.
+type decoder struct {
+	env    connector.Env
+	tables []table
+	wants  struct{ insert, update, delete, truncate bool }
+	// relations holds nil for a table that the publication has and the flow does not want.
+	relations map[uint32]*relation
+	domains   map[uint32]form
+	// resume is a message that the target already has, with all before it.
+	resume progress
+
+	position           pglogrepl.LSN
+	token, tokenSuffix string
+
+	inTransaction bool
+	idPrefix      []byte
+	// changes counts the transaction's changes so far, and the first skip of them are left out.
+	changes, skip uint64
+
+	encoder      encoder
+	old, new     []value
+	id, oldKey   []byte
+	newKey       []byte
+	out          []connector.Message
+	size         int
+	lastIsOfThis bool
+}
+
+func newDecoder(env connector.Env, operations []string, tables []table) *decoder {
+	d := &decoder{env: env, tables: tables, relations: map[uint32]*relation{}, domains: map[uint32]form{}}
+	d.wants.insert, d.wants.update = slices.Contains(operations, opInsert), slices.Contains(operations, opUpdate)
+	d.wants.delete, d.wants.truncate = slices.Contains(operations, opDelete), slices.Contains(operations, opTruncate)
+	return d
+}
+
+// take returns the messages so far, which are valid until the next are decoded.
+func (d *decoder) take() []connector.Message {
+	out := d.out
+	d.out, d.size, d.lastIsOfThis = d.out[:0], 0, false
+	return out
+}
+
+func (d *decoder) moveTo(lsn pglogrepl.LSN) {
+	var buffer [40]byte
+	d.position = max(d.position, lsn)
+	d.token = string(append(appendLSN(buffer[:0], d.position), d.tokenSuffix...))
+}
+
+// skipTo is told, between transactions, that the log has nothing for the flow before lsn.
+func (d *decoder) skipTo(lsn pglogrepl.LSN) {
+	if lsn > d.position {
+		d.moveTo(lsn)
+		d.mark()
+	}
+}
+
+// caughtUp is told that no transaction from before now is yet to come.
+func (d *decoder) caughtUp(now time.Time) {
+	d.encoder.time = now
+	d.mark()
+}
+
+func (d *decoder) mark() {
+	if n := len(d.out); n > 0 && d.out[n-1].Kind == connector.Marker {
+		d.out = d.out[:n-1]
+	}
+	d.out = append(d.out, connector.Message{Kind: connector.Marker, Time: d.encoder.time, Position: connector.Position{Token: d.token}})
+}
+
+func (d *decoder) decode(message []byte) (err error) {
+	f := &fields{rest: message}
+	kind := pglogrepl.MessageType(f.byte())
+	switch kind {
+	case pglogrepl.MessageTypeBegin:
+		d.begin(f)
+	case pglogrepl.MessageTypeCommit:
+		d.commit(f)
+	case pglogrepl.MessageTypeType:
+		d.domain(f)
+	case pglogrepl.MessageTypeRelation:
+		d.relation(f)
+	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
+		err = d.change(kind, f)
+	case pglogrepl.MessageTypeTruncate:
+		err = d.truncate(f)
+	case pglogrepl.MessageTypeOrigin:
+	default:
+		f.short = true
+	}
+	if f.short {
+		return fmt.Errorf("the server sent a pgoutput message of type %q that cannot be read", rune(kind))
+	}
+	return err
+}
+
+func (d *decoder) begin(f *fields) {
+	commit, at := f.lsn(), f.time()
+	d.encoder.begin(at, commit)
+	d.idPrefix = append(strconv.AppendUint(d.idPrefix[:0], uint64(commit), 16), '-')
+	d.inTransaction, d.lastIsOfThis, d.changes, d.skip = true, false, 0, 0
+	if at.Equal(d.resume.time) {
+		if place, same := strings.CutPrefix(d.resume.id, string(d.idPrefix)); same {
+			// The first half of a change of key has a suffix, and counts as nothing confirmed.
+			d.skip, _ = strconv.ParseUint(place, 10, 64)
+		}
+	}
+}
+
+func (d *decoder) commit(f *fields) {
+	f.bytes(1 + 8) // flags, and the start of the commit record
+	end := f.lsn()
+	if f.time(); f.short {
+		return
+	}
+	d.inTransaction = false
+	d.moveTo(end)
+	if d.lastIsOfThis {
+		d.out[len(d.out)-1].Position.Token = d.token
+	} else {
+		d.mark()
+	}
+	d.lastIsOfThis = false
+}
+
+// domain learns of a type that is not built in. A domain is sent under the name of its base type.
+func (d *decoder) domain(f *fields) {
+	oid, schema, name := f.uint32(), f.string(), f.string()
+	switch {
+	case schema != "":
+	case name == "bool":
+		d.domains[oid] = asBool
+	case slices.Contains([]string{"int2", "int4", "int8", "float4", "float8"}, name):
+		d.domains[oid] = asNumber
+	}
+}
+
+// relation learns a table's shape, which the server sends before its first change and after each ALTER.
+func (d *decoder) relation(f *fields) {
+	oid, schema, name, identity := f.uint32(), f.string(), f.string(), f.byte()
+	var columns []column
+	var identifying []int
+	for i := range f.count() {
+		flags, name, typeOID := f.byte(), f.string(), f.uint32()
+		if f.bytes(4); f.short { // the type's modifier
+			return
+		}
+		columns = append(columns, newColumn(name, max(formOf(typeOID), d.domains[typeOID])))
+		if flags&1 != 0 {
+			identifying = append(identifying, i)
+		}
+	}
+
+	d.relations[oid] = nil
+	for _, t := range d.tables {
+		// A backlog may hold the table under an earlier name, or an earlier table under its name.
+		if t.oid == oid || t.schema == schema && t.name == name {
+			r := newRelation(d.env.Flow.Stream, t.schema, t.name, columns)
+			// Under the identity FULL every column is flagged, so only the catalog knows the key.
+			if r.key = identifying; identity == 'f' || len(identifying) == 0 {
+				r.keyFrom(t)
+			}
+			d.relations[oid] = r
+		}
+	}
+}
+
+// next counts a change of the table oid, and returns nil if it is to be left out.
+func (d *decoder) next(oid uint32) (*relation, error) {
+	r, known := d.relations[oid]
+	if !known || !d.inTransaction {
+		return nil, fmt.Errorf("the server sent a change to relation %d before its description or outside a transaction", oid)
+	}
+	if d.changes++; d.changes <= d.skip {
+		return nil, nil
+	}
+	d.id = strconv.AppendUint(append(d.id[:0], d.idPrefix...), d.changes, 10)
+	return r, nil
+}
+
+func (d *decoder) change(kind pglogrepl.MessageType, f *fields) error {
+	r, err := d.next(f.uint32())
+	if r == nil {
+		return err
+	}
+	d.old, d.new = d.old[:0], d.new[:0]
+	tag := f.byte()
+	if tag == 'K' || tag == 'O' {
+		d.old = f.row(d.old, len(r.columns))
+		for i := range d.old {
+			if tag == 'K' && d.old[i].state == null {
+				d.old[i].state = withheld // not part of the key, whatever it held
+			}
+		}
+		if kind == pglogrepl.MessageTypeUpdate {
+			f.byte()
+		}
+	}
+	if kind != pglogrepl.MessageTypeDelete {
+		d.new = f.row(d.new, len(r.columns))
+	}
+
+	switch {
+	case f.short:
+	case kind == pglogrepl.MessageTypeInsert && d.wants.insert:
+		d.emit(r, "INSERT", connector.Put, d.new, d.id)
+	case kind == pglogrepl.MessageTypeDelete && d.wants.delete:
+		d.emit(r, "DELETE", connector.Delete, d.old, d.id)
+	case kind == pglogrepl.MessageTypeUpdate && d.wants.update:
+		d.update(r)
+	}
+	return nil
+}
+
+func (d *decoder) update(r *relation) {
+	for i, before := range d.old {
+		if d.new[i].state == unchanged && before.state == present {
+			d.new[i] = before
+		}
+	}
+	// A target that keeps a document for each key would keep the old key for ever.
+	if len(d.old) > 0 && d.wants.delete {
+		d.oldKey, d.newKey = r.appendKey(d.oldKey[:0], d.old), r.appendKey(d.newKey[:0], d.new)
+		if !bytes.Equal(d.oldKey, d.newKey) {
+			d.emit(r, "DELETE", connector.Delete, d.old, append(d.id, 'd'))
+		}
+	}
+	d.emit(r, "UPDATE", connector.Put, d.new, d.id)
+}
+
+func (d *decoder) truncate(f *fields) error {
+	count := f.uint32()
+	f.byte() // CASCADE and RESTART IDENTITY
+	for ; count > 0 && !f.short; count-- {
+		r, err := d.next(f.uint32())
+		if err != nil {
+			return err
+		}
+		if r != nil && d.wants.truncate {
+			d.env.Logger.Warn("a table was truncated: one event says so, and its rows get no deletions", "table", r.collection)
+			d.emit(r, "TRUNCATE", connector.Put, nil, d.id)
+		}
+	}
+	return nil
+}
+
+func (d *decoder) emit(r *relation, name string, op connector.Op, row []value, id []byte) {
+	m := d.encoder.message(r, name, row, id)
+	m.Op, m.Position.Token = op, d.token
+	d.out, d.size, d.lastIsOfThis = append(d.out, m), d.size+len(m.Data), true
+}

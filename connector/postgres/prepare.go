@@ -1,0 +1,85 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+// prepare makes what is missing, and returns the slot to read. The steps are in
+// an order that lets the next attempt go on from a crash after any of them.
+func (r *reader) prepare(ctx context.Context) (slot string, err error) {
+	s, found := r.source, &r.found
+	if pid := found.slot.reader; pid != 0 {
+		return "", fmt.Errorf("%w: server process %d is reading slot %s", connector.ErrRival, pid, s.slot)
+	}
+	snapshot := s.wantsSnapshot(*found)
+	if snapshot != found.slot.snapshotDue {
+		if err := s.setSnapshotDue(ctx, r.db, snapshot); err != nil {
+			return "", err
+		}
+	}
+	if err := r.publish(ctx); err != nil {
+		return "", err
+	}
+
+	switch {
+	case snapshot && found.slot.exists:
+		// The slot stays, since the target may hold rows that have been deleted since it was made.
+		err = r.beginSnapshot(ctx, "")
+	case snapshot:
+		err = r.beginSnapshot(ctx, s.slot)
+	case !found.slot.exists:
+		_, err = r.wal.createSlot(ctx, s.slot, pglogrepl.CreateReplicationSlotOptions{SnapshotAction: "NOEXPORT_SNAPSHOT"})
+	}
+	if err != nil {
+		return "", err
+	}
+	if !found.slot.exists {
+		s.env.Logger.Info("created the replication slot", "slot", s.slot)
+	}
+	if err := s.recordSlot(ctx, r.db, found.publication); err != nil {
+		return "", err
+	}
+	found.slot, err = s.findSlot(ctx, r.db)
+	return s.slot, err
+}
+
+func (r *reader) publish(ctx context.Context) (err error) {
+	s, found := r.source, &r.found
+	statements := s.publishStatements(found.publication, found.tables)
+	if found.publication.foreign() || statements == "" {
+		return nil
+	}
+	if _, err := r.db.Exec(ctx, statements); err != nil {
+		return fmt.Errorf("set up publication %s, which takes the owner of its tables with CREATE on the database: %w", s.publication, classify(err))
+	}
+	if added := found.publication.lacks(found.tables); found.slot.exists && len(added) > 0 && !s.settings.Snapshot {
+		s.env.Logger.Warn("tables are new to the publication, and their earlier changes are not copied", "tables", fmt.Sprint(added))
+	}
+	s.env.Logger.Info("set up the publication", "publication", s.publication, "tables", fmt.Sprint(found.tables))
+	found.publication, err = s.findPublication(ctx, r.db)
+	return err
+}
+
+// prepareDryRun returns a copy of the slot that ends with the connection, so
+// that the real flow can run beside it; or "" if there is no slot to copy.
+func (r *reader) prepareDryRun(ctx context.Context) (slot string, err error) {
+	s := r.source
+	if r.found.slot.exists {
+		slot = r.wal.temporarySlot()
+		statement := fmt.Sprintf("select pg_copy_logical_replication_slot(%s, %s, true)", quoteText(s.slot), quoteText(slot))
+		if err := r.wal.Exec(ctx, statement).Close(); err != nil {
+			return "", fmt.Errorf("copy slot %s for a dry run: %w", s.slot, classify(err))
+		}
+	} else {
+		s.env.Logger.Warn("a dry run creates no slot, so it shows no changes until the flow has run for real", "slot", s.slot)
+	}
+	if s.wantsSnapshot(r.found) {
+		err = r.beginSnapshot(ctx, "")
+	}
+	return slot, err
+}

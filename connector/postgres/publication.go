@@ -1,0 +1,111 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// publication is what the server has under the flow's publication name.
+type publication struct {
+	// oid is 0 if there is none.
+	oid        uint32
+	operations []string
+	tables     []uint32
+	// ours means that this flow made it, and so may change it.
+	ours bool
+	// hadSlot is the record, in its comment, that the flow's slot was made.
+	// Unlike a slot, a publication survives a failover and a restore.
+	hadSlot bool
+}
+
+const slotWasMade = " The slot has been created."
+
+func (s *source) publicationComment() string {
+	return "Made by sr for the replication slot " + s.slot + "."
+}
+
+const publicationQuery = `
+select oid, coalesce(obj_description(oid, 'pg_publication'), ''),
+  array_remove(array[case when pubinsert then 'insert' end, case when pubupdate then 'update' end,
+    case when pubdelete then 'delete' end, case when pubtruncate then 'truncate' end], null),
+  array(select prrelid from pg_publication_rel where prpubid = p.oid)
+from pg_publication p where pubname = $1`
+
+func (s *source) findPublication(ctx context.Context, db catalog) (publication, error) {
+	var p publication
+	var comment string
+	err := db.QueryRow(ctx, publicationQuery, s.publication).Scan(&p.oid, &comment, &p.operations, &p.tables)
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+		return p, fmt.Errorf("look up publication %s: %w", s.publication, classify(err))
+	}
+	rest, ours := strings.CutPrefix(comment, s.publicationComment())
+	p.ours, p.hadSlot = ours, ours && rest == slotWasMade
+	return p, nil
+}
+
+// foreign reports whether somebody else made p.
+func (p publication) foreign() bool { return p.oid != 0 && !p.ours }
+
+// lacks returns the tables that p does not list.
+func (p publication) lacks(tables []table) []table {
+	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return slices.Contains(p.tables, t.oid) })
+}
+
+// publishStatements make p carry exactly the flow's tables and operations. There are none if it does.
+func (s *source) publishStatements(p publication, tables []table) string {
+	operations := s.settings.changes()
+	if len(p.lacks(tables)) == 0 && len(p.tables) == len(tables) && slices.Equal(p.operations, operations) {
+		return ""
+	}
+	// ONLY keeps out the tables that inherit, which may have no key. It does not keep out partitions.
+	names := make([]string, len(tables))
+	for i, t := range tables {
+		names[i] = "ONLY " + t.quoted()
+	}
+	name, list := quoteName(s.publication), strings.Join(names, ", ")
+	options := "publish = " + quoteText(strings.Join(operations, ", ")) + ", publish_via_partition_root = true"
+	if p.oid == 0 {
+		return fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH (%s); COMMENT ON PUBLICATION %[1]s IS %[4]s",
+			name, list, options, quoteText(s.publicationComment()))
+	}
+	return fmt.Sprintf("ALTER PUBLICATION %s SET TABLE %s; ALTER PUBLICATION %[1]s SET (%[3]s)", name, list, options)
+}
+
+// Column lists and row filters came with version 15, so they are read through JSON.
+const publishedQuery = `
+select array(select jsonb_array_elements_text(to_jsonb(p) -> 'attnames')), coalesce(to_jsonb(p) ->> 'rowfilter', '')
+from pg_publication_tables p where pubname = $1 and schemaname = $2 and tablename = $3`
+
+// fitTo requires a foreign publication to carry what the flow wants, and
+// narrows the tables to the rows and columns that it lets out.
+func (s *source) fitTo(ctx context.Context, db catalog, p publication, tables []table) error {
+	for _, op := range s.settings.changes() {
+		if !slices.Contains(p.operations, op) {
+			return fmt.Errorf("publication %s does not publish %s: alter it, or leave that out of operations", s.publication, op)
+		}
+	}
+	for i := range tables {
+		t := &tables[i]
+		var columns []string
+		err := db.QueryRow(ctx, publishedQuery, s.publication, t.schema, t.name).Scan(&columns, &t.filter)
+		if errors.Is(err, pgx.ErrNoRows) {
+			remedy := fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s", quoteName(s.publication), t.quoted())
+			if t.partitioned {
+				remedy += ", with publish_via_partition_root on"
+			}
+			return fmt.Errorf("publication %s was not made by this flow and lacks table %s: run %s", s.publication, t, remedy)
+		}
+		if err != nil {
+			return fmt.Errorf("look up the tables of publication %s: %w", s.publication, classify(err))
+		}
+		if len(columns) > 0 {
+			t.columns = slices.DeleteFunc(t.columns, func(column string) bool { return !slices.Contains(columns, column) })
+		}
+	}
+	return nil
+}

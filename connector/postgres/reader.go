@@ -1,0 +1,205 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/handoff"
+)
+
+const watchEvery = time.Second
+
+// reader is one attempt. The stream's goroutine owns wal, and the watcher's owns db.
+type reader struct {
+	source   *source
+	found    survey
+	origin   connector.Origin
+	db       catalog
+	wal      *walConn
+	snapshot *snapshot // nil if none is due
+	queue    *handoff.Queue
+
+	stop       context.CancelFunc
+	abandon    context.CancelFunc
+	goroutines sync.WaitGroup
+	// reported is set if the stream ended by telling the server the last confirmed position.
+	reported bool
+	// horizon is a recent end of the log, for the stream to tell when it has caught up.
+	horizon atomic.Pointer[slot]
+
+	mu        sync.Mutex
+	committed progress
+}
+
+// progress is the last message that the target has confirmed.
+type progress struct {
+	token, id string
+	time      time.Time
+}
+
+// beforeSnapshot ends the token of each message that the end of a snapshot has yet to follow.
+const beforeSnapshot = " before snapshot"
+
+// lsn is 0 until something is confirmed.
+func (p progress) lsn() pglogrepl.LSN {
+	lsn, _ := pglogrepl.ParseLSN(strings.TrimSuffix(p.token, beforeSnapshot))
+	return lsn
+}
+
+func newReader(s *source) *reader { return &reader{source: s, queue: handoff.New()} }
+
+func (r *reader) start(ctx context.Context, slot string) error {
+	if slot != "" {
+		// The server starts from the slot's own position.
+		err := pglogrepl.StartReplication(ctx, r.wal.PgConn, quoteName(slot), 0, pglogrepl.StartReplicationOptions{
+			Mode:       pglogrepl.LogicalReplication,
+			PluginArgs: []string{"proto_version '1'", "publication_names " + quoteText(quoteName(r.source.publication))},
+		})
+		if err != nil {
+			return fmt.Errorf("start reading slot %s: %w", slot, classify(err))
+		}
+	}
+
+	// The watcher's queries outlive stop, since a cancelled one would cost the connection that Close needs.
+	queries, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, r.stop = context.WithCancel(queries)
+	r.abandon = abandon
+	if slot == "" {
+		r.goroutines.Go(func() { r.readWithoutSlot(ctx) })
+		return nil
+	}
+	r.goroutines.Go(func() { newStream(r).run(ctx) })
+	r.goroutines.Go(func() {
+		every := watchEvery
+		if r.source.env.Flow.Samples() {
+			every = handoff.MarkEvery
+		}
+		for backoff.Sleep(ctx, every) == nil {
+			if err := r.watch(queries); err != nil {
+				r.source.watched.Store(nil)
+				r.queue.End(err)
+				return
+			}
+		}
+	})
+	return nil
+}
+
+func (r *reader) readWithoutSlot(ctx context.Context) {
+	if r.snapshot != nil {
+		if err := r.snapshot.read(ctx, r.queue, ""); err != nil {
+			r.queue.End(err)
+		}
+	}
+	if r.source.env.Once {
+		r.queue.End(io.EOF)
+	}
+}
+
+// watch looks for what the replication connection does not tell.
+func (r *reader) watch(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, silenceMargin)
+	defer cancel()
+	v, err := r.source.findSlot(ctx, r.db)
+	if err != nil {
+		return err
+	}
+	if err := r.source.requireSlot(v); err != nil {
+		return err
+	}
+	r.source.watched.Store(&sighting{v, time.Now()})
+	r.horizon.CompareAndSwap(nil, &v)
+	if err := r.settleSnapshot(ctx); err != nil {
+		return err
+	}
+	return r.db.requireSame(ctx, r.found.tables)
+}
+
+// settleSnapshot records the end of the snapshot, once the target has confirmed it.
+func (r *reader) settleSnapshot(ctx context.Context) error {
+	token := r.progress().token
+	if !r.found.slot.snapshotDue || r.source.env.DryRun || token == "" || strings.HasSuffix(token, beforeSnapshot) {
+		return nil
+	}
+	if err := r.source.setSnapshotDue(ctx, r.db, false); err != nil {
+		return err
+	}
+	r.found.slot.snapshotDue = false
+	r.source.env.Logger.Info("the target has the whole snapshot")
+	return nil
+}
+
+// Origin implements [connector.Reader].
+func (r *reader) Origin() connector.Origin { return r.origin }
+
+// Read implements [connector.Reader].
+func (r *reader) Read(ctx context.Context) ([]connector.Message, error) { return r.queue.Take(ctx) }
+
+// Commit implements [connector.Reader].
+func (r *reader) Commit(last *connector.Message) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.committed = progress{last.Position.Token, last.ID, last.Time}
+}
+
+func (r *reader) progress() progress {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.committed
+}
+
+// Close implements [connector.Reader].
+func (r *reader) Close(ctx context.Context) error {
+	defer r.hangUp()
+	ctx, cancel := context.WithTimeout(ctx, partingLimit)
+	defer cancel()
+	context.AfterFunc(ctx, r.abandon)
+	r.stop()
+	r.goroutines.Wait()
+
+	r.source.watched.Store(nil)
+	if last := r.progress(); last.token != "" {
+		r.source.confirmed.Store(&last)
+	}
+	if r.db.IsClosed() {
+		return nil
+	}
+	return errors.Join(r.settleSnapshot(ctx), r.awaitRelease(ctx))
+}
+
+// awaitRelease waits until the server has acted on the stream's last words.
+// Closing a socket with unread data would reset it, and they could be lost.
+func (r *reader) awaitRelease(ctx context.Context) error {
+	for r.reported {
+		v, err := r.source.findSlot(ctx, r.db)
+		if err != nil || v.reader != r.wal.PID() {
+			return err
+		}
+		if err := backoff.Sleep(ctx, 5*time.Millisecond); err != nil {
+			return fmt.Errorf("save the position in slot %s: %w", r.source.slot, err)
+		}
+	}
+	return nil
+}
+
+func (r *reader) hangUp() {
+	if r.snapshot != nil {
+		hangUp(r.snapshot.conn.PgConn)
+	}
+	if r.wal != nil {
+		hangUp(r.wal.PgConn)
+	}
+	if r.db.Conn != nil {
+		r.db.close()
+	}
+}

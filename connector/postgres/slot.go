@@ -1,0 +1,155 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2/maybe"
+	"github.com/jackc/pglogrepl"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+const plugin = "pgoutput"
+
+// slot is the state of the flow's slot, and of the log, at one moment.
+type slot struct {
+	exists, lost bool
+	// fits is false for a slot of that name with another database or plug-in.
+	fits bool
+	// reader is the server process that has it, or 0.
+	reader    uint32
+	confirmed pglogrepl.LSN
+	retained  uint64
+	// snapshotDue is kept as a second, physical slot that retains nothing: a
+	// record that needs no privilege beyond replication and no table.
+	snapshotDue bool
+
+	// Every transaction that had committed at the time now ends by the position end.
+	now time.Time
+	end pglogrepl.LSN
+}
+
+const slotQuery = `
+select s.slot_name is not null, coalesce(wal_status = 'lost', false),
+  coalesce(database = current_database() and plugin = 'pgoutput', false),
+  coalesce(active_pid, 0), coalesce(confirmed_flush_lsn, '0/0')::text, greatest(wal.lsn - restart_lsn, 0)::int8,
+  exists (select from pg_replication_slots where slot_name = $2 and slot_type = 'physical' and restart_lsn is null),
+  now(), wal.lsn::text
+from (select case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_flush_lsn() end) wal (lsn)
+left join pg_replication_slots s on slot_name = $1`
+
+func (s *source) findSlot(ctx context.Context, db catalog) (slot, error) {
+	var v slot
+	err := db.QueryRow(ctx, slotQuery, s.slot, s.slot+snapshotSuffix).
+		Scan(&v.exists, &v.lost, &v.fits, &v.reader, &v.confirmed, &v.retained, &v.snapshotDue, &v.now, &v.end)
+	if err != nil {
+		return v, fmt.Errorf("look up slot %s: %w", s.slot, classify(err))
+	}
+	return v, nil
+}
+
+// verify returns the reason why the flow cannot read on from v.
+func (s *source) verify(v slot, p publication) error {
+	switch {
+	case v.exists && !v.fits:
+		return fmt.Errorf("slot %s is not a %s slot of this database: choose another name with slot", s.slot, plugin)
+	case v.exists && p.oid == 0:
+		return s.gap("slot %s cannot be read without publication %s, which does not exist", s.slot, s.publication)
+	case v.exists || s.hadSlot(p):
+		return s.requireSlot(v)
+	}
+	return nil
+}
+
+func (s *source) requireSlot(v slot) error {
+	switch {
+	case v.lost:
+		return s.gap("slot %s is lost: the server has removed WAL that it needed", s.slot)
+	case !v.exists:
+		return s.gap("slot %s is lost: it was dropped, or did not survive a failover or a restore", s.slot)
+	}
+	return nil
+}
+
+func (s *source) gap(format string, args ...any) error {
+	return fmt.Errorf("%w: %s. Changes have been missed. To start afresh, run sr admin drop-slot for this flow and start it again, "+
+		"with snapshot: true to read the existing rows", connector.ErrFatal, fmt.Sprintf(format, args...))
+}
+
+// hadSlot tells a slot that is gone from one that is yet to be made.
+func (s *source) hadSlot(p publication) bool {
+	if p.hadSlot || s.sawSlot.Load() {
+		return true
+	}
+	if !p.foreign() || s.env.StateStore == "" {
+		return false
+	}
+	_, err := os.Stat(s.recordFile())
+	return err == nil
+}
+
+// recordSlot notes that the slot exists: on the publication, or in a file if that is somebody else's.
+func (s *source) recordSlot(ctx context.Context, db catalog, p publication) error {
+	var err error
+	switch {
+	case s.hadSlot(p):
+	case p.ours:
+		_, err = db.Exec(ctx, "COMMENT ON PUBLICATION "+quoteName(s.publication)+" IS "+quoteText(s.publicationComment()+slotWasMade))
+		err = classify(err)
+	case s.env.StateStore != "":
+		if err = os.MkdirAll(s.env.StateStore, 0o700); err == nil {
+			err = maybe.WriteFile(s.recordFile(), []byte(s.slot+"\n"), 0o600)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("record that slot %s exists: %w", s.slot, err)
+	}
+	s.sawSlot.Store(true)
+	return nil
+}
+
+func (s *source) forgetSlot() error {
+	if s.env.StateStore == "" {
+		return nil
+	}
+	if err := os.Remove(s.recordFile()); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (s *source) recordFile() string {
+	return filepath.Join(s.env.StateStore, "postgres-"+digest(s.env.Site, s.env.Flow.Name, s.env.Flow.Stream, s.slot)+".slot")
+}
+
+func (s *source) setSnapshotDue(ctx context.Context, db catalog, due bool) error {
+	statement := "select pg_drop_replication_slot($1)"
+	if due {
+		statement = "select pg_create_physical_replication_slot($1)"
+	}
+	if _, err := db.Exec(ctx, statement, s.slot+snapshotSuffix); err != nil {
+		return fmt.Errorf("record the state of the snapshot in slot %s: %w", s.slot+snapshotSuffix, classify(err))
+	}
+	return nil
+}
+
+// createSlot returns the position from which the new slot has every change.
+func (c *walConn) createSlot(ctx context.Context, name string, options pglogrepl.CreateReplicationSlotOptions) (pglogrepl.LSN, error) {
+	created, err := pglogrepl.CreateReplicationSlot(ctx, c.PgConn, quoteName(name), plugin, options)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return 0, fmt.Errorf("create slot %s: the server first waits for every open transaction that has written, and one has not ended: %w", name, err)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("create slot %s: %w", name, classify(err))
+	}
+	return pglogrepl.ParseLSN(created.ConsistentPoint)
+}
+
+// temporarySlot is a name for a slot that ends with this connection.
+func (c *walConn) temporarySlot() string { return fmt.Sprintf("sr_temporary_%d", c.PID()) }

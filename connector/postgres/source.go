@@ -1,0 +1,187 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/subjects"
+)
+
+const (
+	oldestVersion = 140000
+
+	unlimitedRetention = "max_slot_wal_keep_size is unlimited, so the server keeps WAL for a stopped or stalled flow until its disk is full"
+	retentionRemedy    = "set max_slot_wal_keep_size to what the disk can spare, and alert on replicator_lag_bytes"
+)
+
+type source struct {
+	settings          *Settings
+	env               connector.Env
+	slot, publication string
+
+	sawSlot, warned atomic.Bool
+	// end is where a flow that runs once stops.
+	end atomic.Uint64
+	// confirmed is how far into an unfinished transaction the last reader got.
+	confirmed atomic.Pointer[progress]
+	// watched is what an open reader last saw of the slot.
+	watched atomic.Pointer[sighting]
+}
+
+type sighting struct {
+	slot slot
+	at   time.Time
+}
+
+var (
+	_ connector.Checker = (*source)(nil)
+	_ connector.Lagger  = (*source)(nil)
+)
+
+// NewSource implements [connector.SourceSettings].
+func (s *Settings) NewSource(env connector.Env) (connector.Source, error) { return s.newSource(env) }
+
+func (s *Settings) newSource(env connector.Env) (*source, error) {
+	cfg, err := parseURL(env.Flow.SourceURL, nil)
+	if err != nil {
+		return nil, fmt.Errorf("source_url %w", err)
+	}
+	slot := cmp.Or(s.Slot, defaultSlot(env, cmp.Or(cfg.Database, cfg.User)))
+	return &source{settings: s, env: env, slot: slot, publication: cmp.Or(s.Publication, slot)}, nil
+}
+
+// server is what the flow needs to know of the server as a whole.
+type server struct {
+	version       int
+	walLevel      string
+	senderTimeout time.Duration
+	keepsAllWAL   bool
+	freeSlots     int
+	mayPublish    bool
+}
+
+const serverQuery = `
+select current_setting('server_version_num')::int, current_setting('wal_level'),
+  (select setting::int8 * 1000000 from pg_settings where name = 'wal_sender_timeout'),
+  coalesce(current_setting('max_slot_wal_keep_size', true), '-1') = '-1',
+  current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots),
+  has_database_privilege(current_database(), 'create')`
+
+func (c catalog) server(ctx context.Context) (server, error) {
+	var v server
+	var nanoseconds int64
+	err := c.QueryRow(ctx, serverQuery).Scan(&v.version, &v.walLevel, &nanoseconds, &v.keepsAllWAL, &v.freeSlots, &v.mayPublish)
+	v.senderTimeout = time.Duration(nanoseconds)
+	switch {
+	case err != nil:
+		return v, fmt.Errorf("read the server's settings: %w", classify(err))
+	case v.version < oldestVersion:
+		return v, fmt.Errorf("the server is PostgreSQL %d, and %d or later is needed", v.version/10000, oldestVersion/10000)
+	case v.walLevel != "logical":
+		return v, fmt.Errorf("wal_level is %s: set it to logical, and restart the server", v.walLevel)
+	}
+	return v, nil
+}
+
+// survey is everything that an attempt finds before it changes anything.
+type survey struct {
+	server      server
+	tables      []table
+	publication publication
+	slot        slot
+}
+
+func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
+	if v.server, err = db.server(ctx); err != nil {
+		return v, err
+	}
+	if v.publication, err = s.findPublication(ctx, db); err != nil {
+		return v, err
+	}
+	if v.slot, err = s.findSlot(ctx, db); err != nil {
+		return v, err
+	}
+	if err = s.verify(v.slot, v.publication); err != nil {
+		return v, err
+	}
+	if v.tables, err = db.tables(ctx, s.settings); err != nil || !v.publication.foreign() {
+		return v, err
+	}
+	return v, s.fitTo(ctx, db, v.publication, v.tables)
+}
+
+// wantsSnapshot is true for a new slot, after an interrupted snapshot, and when a table has been added.
+func (s *source) wantsSnapshot(v survey) bool {
+	added := v.publication.ours && len(v.publication.lacks(v.tables)) > 0
+	return s.settings.Snapshot && (!v.slot.exists || v.slot.snapshotDue || added)
+}
+
+// Open implements [connector.Source].
+func (s *source) Open(ctx context.Context) (_ connector.Reader, err error) {
+	r := newReader(s)
+	defer func() {
+		if err != nil {
+			r.hangUp()
+		}
+	}()
+	if r.db, err = s.connect(ctx); err != nil {
+		return nil, err
+	}
+	if r.found, err = s.survey(ctx, r.db); err != nil {
+		return nil, err
+	}
+	if r.found.server.keepsAllWAL && !s.warned.Swap(true) {
+		s.env.Logger.Warn(unlimitedRetention, "remedy", retentionRemedy)
+	}
+	// Connecting first shows that the role may replicate, before anything is made for it.
+	if r.wal, err = s.connectForReplication(ctx); err != nil {
+		return nil, err
+	}
+	system, err := pglogrepl.IdentifySystem(ctx, r.wal.PgConn)
+	if err != nil {
+		return nil, fmt.Errorf("identify the server: %w", classify(err))
+	}
+
+	prepare := r.prepare
+	if s.env.DryRun {
+		prepare = r.prepareDryRun
+	}
+	slot, err := prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.end.CompareAndSwap(0, uint64(r.found.slot.end))
+	r.origin = connector.Origin{
+		Identity: digest(system.SystemID, s.slot, fmt.Sprint(r.found.publication.oid))[:12],
+		Subjects: []string{subjects.Token(s.env.Flow.Stream) + ".*.*"},
+	}
+	if err := r.start(ctx, slot); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Lag implements [connector.Lagger]. It fails with [connector.ErrFatal] once the slot is lost.
+func (s *source) Lag(ctx context.Context) (connector.Lag, error) {
+	if seen := s.watched.Load(); seen != nil && time.Since(seen.at) < 2*watchEvery {
+		return connector.Lag{Bytes: seen.slot.retained}, nil
+	}
+	db, err := s.connect(ctx)
+	if err != nil {
+		return connector.Lag{}, err
+	}
+	defer db.close()
+	// In this order, a slot that Open is just making is never taken for lost.
+	hadSlot := s.sawSlot.Load()
+	v, err := s.findSlot(ctx, db)
+	if err != nil || !v.exists && !hadSlot {
+		return connector.Lag{}, err
+	}
+	return connector.Lag{Bytes: v.retained}, s.requireSlot(v)
+}
