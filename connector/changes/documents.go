@@ -1,0 +1,112 @@
+package changes
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/handoff"
+)
+
+// change is a row, with the position that is reached once it is confirmed.
+type change struct {
+	row
+	position position
+}
+
+// documents turns changes into messages, in order, and fetches what the feed left out.
+type documents struct {
+	*source
+	queue   *handoff.Queue
+	subject string
+}
+
+func newDocuments(s *source, queue *handoff.Queue) *documents {
+	return &documents{source: s, queue: queue, subject: s.subject()}
+}
+
+// deliver queues each change as soon as it and those before it have their documents.
+func (d *documents) deliver(ctx context.Context, changes []change) error {
+	var wanted []*row
+	for i := range changes {
+		c := &changes[i]
+		if string(c.Doc) == "null" {
+			c.Doc = nil
+		}
+		if c.Doc == nil && c.isDocument() && !c.Deleted && !d.leftAll(&c.row) {
+			wanted = append(wanted, &c.row)
+		}
+	}
+	queueThrough := func(last *row) error {
+		for done := false; !done && len(changes) > 0; changes = changes[1:] {
+			if err := d.queue.Put(ctx, d.message(&changes[0])); err != nil {
+				return err
+			}
+			// The queue has the document now, so a batch of large ones is never held whole.
+			changes[0].Doc, done = nil, &changes[0].row == last
+		}
+		return nil
+	}
+	if err := d.fetchAll(ctx, wanted, queueThrough); err != nil {
+		return fmt.Errorf("fetch documents of %s: %w", d.path, err)
+	}
+	return queueThrough(nil)
+}
+
+// leftAll reports whether the document has left each channel that the flow reads.
+func (d *documents) leftAll(r *row) bool {
+	channels := d.settings.Channels
+	return len(channels) > 0 && !slices.ContainsFunc(channels, func(name string) bool { return !slices.Contains(r.Removed, name) })
+}
+
+// removed is true if the flow can no longer see the document. A row also
+// lists the channels that it left when it stays in another.
+func (d *documents) removed(r *row) bool {
+	return len(r.Removed) > 0 && (d.leftAll(r) || r.Doc == nil || gjson.GetBytes(r.Doc, "_removed").Bool())
+}
+
+func (d *documents) message(c *change) connector.Message {
+	m := connector.Message{Time: time.Now(), Position: connector.Position{Token: c.position.token()}, Kind: connector.Marker}
+	removed := !c.Deleted && d.removed(&c.row)
+	switch {
+	case !c.isDocument() || c.Deleted && d.settings.IgnoreDelete || removed && d.settings.IgnoreRemove:
+		return m
+	case c.Deleted || removed:
+		m.Op, m.Data = connector.Delete, tombstone(&c.row, removed)
+	case c.Doc == nil:
+		return m // it has gone since, and a later row says so
+	default:
+		m.Data = c.Doc
+	}
+	m.Kind, m.Subject, m.Collection, m.Key, m.ID = connector.Fresh, d.subject, d.collection, c.ID, messageID(&c.row, m.Op)
+	return m
+}
+
+// tombstone is the same whether or not the feed carries documents.
+func tombstone(r *row, removed bool) []byte {
+	text, _ := json.Marshal(struct { //nolint:errchkjson // strings and booleans
+		ID      string `json:"_id"`
+		Rev     string `json:"_rev"`
+		Deleted bool   `json:"_deleted,omitempty"`
+		Removed bool   `json:"_removed,omitempty"`
+	}{r.ID, r.Changes[0].Rev, !removed, removed})
+	return text
+}
+
+// messageID is made from the id and the revisions, since a sequence may differ
+// between two reads. It is a hash because an id may hold anything.
+func messageID(r *row, op connector.Op) string {
+	text := append(make([]byte, 0, 256), byte(op))
+	for _, leaf := range r.Changes {
+		text = append(append(text, leaf.Rev...), ' ')
+	}
+	sum := sha256.Sum256(append(append(text, 0), r.ID...))
+	return hex.EncodeToString(sum[:12])
+}

@@ -1,0 +1,171 @@
+package changes
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/streamreplicator/sr/internal/httpapi"
+)
+
+const (
+	// parallelGets is how many documents are fetched at once without _bulk_get.
+	parallelGets = 16
+	// heldLimit is how much of a _bulk_get may wait behind a document that it failed to give.
+	heldLimit = 4 << 20
+)
+
+var errHeldUp = errors.New("too much waits behind a missing document")
+
+// fetchAll fills in the documents of rows, and calls done for each in order.
+// A row whose document no longer exists is left without.
+func (s *server) fetchAll(ctx context.Context, rows []*row, done func(*row) error) error {
+	if len(rows) > 1 && s.bulkGet != "" {
+		var err error
+		if rows, err = s.fetchBulk(ctx, rows, done); err != nil {
+			return err
+		}
+	}
+	for chunk := range slices.Chunk(rows, parallelGets) {
+		group, ctx := errgroup.WithContext(ctx)
+		for _, r := range chunk {
+			if r.Doc == nil {
+				group.Go(func() error { return s.fetchOne(ctx, r) })
+			}
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		for _, r := range chunk {
+			if err := done(r); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// fetchOne falls back on the current revision, since a server soon forgets the body of a replaced one.
+func (s *server) fetchOne(ctx context.Context, r *row) error {
+	address := s.url() + "/" + escape(r.ID)
+	doc, err := s.fetch(ctx, request{url: address + "?rev=" + url.QueryEscape(r.Changes[0].Rev)})
+	if s.gone(err) && len(r.Removed) == 0 {
+		doc, err = s.fetch(ctx, request{url: address})
+	}
+	switch {
+	case s.gone(err):
+		return nil
+	case err != nil:
+		return fmt.Errorf("document %q: %w", r.ID, err)
+	case !json.Valid(doc):
+		return fmt.Errorf("document %q: the reply is not JSON", r.ID)
+	}
+	r.Doc = bytes.TrimSpace(doc)
+	return nil
+}
+
+// gone is true for the server's own word that a document is missing or, on
+// Couchbase, out of the user's channels. A proxy's 404 page must not pass for that.
+func (s *server) gone(err error) bool {
+	refusal, refused := errors.AsType[*httpapi.StatusError](err)
+	return refused && strings.HasPrefix(refusal.Excerpt, "{") &&
+		(refusal.Code == http.StatusNotFound || refusal.Code == http.StatusForbidden && s.couchbase)
+}
+
+type docRef struct {
+	ID  string `json:"id"`
+	Rev string `json:"rev"`
+}
+
+// fetchBulk returns the rows from the first that the reply did not fill in.
+// The reply is a success even if some failed, and those are asked for singly.
+func (s *server) fetchBulk(ctx context.Context, rows []*row, done func(*row) error) (rest []*row, err error) {
+	refs := make([]docRef, len(rows))
+	byRef := make(map[docRef]*row, len(rows))
+	for i, r := range slices.Backward(rows) {
+		refs[i] = docRef{r.ID, r.Changes[0].Rev}
+		byRef[refs[i]] = r
+	}
+	resp, err := s.do(ctx, request{method: http.MethodPost, url: s.url() + "/_bulk_get", accept: s.bulkGet, body: map[string][]docRef{"docs": refs}})
+	if err != nil {
+		return nil, err
+	}
+	defer httpapi.Discard(resp)
+
+	held := 0
+	err = readBulk(resp.Header.Get("Content-Type"), resp.Body, func(doc []byte) error {
+		if r := byRef[docRef{gjson.GetBytes(doc, "_id").Str, gjson.GetBytes(doc, "_rev").Str}]; r != nil {
+			r.Doc, held = doc, held+len(doc)
+		}
+		for ; len(rows) > 0 && rows[0].Doc != nil; rows = rows[1:] {
+			held -= len(rows[0].Doc)
+			if err := done(rows[0]); err != nil {
+				return err
+			}
+		}
+		if held > heldLimit {
+			return errHeldUp
+		}
+		return nil
+	})
+	if errors.Is(err, errHeldUp) {
+		err = nil
+	}
+	return rows, err
+}
+
+// readBulk visits each body in a reply of _bulk_get: a document, or in the multipart form also an error.
+func readBulk(contentType string, body io.Reader, visit func(doc []byte) error) error {
+	kind, parameters, _ := mime.ParseMediaType(contentType)
+	if strings.HasPrefix(kind, "multipart/") {
+		return readParts(multipart.NewReader(body, parameters["boundary"]), visit)
+	}
+	type result struct {
+		Docs []struct {
+			OK json.RawMessage `json:"ok"`
+		} `json:"docs"`
+	}
+	_, err := readResults(body, func(r *result) error {
+		if len(r.Docs) == 0 || r.Docs[0].OK == nil {
+			return nil
+		}
+		return visit(r.Docs[0].OK)
+	})
+	return err
+}
+
+func readParts(parts *multipart.Reader, visit func(doc []byte) error) error {
+	for {
+		part, err := parts.NextPart()
+		if err == io.EOF { //nolint:errorlint // a reply that stops short wraps EOF
+			return nil
+		} else if err != nil {
+			return incomplete(err)
+		}
+		// A document with attachments is a multipart of its own, with the JSON first.
+		if kind, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Type")); strings.HasPrefix(kind, "multipart/") {
+			if part, err = multipart.NewReader(part, parameters["boundary"]).NextPart(); err != nil {
+				return incomplete(err)
+			}
+		}
+		var doc json.RawMessage
+		if err := newScanner(part).Decode(&doc); err != nil {
+			return incomplete(err)
+		}
+		if err := visit(doc); err != nil {
+			return err
+		}
+	}
+}

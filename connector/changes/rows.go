@@ -1,0 +1,202 @@
+package changes
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+// sequence is a server's position, as the text to give back to it; "" for none.
+type sequence string
+
+// UnmarshalJSON takes a string or a number. CouchDB sends null between the rows of seq_interval.
+func (s *sequence) UnmarshalJSON(text []byte) error {
+	switch {
+	case string(text) == "null":
+		return nil
+	case text[0] == '"':
+		return json.Unmarshal(text, (*string)(s))
+	}
+	*s = sequence(text)
+	return nil
+}
+
+// reaches reports whether s is known to be at or past other. Only the plain numbers of Couchbase have an order.
+func (s sequence) reaches(other sequence) bool {
+	a, errA := strconv.ParseUint(string(s), 10, 64)
+	b, errB := strconv.ParseUint(string(other), 10, 64)
+	return errA == nil && errB == nil && a >= b
+}
+
+// row is one entry of a feed.
+type row struct {
+	Seq sequence `json:"seq"`
+	ID  string   `json:"id"`
+	// Changes lists the winning revision first.
+	Changes []revision `json:"changes"`
+	Deleted bool       `json:"deleted"`
+	// Removed lists channels that the document has left.
+	Removed []string        `json:"removed"`
+	Doc     json.RawMessage `json:"doc"`
+}
+
+type revision struct {
+	Rev string `json:"rev"`
+}
+
+// isDocument is false for the rows that a server adds about itself, and for a row that only has a sequence.
+func (r *row) isDocument() bool {
+	kind, _, special := strings.Cut(r.ID, "/")
+	special = special && (kind == "_design" || kind == "_user" || kind == "_role" || kind == "_local")
+	return r.ID != "" && len(r.Changes) > 0 && !special
+}
+
+// ending is what follows the rows of a reply.
+type ending struct {
+	LastSeq sequence `json:"last_seq"`
+	// Pending counts the rows that are left, where the server says.
+	Pending *uint64 `json:"pending"`
+	Error   string  `json:"error"`
+	Reason  string  `json:"reason"`
+}
+
+func (e ending) failure() error {
+	if e.Error == "" {
+		return nil
+	}
+	return fmt.Errorf("the server ended the feed: %.200s: %.200s", e.Error, e.Reason)
+}
+
+// scanner reads a reply as it arrives, and holds one row of it at a time.
+type scanner struct {
+	*json.Decoder
+	source io.Reader
+	read   int64
+}
+
+func newScanner(source io.Reader) *scanner {
+	s := &scanner{source: source}
+	s.Decoder = json.NewDecoder(s)
+	return s
+}
+
+// Read is for the decoder, which would buffer a value of any size.
+func (s *scanner) Read(p []byte) (int, error) {
+	if s.read-s.InputOffset() > rowLimit {
+		return 0, fmt.Errorf("a document is larger than the limit of %d MiB", rowLimit>>20)
+	}
+	n, err := s.source.Read(p)
+	s.read += int64(n)
+	return n, err
+}
+
+func (s *scanner) expect(want json.Delim) error {
+	token, err := s.Token()
+	if err == nil && token != want {
+		err = fmt.Errorf("the reply is not a _changes feed: it has %.40q in place of %q", fmt.Sprint(token), want)
+	}
+	return err
+}
+
+// each decodes the elements of an array whose start has been read.
+func each[T any](s *scanner, visit func(*T) error) error {
+	for s.More() {
+		var element T
+		if err := s.Decode(&element); err != nil {
+			return err
+		}
+		if err := visit(&element); err != nil {
+			return err
+		}
+	}
+	return s.expect(']')
+}
+
+// readResults reads an object that has a long array under "results".
+func readResults[T any](source io.Reader, visit func(*T) error) (end ending, err error) {
+	defer func() { err = incomplete(err) }()
+	s := newScanner(source)
+	if err := s.expect('{'); err != nil {
+		return end, err
+	}
+	for s.More() {
+		key, err := s.Token()
+		if err != nil {
+			return end, err
+		}
+		switch key {
+		case "results":
+			if err = s.expect('['); err == nil {
+				err = each(s, visit)
+			}
+		case "last_seq":
+			err = s.Decode(&end.LastSeq)
+		case "pending":
+			err = s.Decode(&end.Pending)
+		case "error":
+			err = s.Decode(&end.Error)
+		case "reason":
+			err = s.Decode(&end.Reason)
+		default:
+			err = s.Decode(new(json.RawMessage))
+		}
+		if err != nil {
+			return end, err
+		}
+	}
+	if err := s.expect('}'); err != nil {
+		return end, err
+	}
+	return end, end.failure()
+}
+
+// readLines reads a continuous feed, until the server ends it in good order.
+func readLines(source io.Reader, visit func(*row) error) (ending, error) {
+	for s := newScanner(source); ; {
+		var line struct {
+			row
+			ending
+		}
+		err := s.Decode(&line)
+		switch {
+		case errors.Is(err, io.EOF):
+			return ending{}, nil
+		case err != nil:
+			return ending{}, incomplete(err)
+		case line.LastSeq != "" || line.Error != "":
+			return line.ending, line.failure()
+		}
+		if err := visit(&line.row); err != nil {
+			return ending{}, err
+		}
+	}
+}
+
+// readArrays reads the messages of a websocket feed, until the server ends it in good order.
+func readArrays(source io.Reader, visit func(*row) error) error {
+	for s := newScanner(source); ; {
+		err := s.expect('[')
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = each(s, visit)
+		}
+		if err != nil {
+			return incomplete(err)
+		}
+	}
+}
+
+// incomplete keeps the end of a reply from being taken for the end of the source, which is io.EOF too.
+func incomplete(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the server is %w: its reply stops short", connector.ErrUnreachable)
+	}
+	return err
+}

@@ -1,0 +1,134 @@
+package changes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/httpapi"
+	"github.com/streamreplicator/sr/internal/subjects"
+)
+
+// lagLimit is how many rows are counted on a server that does not say how many are pending.
+const lagLimit = 1000
+
+type source struct {
+	*server
+	settings *Settings
+	env      connector.Env
+	// reader is the open one, or nil.
+	reader atomic.Pointer[reader]
+}
+
+var (
+	_ connector.Checker = (*source)(nil)
+	_ connector.Lagger  = (*source)(nil)
+)
+
+// NewSource implements [connector.SourceSettings].
+func (s *Settings) NewSource(env connector.Env) (connector.Source, error) {
+	k, err := parseKeyspace(env.Flow.SourceURL)
+	if err != nil {
+		return nil, fmt.Errorf("source_url %w", err)
+	}
+	if s.Checkpoint.Store == inFile && env.StateStore == "" {
+		return nil, errors.New("checkpoint.store is file, which needs state_store")
+	}
+	client, err := httpapi.New(k.address, httpapi.Options{
+		TLS: env.Flow.SourceTLS, Auth: s.Auth, Sessions: k.sessions(), Concurrency: parallelGets + 3,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &source{server: &server{keyspace: k, client: client, heartbeat: s.Heartbeat}, settings: s, env: env}, nil
+}
+
+func (s *source) flowName() string {
+	return strings.Join([]string{s.env.Site, s.env.Flow.Name, s.env.Flow.Stream}, "\x00")
+}
+
+func (s *source) subject() string {
+	return subjects.Token(s.env.Flow.Stream) + "." + subjects.Token(s.database) + "." + subjects.Token(s.collection)
+}
+
+// rest closes idle connections when no reader is left to do so.
+func (s *source) rest() {
+	if s.reader.Load() == nil {
+		s.client.Close()
+	}
+}
+
+// Open implements [connector.Source].
+func (s *source) Open(ctx context.Context) (connector.Reader, error) {
+	defer s.rest()
+	database, err := s.describe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	checkpoint := s.checkpoint()
+	from, err := s.findStart(ctx, checkpoint, database)
+	if err != nil {
+		return nil, err
+	}
+	if !s.env.DryRun {
+		if err := checkpoint.claim(ctx, from); err != nil {
+			return nil, err
+		}
+	}
+	r := newReader(s, checkpoint, database, from)
+	s.reader.Store(r)
+	r.start(ctx)
+	return r, nil
+}
+
+func (s *source) findStart(ctx context.Context, c *checkpoint, database description) (position, error) {
+	saved, err := c.load(ctx)
+	switch {
+	case err != nil:
+		return saved, err
+	case c.inFile && saved.since != database.Latest && saved.since.reaches(database.Latest):
+		s.env.Logger.Warn("the checkpoint is past the end of the database, which must have been recreated: reading it from the start", "file", c.file())
+		return position{since: start}, nil
+	case saved.since != "":
+		return saved, nil
+	case s.env.Flow.StartAtEnd && database.Latest == "":
+		return saved, errors.New("start_at_end needs the database's update_seq, which the server does not give")
+	case s.env.Flow.StartAtEnd:
+		return position{since: database.Latest}, nil
+	}
+	if advice := c.unusedWorker(ctx); advice != "" {
+		s.env.Logger.Warn("the flow has no checkpoint, and reads the feed from its start", "remedy", advice)
+	}
+	if s.settings.ActiveOnly {
+		return position{since: start, rewind: database.Latest}, nil
+	}
+	return position{since: start}, nil
+}
+
+// Lag implements [connector.Lagger].
+func (s *source) Lag(ctx context.Context) (lag connector.Lag, err error) {
+	defer s.rest()
+	var at position
+	if r := s.reader.Load(); r != nil {
+		at = r.position()
+	} else if at, err = s.checkpoint().load(ctx); err != nil || at.since == "" && s.env.Flow.StartAtEnd {
+		return lag, err
+	}
+	q := s.query(normal, cmp.Or(at.since, start))
+	q.IncludeDocs, q.Limit = false, 1
+	if s.couchbase {
+		q.Limit = lagLimit
+	}
+	end, err := s.readFeed(ctx, q, func(*row) error {
+		lag.Messages++
+		return nil
+	})
+	if end.Pending != nil {
+		lag.Messages += *end.Pending
+	}
+	return lag, err
+}
