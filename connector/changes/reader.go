@@ -16,8 +16,11 @@ import (
 	"github.com/streamreplicator/sr/internal/handoff"
 )
 
-// saveEvery spaces out checkpoints, and so bounds what a crash repeats.
-const saveEvery = 250 * time.Millisecond
+const (
+	// saveEvery spaces out checkpoints, and so bounds what a crash repeats.
+	saveEvery     = 250 * time.Millisecond
+	lastSaveLimit = 5 * time.Second
+)
 
 // reader is one attempt.
 type reader struct {
@@ -237,5 +240,8 @@ func (r *reader) Close(ctx context.Context) error {
 	r.stop()
 	r.goroutines.Wait()
 	r.source.reader.CompareAndSwap(r, nil)
+	r.source.client.Close() // whatever ended the attempt may have left the idle connections dead
+	ctx, cancel := context.WithTimeout(ctx, lastSaveLimit)
+	defer cancel()
 	return r.save(ctx)
 }

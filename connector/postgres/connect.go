@@ -23,6 +23,8 @@ import (
 
 const (
 	connectLimit = 10 * time.Second
+	// queryLimit bounds a round of looking things up in the catalog.
+	queryLimit = 30 * time.Second
 	// partingLimit bounds what is done for the server's sake as a connection closes.
 	partingLimit = 2 * time.Second
 	readBuffer   = 256 << 10

@@ -33,7 +33,7 @@ func (r *reader) prepare(ctx context.Context) (slot string, err error) {
 	case snapshot:
 		err = r.beginSnapshot(ctx, s.slot)
 	case !found.slot.exists:
-		_, err = r.wal.createSlot(ctx, s.slot, pglogrepl.CreateReplicationSlotOptions{SnapshotAction: "NOEXPORT_SNAPSHOT"})
+		_, err = s.createSlot(ctx, r.wal, s.slot, pglogrepl.CreateReplicationSlotOptions{SnapshotAction: "NOEXPORT_SNAPSHOT"})
 	}
 	if err != nil {
 		return "", err

@@ -108,7 +108,7 @@ func (r *reader) readWithoutSlot(ctx context.Context) {
 
 // watch looks for what the replication connection does not tell.
 func (r *reader) watch(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, silenceMargin)
+	ctx, cancel := context.WithTimeout(ctx, queryLimit)
 	defer cancel()
 	v, err := r.source.findSlot(ctx, r.db)
 	if err != nil {

@@ -140,11 +140,11 @@ func (s *source) setSnapshotDue(ctx context.Context, db catalog, due bool) error
 }
 
 // createSlot returns the position from which the new slot has every change.
-func (c *walConn) createSlot(ctx context.Context, name string, options pglogrepl.CreateReplicationSlotOptions) (pglogrepl.LSN, error) {
+func (s *source) createSlot(ctx context.Context, c *walConn, name string, options pglogrepl.CreateReplicationSlotOptions) (pglogrepl.LSN, error) {
+	defer time.AfterFunc(5*time.Second, func() {
+		s.env.Logger.Warn("creating a slot waits until every open transaction that has written has ended", "slot", name)
+	}).Stop()
 	created, err := pglogrepl.CreateReplicationSlot(ctx, c.PgConn, quoteName(name), plugin, options)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return 0, fmt.Errorf("create slot %s: the server first waits for every open transaction that has written, and one has not ended: %w", name, err)
-	}
 	if err != nil {
 		return 0, fmt.Errorf("create slot %s: %w", name, classify(err))
 	}

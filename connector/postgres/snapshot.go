@@ -36,7 +36,7 @@ func (r *reader) beginSnapshot(ctx context.Context, slot string) error {
 		return fmt.Errorf("begin the snapshot: %w", classify(err))
 	}
 	options := pglogrepl.CreateReplicationSlotOptions{Temporary: slot == "", SnapshotAction: "USE_SNAPSHOT"}
-	if r.snapshot.lsn, err = conn.createSlot(ctx, cmp.Or(slot, conn.temporarySlot()), options); err != nil {
+	if r.snapshot.lsn, err = r.source.createSlot(ctx, conn, cmp.Or(slot, conn.temporarySlot()), options); err != nil {
 		return err
 	}
 	// This locks the tables now: one that is rewritten before its turn would look empty to the snapshot.

@@ -98,6 +98,8 @@ type survey struct {
 }
 
 func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
+	ctx, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
 	if v.server, err = db.server(ctx); err != nil {
 		return v, err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/wake"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 
 // Queue is safe for concurrent use, by one taker and any number of adders.
 type Queue struct {
-	ready chan struct{}
+	ready wake.Signal
 
 	mu   sync.Mutex
 	msgs []connector.Message
@@ -34,7 +35,7 @@ type Queue struct {
 
 // New returns an empty queue.
 func New() *Queue {
-	q := &Queue{ready: make(chan struct{}, 1), room: make(chan struct{})}
+	q := &Queue{ready: wake.New(), room: make(chan struct{})}
 	close(q.room)
 	return q
 }
@@ -83,7 +84,7 @@ func (q *Queue) add(msgs ...connector.Message) {
 	if hadRoom && q.size >= Limit {
 		q.room = make(chan struct{})
 	}
-	q.wake()
+	q.ready.Raise()
 }
 
 // End makes Take return err: after what is queued, or at once if it is a
@@ -94,14 +95,7 @@ func (q *Queue) End(err error) {
 	if q.err == nil {
 		q.err = err
 	}
-	q.wake()
-}
-
-func (q *Queue) wake() {
-	select {
-	case q.ready <- struct{}{}:
-	default:
-	}
+	q.ready.Raise()
 }
 
 // Take is [connector.Reader.Read].
