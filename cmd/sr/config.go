@@ -4,11 +4,16 @@ import (
 	"github.com/choria-io/fisk"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector/changes"
+	"github.com/streamreplicator/sr/connector/postgres"
 )
 
 // connectors lists the protocols that this program links, besides NATS.
 func connectors() []config.Connector {
-	return []config.Connector{}
+	return []config.Connector{
+		changes.Connector(),
+		postgres.Connector(),
+	}
 }
 
 // configFlag adds --config to cmd.
