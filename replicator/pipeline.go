@@ -221,6 +221,7 @@ func (a *attempt) Retrying(m *connector.Message, cause error) {
 		cause = fmt.Errorf("source sequence %d: %w", m.Position.Seq, cause)
 	}
 	a.health.fault(&endError{targetEnd, cause})
+	a.window.retrying()
 }
 
 // Failed ends the attempt.

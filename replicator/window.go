@@ -38,10 +38,11 @@ type window struct {
 	// next is the ticket of the next entry to be added. It belongs to the goroutine that adds.
 	next uint64
 
-	mu      sync.Mutex
-	entries []entry
-	head    int    // entries before it have left
-	first   uint64 // the ticket of entries[head]
+	mu       sync.Mutex
+	entries  []entry
+	head     int    // entries before it have left
+	first    uint64 // the ticket of entries[head]
+	throttle throttle
 
 	// owed counts the messages that the source would call lag, and oldest is the first one's time.
 	owed, oldest atomic.Int64
@@ -52,9 +53,12 @@ func newWindow(share *buffer.Share) *window { return &window{share: share, freed
 func (e *entry) isOwed() bool { return e.commits && e.msg.Kind == connector.Fresh }
 
 func (w *window) add(entries []entry, now time.Time) {
-	size, owed := 0, 0
+	size, unanswered, owed := 0, 0, 0
 	for i := range entries {
 		e := &entries[i]
+		if e.outcome == "" {
+			unanswered += e.size
+		}
 		if e.readAt, size = now.UnixNano(), size+e.size; e.isOwed() {
 			owed++
 		}
@@ -70,6 +74,7 @@ func (w *window) add(entries []entry, now time.Time) {
 		w.entries, w.head = w.entries[:n], 0
 	}
 	w.entries = append(w.entries, entries...)
+	w.throttle.unanswered += unanswered
 	w.owed.Add(int64(owed))
 	w.noteOldest()
 }
@@ -79,11 +84,18 @@ func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error,
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	held := w.entries[w.head:]
+	defer w.freed.Raise()
+	answered, newest := 0, int64(0)
 	for _, m := range msgs {
-		if i := m.Ticket - w.first; i < uint64(len(held)) {
-			held[i].outcome, held[i].cause = outcome, cause
+		if i := m.Ticket - w.first; i < uint64(len(held)) && held[i].outcome == "" {
+			e := &held[i]
+			e.outcome, e.cause, answered, newest = outcome, cause, answered+e.size, max(newest, e.readAt)
 		}
 	}
+	if now := time.Now(); answered > 0 {
+		w.throttle.answered(answered, max(time.Duration(now.UnixNano()-newest), 0), now)
+	}
+
 	n, size, owed := 0, 0, 0
 	for ; n < len(held) && held[n].outcome != ""; n++ {
 		if size += held[n].size; held[n].isOwed() {
@@ -105,6 +117,13 @@ func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error,
 	}
 	w.owed.Add(-int64(owed))
 	w.noteOldest()
+}
+
+// retrying notes that the target is holding a message back.
+func (w *window) retrying() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.throttle.lifted = time.Now().Add(liftFor)
 	w.freed.Raise()
 }
 
@@ -121,7 +140,11 @@ func (w *window) noteOldest() {
 
 // awaitRoom lets an empty window take a batch of any size.
 func (w *window) awaitRoom(ctx context.Context) error {
-	return w.await(ctx, func() bool { return w.share.Room() > 0 })
+	return w.await(ctx, func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return w.share.Room() > 0 && w.throttle.open()
+	})
 }
 
 func (w *window) awaitEmpty(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -30,7 +31,9 @@ func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *
 			return nil, fmt.Errorf("resetting consumer %s: %w", cfg.Name, err)
 		}
 	}
+	asked := time.Now()
 	durable, err := r.stream.Consumer(ctx, cfg.Name)
+	roundTrip := time.Since(asked)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("consumer %s: %w", cfg.Name, err)
@@ -52,7 +55,7 @@ func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *
 		unacked := streamread.Range{Filter: r.env.Flow.FilterSubject, From: durable.AckFloor.Stream + 1}
 		r.getter = streamread.NewGetter(r.stream, unacked, durable.Delivered.Stream)
 	}
-	return streamread.Attach(r.stream, durable, opts)
+	return streamread.Attach(r.stream, durable, roundTrip, opts)
 }
 
 // ackSubject acknowledges a message that was delivered to an earlier reader.

@@ -25,19 +25,20 @@ type Range struct {
 
 // NewFeed reads a range through a consumer of its own, which needs no acknowledgements.
 func NewFeed(ctx context.Context, stream jsapi.Stream, r Range, opts Options) (*Feed, error) {
+	asked := time.Now()
 	info, err := newConsumer(ctx, stream, r)
 	if err != nil {
 		return nil, err
 	}
 	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, ephemeral: true, opts: opts}
-	return f, f.start(0, max(r.From, 1)-1, info.NumPending)
+	return f, f.start(0, max(r.From, 1)-1, info.NumPending, time.Since(asked))
 }
 
-// Attach reads a durable consumer from where info says that it stands. It
-// passes over redeliveries: the caller deals with what was delivered before.
-func Attach(stream jsapi.Stream, info *jetstream.ConsumerInfo, opts Options) (*Feed, error) {
+// Attach reads a durable consumer from where info, which took roundTrip to get, says that it stands.
+// It passes over redeliveries: the caller deals with what was delivered before.
+func Attach(stream jsapi.Stream, info *jetstream.ConsumerInfo, roundTrip time.Duration, opts Options) (*Feed, error) {
 	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, opts: opts}
-	return f, f.start(info.Delivered.Consumer, info.Delivered.Stream, info.NumPending)
+	return f, f.start(info.Delivered.Consumer, info.Delivered.Stream, info.NumPending, roundTrip)
 }
 
 // Count is how many messages a range holds.

@@ -76,7 +76,7 @@ type Feed struct {
 }
 
 // start subscribes to a consumer that has made dseq deliveries, up to stream sequence seq.
-func (f *Feed) start(dseq, seq, waiting uint64) error {
+func (f *Feed) start(dseq, seq, waiting uint64, roundTrip time.Duration) error {
 	if f.opts.Heartbeat == 0 {
 		f.opts.Heartbeat = defaultHeartbeat
 	}
@@ -85,7 +85,7 @@ func (f *Feed) start(dseq, seq, waiting uint64) error {
 	}
 	f.dseq, f.counted, f.seq, f.waiting, f.heard = dseq, dseq, seq, waiting, time.Now()
 	f.inbox, f.ready = f.stream.Conn.Inbox(), wake.New()
-	f.pulls.since = time.Now()
+	f.pulls.since, f.pulls.rate, f.pulls.roundTrip = time.Now(), firstRate, roundTrip
 
 	var err error
 	if f.sub, err = f.stream.Conn.Subscribe(f.inbox+".*", f.receive); err != nil {

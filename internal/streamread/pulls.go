@@ -7,10 +7,13 @@ import (
 )
 
 const (
-	// A slow link must deliver what was asked for before the server's write
-	// deadline, so asking starts at firstAhead and then follows the rate.
-	firstAhead = 16 << 20
-	minAhead   = 2 << 20
+	// Asking follows the rate and the round trip: more would only fill memory, and a
+	// slow link must deliver it all before the server's write deadline. Until there
+	// is a rate, it is taken to be firstRate bytes a second.
+	firstRate = 64 << 20
+	minAhead  = 2 << 20
+	rateSpan  = 250 * time.Millisecond
+	slack     = 10 * time.Millisecond
 	// minCost caps the number of messages that a pull's bytes can bring.
 	minCost = 256
 )
@@ -21,10 +24,11 @@ type pulls struct {
 	sent  uint64 // requests so far
 	need  int    // a size of request that the largest message seen will fit
 
-	wire, cost     float64 // a recent message's size on the wire, and in memory
-	since          time.Time
-	recent, before int // bytes that arrived since then, and in the second before
-	warm           bool
+	wire, cost float64 // a recent message's size on the wire, and in memory
+	roundTrip  time.Duration
+	since      time.Time
+	recent     int     // bytes that have arrived since then
+	rate       float64 // bytes a second, before that
 }
 
 func (p *pulls) arrived(wire, cost int) {
@@ -51,20 +55,19 @@ func (p *pulls) ended(unused, tooSmall int) {
 // perMiB is about how many messages make a MiB.
 func (p *pulls) perMiB() int { return 1<<20/max(int(p.cost), 1) + 1 }
 
-// want turns room in memory into bytes to have on request.
-func (p *pulls) want(room int, now time.Time) int {
-	if elapsed := now.Sub(p.since); elapsed > time.Second {
-		p.before = int(float64(p.recent) / elapsed.Seconds())
-		p.since, p.recent, p.warm = now, 0, p.warm || p.before > 0
+// want turns room in memory, of which the feed holds some, into bytes to have on request.
+func (p *pulls) want(room, held int, now time.Time) int {
+	span := max(rateSpan, p.roundTrip)
+	if elapsed := now.Sub(p.since); elapsed > span && p.recent > 0 {
+		p.rate, p.since, p.recent = max(float64(p.recent)/elapsed.Seconds(), p.rate/2), now, 0
 	}
-	floor := firstAhead
-	if p.warm {
-		floor = minAhead
-	}
+	rate := max(p.rate, float64(p.recent)/span.Seconds())
+	onWire := 1.0
 	if p.wire > 0 {
-		room = int(float64(room) * min(p.wire/p.cost, 1))
+		onWire = min(p.wire/p.cost, 1)
 	}
-	return min(room, floor+2*max(p.recent, p.before))
+	useful := minAhead + 2.5*rate*(p.roundTrip+slack).Seconds()
+	return int(min(float64(room)*onWire, useful) - float64(held)*onWire)
 }
 
 // Refill asks for more messages, if there is room for them.
@@ -76,9 +79,9 @@ func (f *Feed) Refill() {
 	}
 	p := &f.pulls
 	room, least := f.opts.Ahead(f.waiting > 0)
-	want := p.want(room-f.held, time.Now())
+	want := p.want(room, f.held, time.Now())
 	// Small steps keep the link full. An idle feed has one request, and so one heartbeat.
-	step := max(want/8, 16<<10)
+	step := max((want+f.held)/8, 16<<10)
 	if f.waiting == 0 {
 		step = max(step, want/2)
 	}
