@@ -145,10 +145,10 @@ func (d *decoder) decodeFields(n *yaml.Node, fields map[string]reflect.Value, pa
 			continue
 		}
 		at = join(path, showKey(nameNode.Value))
-		if problem := elsewhere(name); problem == undecided {
-			continue
-		} else if problem != "" {
-			d.add(nameNode.Line, at, "%s", problem)
+		if problem := elsewhere(name); problem != "" {
+			if problem != undecided {
+				d.add(nameNode.Line, at, "%s", problem)
+			}
 			continue
 		}
 		known := slices.Sorted(maps.Keys(fields))
@@ -173,10 +173,11 @@ func (d *decoder) misplaced(name, path string) string {
 // decodeList takes a lone value as a list of one.
 func (d *decoder) decodeList(n *yaml.Node, v reflect.Value, path string) {
 	items := n.Content
-	if n.Kind == yaml.MappingNode {
+	switch n.Kind {
+	case yaml.MappingNode:
 		d.fail(n, path, "must be a list, with a - before each entry")
 		return
-	} else if n.Kind == yaml.ScalarNode {
+	case yaml.ScalarNode:
 		items = []*yaml.Node{n}
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))

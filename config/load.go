@@ -97,23 +97,34 @@ func explainSyntax(text []byte, err error) (line int, problem string) {
 	problem = strings.TrimPrefix(err.Error(), "yaml: ")
 	if anchor := unknownAnchor.FindStringSubmatch(problem); anchor != nil {
 		// Its name is not shown: it may be a password that starts with '*'.
-		if before, _, ok := bytes.Cut(text, []byte("*"+anchor[1])); ok {
-			line = bytes.Count(before, []byte("\n")) + 1
-		}
-		return line, "no anchor of this name is defined above; if the value is text that starts with *, put it in quotes"
+		return lineOf(text, "*"+anchor[1]), "no anchor of this name is defined above; if the value is text that starts with *, put it in quotes"
 	}
+	line = 1 // the parser names every line but the first
 	if at := syntaxLine.FindStringSubmatch(problem); at != nil {
 		line, _ = strconv.Atoi(at[1])
 		problem = problem[len(at[0]):]
 	}
 	remedy := "check the indentation here and just below, and put a value with special characters in quotes"
 	switch {
-	case strings.Contains(problem, "UTF-"):
-		remedy = "save the file as UTF-8"
-	case bytes.Contains(text, []byte("\n\t")):
+	case strings.Contains(problem, "UTF-"), strings.Contains(problem, "control characters"):
+		line, remedy = 0, "save the file as plain text in UTF-8"
+	case lineOf(text, ":\u00a0") > 0:
+		line, remedy = lineOf(text, ":\u00a0"), "the space after the colon is a no-break space; type it again"
+	case lineOf(text, "\n\t") > 0:
 		remedy = "indent with spaces, not tabs"
-	case strings.Contains(problem, "expected ','") && bytes.Contains(text, []byte("${")):
+	case bytes.HasPrefix(text, []byte("```")):
+		remedy = "remove the ``` lines around it"
+	case strings.Contains(problem, "expected ','") && lineOf(text, "${") > 0:
 		remedy = `inside { } or [ ], put "${VAR}" in quotes`
 	}
 	return line, "this is not valid YAML (" + problem + "); " + remedy
+}
+
+// lineOf returns the line on which piece first starts, or 0.
+func lineOf(text []byte, piece string) int {
+	before, _, found := bytes.Cut(text, []byte(piece))
+	if !found {
+		return 0
+	}
+	return bytes.Count(before, []byte("\n")) + 1
 }

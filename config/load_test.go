@@ -104,6 +104,8 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 func TestMalformedFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                       "holds no settings",
+		"name: a\nlogfile:\u00a0b\nloglevel: c":  "line 2: …no-break space",
+		"```yaml\nname: a\n```":                  "line 1: …remove the ```",
 		"just words":                             "line 1: …key: value",
 		"name: a\nstreams:\n\t- stream: b\n":     "line 3: …not tabs",
 		"name: \xff\n":                           "UTF-8",

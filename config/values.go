@@ -52,10 +52,10 @@ func parseDuration(text string) (time.Duration, error) {
 		}
 		unit, times := goUnit(part[2])
 		d, err := time.ParseDuration(part[1] + unit)
-		if err != nil || d > (math.MaxInt64-total)/times {
+		if err != nil || int64(d) > int64(math.MaxInt64-total)/times {
 			return 0, errTooLong
 		}
-		total += d * times
+		total += time.Duration(int64(d) * times)
 		if text = text[len(part[0]):]; text == "" {
 			return total, nil
 		}
@@ -63,7 +63,7 @@ func parseDuration(text string) (time.Duration, error) {
 }
 
 // goUnit gives a unit as a multiple of one that Go knows.
-func goUnit(unit string) (string, time.Duration) {
+func goUnit(unit string) (string, int64) {
 	switch unit {
 	case "d", "D":
 		return "h", 24

@@ -57,7 +57,7 @@ func TestFlowsShareAFile(t *testing.T) {
 		flow.DeadLetter = shared.DeadLetter
 		writers.Go(func() {
 			for _, n := range []int{1, 2, 3, 2, 3, 4} { // as after a crash
-				if err := NewSink(flow, nil).Put(t.Context(), letter(flow, n, 100<<10)); err != nil {
+				if err := NewSink(flow, nil).Put(t.Context(), letter(flow, n, 70<<10)); err != nil {
 					t.Error(err)
 				}
 			}

@@ -50,18 +50,18 @@ func TestLargeLettersGoInPieces(t *testing.T) {
 	t.Parallel()
 	for name, tune := range map[string]func(*jetstream.StreamConfig){
 		"max_payload":  func(*jetstream.StreamConfig) {},
-		"max_msg_size": func(c *jetstream.StreamConfig) { c.MaxMsgSize = 100 << 10 },
+		"max_msg_size": func(c *jetstream.StreamConfig) { c.MaxMsgSize = 10 << 10 },
 		"work queue":   func(c *jetstream.StreamConfig) { c.Retention = jetstream.WorkQueuePolicy },
 	} {
 		t.Run(name, func(t *testing.T) {
-			site, cfg := natstest.Server(t), deadStream()
+			site, cfg := natstest.Server(t, natstest.Config("max_payload: 65536")), deadStream()
 			tune(&cfg)
 			site.Stream(cfg)
 			flow, pool := subjectFlow(t, site.URL())
 			// What a crash between two pieces leaves.
 			site.Publish("dead.data", nats.Header{pieceHeader: {"abandoned 1 2"}}, []byte(`{"version":1,`))
 			for _, n := range []int{1, 1, 2} {
-				natstest.Must(t, NewSink(flow, pool).Put(t.Context(), letter(flow, n, 1<<20)))
+				natstest.Must(t, NewSink(flow, pool).Put(t.Context(), letter(flow, n, 64<<10)))
 			}
 			expect(t, flow, pool, 2)
 			expect(t, flow, pool, 2) // reading took nothing

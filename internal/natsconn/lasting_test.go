@@ -111,7 +111,7 @@ func TestLastingAfterItsContext(t *testing.T) {
 	// nats.go ends each reconnection with a ping.
 	freed := jam(t, lasting(t, ctx, config.Endpoint{Server: &script{then: answerPing}}, nil))
 	cancel()
-	await(t, "the stuck publisher", freed)
+	_ = await(t, "the stuck publisher", freed)
 	// A lease is released after the signal to stop.
 	natstest.Must(t, healthy.Flush())
 }

@@ -196,7 +196,7 @@ func TestCloseFreesAStuckWriteAndLeavesNothing(t *testing.T) {
 		t.Errorf("a request behind the stuck write gives %v", err)
 	}
 	pool.Close()
-	await(t, "the publisher", freed)
+	_ = await(t, "the publisher", freed)
 	if _, err := pool.Get(t.Context(), config.Endpoint{Server: deaf}); !errors.Is(err, errPoolClosed) {
 		t.Errorf("a closed pool gives %v", err)
 	}
@@ -207,7 +207,7 @@ func TestAbortGivesItsCause(t *testing.T) {
 	conn := get(t, newPool(t), config.Endpoint{Server: &script{}})
 	freed, cause := jam(t, conn.Conn), errors.New("no ack")
 	conn.Abort(cause)
-	await(t, "the publisher", freed)
+	_ = await(t, "the publisher", freed)
 	if err := conn.Err(); !errors.Is(err, cause) || !errors.Is(err, connector.ErrUnreachable) {
 		t.Errorf("got %v", err)
 	}

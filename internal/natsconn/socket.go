@@ -3,11 +3,15 @@ package natsconn
 import (
 	"net"
 	"sync/atomic"
+	"time"
 )
 
-// writeChunk is how much must leave for a write to count as a sign of life.
-// Pings do not: the kernel would take them for hours on a dead link.
-const writeChunk = 64 << 10
+const (
+	writeChunk = 64 << 10
+	// A write that took this long waited for room, so its end shows that the
+	// peer took data. A quick one shows nothing: the kernel takes it on a dead link too.
+	blockedWrite = 100 * time.Millisecond
+)
 
 // socket notes that a link is moving, whatever nats.go is waiting for.
 type socket struct {
@@ -32,6 +36,7 @@ func (s *socket) Read(p []byte) (int, error) {
 func (s *socket) Write(p []byte) (int, error) {
 	written := 0
 	for written < len(p) {
+		start := time.Now()
 		n, err := s.Conn.Write(p[written:min(len(p), written+writeChunk)])
 		written += n
 		if err != nil {
@@ -39,7 +44,7 @@ func (s *socket) Write(p []byte) (int, error) {
 			_ = s.Close()
 			return written, err
 		}
-		if n == writeChunk {
+		if time.Since(start) >= blockedWrite {
 			s.moved.Store(true)
 		}
 	}

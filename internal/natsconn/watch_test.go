@@ -82,16 +82,18 @@ func TestArrivingBytesAreHealth(t *testing.T) {
 	})
 }
 
-func TestOnlyBulkWritesAreHealth(t *testing.T) {
-	ours, theirs := net.Pipe()
-	defer ours.Close()
-	go swallow(theirs)
-	link := &socket{Conn: ours}
-	for _, size := range []int{len("PING\r\n"), 3*writeChunk + 1} {
-		if n, err := link.Write(make([]byte, size)); n != size || err != nil || link.moved.Load() != (size > writeChunk) {
-			t.Errorf("wrote %d of %d, %v; moved is %v", n, size, err, link.moved.Load())
+func TestOnlyAWriteThatHadToWaitIsHealth(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, wait := range []time.Duration{0, time.Second} {
+			ours, theirs := net.Pipe()
+			time.AfterFunc(wait, func() { swallow(theirs) })
+			link := &socket{Conn: ours}
+			if n, err := link.Write(make([]byte, 3*writeChunk+1)); n != 3*writeChunk+1 || err != nil || link.moved.Load() != (wait > 0) {
+				t.Errorf("after %v: wrote %d, %v; moved is %v", wait, n, err, link.moved.Load())
+			}
+			_ = link.Close()
 		}
-	}
+	})
 }
 
 func TestAnUnusedConnectionIsClosed(t *testing.T) {
