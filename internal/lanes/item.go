@@ -1,0 +1,75 @@
+package lanes
+
+import (
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+// Item is a message on its way. A [Sender] answers it with one of Store,
+// Refuse, Retry and Pause, or with none if it did not try it.
+type Item struct {
+	*connector.Message
+	// Lane is the message's key, by which it is ordered.
+	Lane string
+	// Event says that the message replaces no other, and so has an id of its own.
+	Event bool
+	// Shares lets the item go in one batch with others of its key that have it
+	// too. That is safe only if it does no harm to store one after a later one,
+	// or if the sender leaves those behind a failure unanswered.
+	Shares bool
+	// Stamp is for the connector, to carry what it works out in [Config.Prepare].
+	Stamp uint64
+
+	verdict verdict
+	// unfit items are refused without being sent.
+	unfit bool
+	// done is set once the item is stored or set aside.
+	done  bool
+	cause error
+	wait  time.Duration
+
+	arrival uint64
+	next    *Item
+	// parent is the key that after_field names.
+	parent string
+	// blocked is set until the earlier items of parent are done.
+	blocked bool
+	// children are the items that wait for this one.
+	children []*Item
+}
+
+type verdict uint8
+
+const (
+	untried verdict = iota
+	stored
+	refused
+	retried
+	paused
+)
+
+// DocumentID is the id under which the target keeps the item.
+func (i *Item) DocumentID(origin connector.Origin) string {
+	if i.Event {
+		return origin.ID(i.Message)
+	}
+	return i.Lane
+}
+
+// Store says that the target holds the item durably.
+func (i *Item) Store() { i.verdict = stored }
+
+// Refuse says that the target will never accept the item as it is.
+func (i *Item) Refuse(cause error) { i.verdict, i.cause, i.wait = refused, cause, 0 }
+
+// Retry makes the item's key wait, for at least wait, while the others go on.
+func (i *Item) Retry(cause error, wait time.Duration) {
+	i.verdict, i.cause, i.wait = retried, cause, wait
+}
+
+// Pause makes every key wait, for a fault that no other would escape. After at
+// least wait, one batch tries whether it has passed.
+func (i *Item) Pause(cause error, wait time.Duration) {
+	i.verdict, i.cause, i.wait = paused, cause, wait
+}

@@ -1,0 +1,138 @@
+package lanes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+)
+
+const (
+	maxConcurrency = 1024
+	maxKeyLength   = 8 << 10
+
+	defaultRetryInitial = 250 * time.Millisecond
+	defaultRetryMax     = 10 * time.Second
+
+	maxBatchMessages = 100_000
+	// maxBatchBytes leaves room under the 100 MiB that Elasticsearch and Kafka take in a request.
+	maxBatchBytes = 64 << 20
+	maxBatchWait  = 10 * time.Second
+)
+
+// Settings are the keys that every keyed target has. A connector embeds them inline.
+type Settings struct {
+	// At most one of KeyField, KeyHeader and KeySubjectToken replaces the source's own key.
+	KeyField        string `yaml:"key_field"`
+	KeyHeader       string `yaml:"key_header"`
+	KeySubjectToken int    `yaml:"key_subject_token"`
+	// AfterField holds the key whose earlier messages a message waits for.
+	AfterField string `yaml:"after_field"`
+	// Concurrency is how many requests may be in flight. 1 is strictly sequential.
+	Concurrency int   `yaml:"concurrency"`
+	Retry       Retry `yaml:"retry"`
+}
+
+// Check fills in the defaults, of which concurrency is the connector's, and reports every mistake.
+func (s *Settings) Check(concurrency int, mistake config.Report) {
+	s.key().Validate(mistake)
+	if s.Concurrency = cmp.Or(s.Concurrency, concurrency); s.Concurrency < 1 || s.Concurrency > maxConcurrency {
+		mistake("concurrency", "must be from 1 to %d", maxConcurrency)
+	}
+	s.Retry.Check("retry", Retry{Initial: defaultRetryInitial, Max: defaultRetryMax}, mistake)
+}
+
+func (s *Settings) key() Selector {
+	return Selector{Name: "key", Field: s.KeyField, Header: s.KeyHeader, Token: s.KeySubjectToken}
+}
+
+// identify finds the item's key and parent. events says that the source is a plain stream.
+func (s *Settings) identify(item *Item, events bool) (err error) {
+	var key string
+	switch selector := s.key(); {
+	case item.Route != nil && item.Route.ID != "":
+		key = item.Route.ID
+	case selector.IsSet():
+		if key, err = selector.Read(item.Message); err != nil {
+			return fmt.Errorf("the message has no key: %w", err)
+		}
+	default:
+		if key = cmp.Or(item.Key, item.Collection, item.Subject); key == "" || item.Key == "" && item.Op != connector.Put {
+			return errors.New("the message has no key: its source gave none, so set key_field or key_header")
+		}
+		// A row of a table without a primary key is an event too.
+		item.Event = item.Op == connector.Put && (events || item.Key == "")
+	}
+	if len(key) > maxKeyLength {
+		return fmt.Errorf("the key has %d bytes, and the limit is %d", len(key), maxKeyLength)
+	}
+	item.Lane = key
+	if s.AfterField != "" {
+		item.parent = scalar(item.Data, s.AfterField)
+	}
+	return nil
+}
+
+// Retry says what is tried again, and when.
+type Retry struct {
+	// The wait doubles from Initial up to Max.
+	Initial time.Duration `yaml:"initial"`
+	Max     time.Duration `yaml:"max"`
+	// Statuses are the HTTP statuses to retry, in place of 408, 429 and 5xx.
+	Statuses []int `yaml:"statuses"`
+}
+
+// Check takes what r leaves out from inherited, and reports the mistakes under key.
+func (r *Retry) Check(key string, inherited Retry, mistake config.Report) {
+	// What is inherited gives way to what is stated.
+	if r.Max == 0 {
+		r.Max = max(inherited.Max, r.Initial)
+	}
+	if r.Initial == 0 {
+		r.Initial = min(inherited.Initial, r.Max.Abs())
+	}
+	if len(r.Statuses) == 0 {
+		r.Statuses = inherited.Statuses
+	} else if slices.Min(r.Statuses) < 300 || slices.Max(r.Statuses) > 599 {
+		mistake(key+".statuses", "must be HTTP statuses from 300 to 599")
+	}
+	if r.Initial < 0 {
+		mistake(key+".initial", "cannot be negative")
+	} else if r.Max < r.Initial {
+		mistake(key+".max", "cannot be less than %s.initial, which is %v", key, r.Initial)
+	}
+}
+
+// Covers reports whether a reply with that HTTP status is retried.
+func (r *Retry) Covers(status int) bool {
+	if len(r.Statuses) > 0 {
+		return slices.Contains(r.Statuses, status)
+	}
+	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status/100 == 5
+}
+
+// Batch bounds a request that carries many messages.
+type Batch struct {
+	Messages int          `yaml:"messages"`
+	Bytes    config.Bytes `yaml:"bytes"`
+	// Wait is how long a batch may wait to fill. With 0 it takes what is there.
+	Wait time.Duration `yaml:"wait"`
+}
+
+// Check fills in the connector's defaults, and reports every mistake under "batch".
+func (b *Batch) Check(defaults Batch, mistake config.Report) {
+	if b.Messages = cmp.Or(b.Messages, defaults.Messages); b.Messages < 1 || b.Messages > maxBatchMessages {
+		mistake("batch.messages", "must be from 1 to %d", maxBatchMessages)
+	}
+	if b.Bytes = cmp.Or(b.Bytes, defaults.Bytes); b.Bytes < 1 || b.Bytes > maxBatchBytes {
+		mistake("batch.bytes", "must be from 1 byte to %d MiB", maxBatchBytes>>20)
+	}
+	if b.Wait < 0 || b.Wait > maxBatchWait {
+		mistake("batch.wait", "must be from 0 to %v", maxBatchWait)
+	}
+}

@@ -1,0 +1,364 @@
+// Package lanes makes a [connector.Writer] of a protocol that can send a batch.
+//
+// Messages of one key are sent in order, and never in two requests at once.
+// Different keys go in parallel. A message that names a parent is sent only
+// after the earlier messages of that key are stored or set aside. A key that
+// fails waits for its retry time while the others go on.
+//
+// A restart goes back to the confirmed prefix, so a target may see a key's
+// messages again: from an earlier one, in order, up to the newest.
+package lanes
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/backoff"
+)
+
+const (
+	// After gloomyStreak failed requests in a row, the target rather than a key is
+	// likely at fault, and each worker rests after a failure. Stopping altogether
+	// would let a crowd of bad keys block the good ones.
+	gloomyStreak = 64
+	gloomyRest   = 50 * time.Millisecond
+)
+
+// Sender makes one request at a time. Each worker has its own, and so it needs no lock.
+type Sender interface {
+	// Send tries the items, in order, and answers each. It returns soon after
+	// ctx ends, and keeps no item.
+	Send(ctx context.Context, items []*Item)
+}
+
+// Config is what a connector tells its lanes.
+type Config struct {
+	// Settings are validated.
+	Settings Settings
+	// Batch bounds a request. The zero value is one message.
+	Batch Batch
+	// Ease makes the writer send less when the response time passes twice its baseline.
+	Ease    bool
+	Metrics *Metrics
+	// NewSender is called once by each worker, when it has its first batch.
+	NewSender func() Sender
+	// Prepare, if set, sees each item once, in source order. An error refuses it unsent.
+	Prepare func(*Item) error
+}
+
+// Writer is one attempt at writing. It is a [connector.Writer].
+type Writer struct {
+	Config
+	events  bool
+	results connector.Results
+	policy  backoff.Policy
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu sync.Mutex
+	// changed wakes a worker, which wakes the next if there is more to do.
+	changed  sync.Cond
+	queue    *queue
+	ease     ease
+	inFlight int
+	closing  bool
+	// waiting holds the lanes that wait for their retry time.
+	waiting map[*lane]*time.Timer
+	// pause runs while every key waits. pauses counts them since the target last worked.
+	pause  *time.Timer
+	pauses int
+	// linger runs while a batch may still fill, with that many items and bytes so far.
+	linger                   *time.Timer
+	lingerItems, lingerBytes int
+	failedInARow             int
+	sparing                  bool
+}
+
+// Start starts the workers, which run until Close.
+func Start(cfg Config, origin connector.Origin, results connector.Results) *Writer {
+	concurrency := cfg.Settings.Concurrency
+	ctx, cancel := context.WithCancel(context.Background())
+	w := &Writer{
+		Config:  cfg,
+		events:  origin.Events,
+		results: results,
+		policy:  backoff.Policy{Initial: cfg.Settings.Retry.Initial, Max: cfg.Settings.Retry.Max},
+		cancel:  cancel,
+		queue:   newQueue(cfg.Batch.Messages, int(cfg.Batch.Bytes), concurrency == 1),
+		ease:    ease{concurrency: concurrency, limit: concurrency},
+		waiting: map[*lane]*time.Timer{},
+	}
+	w.changed.L = &w.mu
+	w.Metrics.limit.Set(float64(concurrency))
+	for range concurrency {
+		w.workers.Go(func() { w.work(ctx) })
+	}
+	return w
+}
+
+// Write implements [connector.Writer].
+func (w *Writer) Write(msgs []*connector.Message) {
+	items, bytes := make([]Item, len(msgs)), 0
+	for i, m := range msgs {
+		item := &items[i]
+		item.Message = m
+		bytes += weight(m)
+		err := w.Settings.identify(item, w.events)
+		if err == nil && w.Prepare != nil {
+			err = w.Prepare(item)
+		}
+		if err != nil {
+			item.unfit, item.cause = true, err
+		}
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.Batch.Wait > 0 {
+		w.gather(len(items), bytes)
+	}
+	for i := range items {
+		w.queue.add(&items[i])
+	}
+	w.changed.Signal()
+}
+
+// gather holds back the first items after a quiet spell, until a batch is full or its time is up.
+func (w *Writer) gather(items, bytes int) {
+	if w.linger == nil && !w.queue.hasWork() {
+		w.lingerItems, w.lingerBytes = 0, 0
+		w.linger = w.after(w.Batch.Wait, func() { w.linger = nil })
+	}
+	w.lingerItems += items
+	w.lingerBytes += bytes
+	if w.linger != nil && (w.lingerItems >= w.Batch.Messages || w.lingerBytes >= int(w.Batch.Bytes)) {
+		w.linger.Stop()
+		w.linger = nil
+	}
+}
+
+// after runs change under the lock once d has passed, and wakes a worker.
+func (w *Writer) after(d time.Duration, change func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if !w.closing {
+			change()
+			w.changed.Signal()
+		}
+	})
+}
+
+// Close waits for the requests in flight, and sends the older messages that
+// they overtook. What it has not begun is left to the next attempt. When ctx
+// ends, it abandons the requests.
+func (w *Writer) Close(ctx context.Context) error {
+	w.mu.Lock()
+	w.closing = true
+	w.queue.finish()
+	w.changed.Broadcast()
+	w.mu.Unlock()
+
+	defer w.cancel()
+	defer context.AfterFunc(ctx, w.cancel)()
+	w.workers.Wait()
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, timer := range w.waiting {
+		timer.Stop()
+	}
+	for _, timer := range []*time.Timer{w.pause, w.linger} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	w.Metrics.waitingKeys.Set(0)
+	w.Metrics.backPressure.Set(0)
+	return nil
+}
+
+func (w *Writer) work(ctx context.Context) {
+	var (
+		sender Sender
+		b      batch
+		fit    []*Item
+		stored []*connector.Message
+	)
+	for {
+		probe, ok := w.take(ctx, &b)
+		if !ok {
+			return
+		}
+		if sender == nil {
+			sender = w.NewSender()
+		}
+		for _, item := range b.items {
+			if item.verdict = untried; item.unfit {
+				item.verdict = refused
+			} else {
+				fit = append(fit, item)
+			}
+		}
+		out := outcome{probe: probe}
+		if len(fit) > 0 {
+			out.took = w.send(ctx, sender, fit)
+		}
+		stored = w.report(ctx, b.items, stored, &out)
+		rest := w.settle(&b, out)
+
+		fit, stored = emptied(fit), emptied(stored)
+		b = batch{items: emptied(b.items), lanes: emptied(b.lanes)}
+		if rest > 0 {
+			_ = backoff.Sleep(ctx, rest)
+			w.mu.Lock()
+			w.release()
+			w.mu.Unlock()
+		}
+	}
+}
+
+// emptied returns s for use again, holding on to nothing.
+func emptied[T any](s []T) []T {
+	clear(s)
+	return s[:0]
+}
+
+// take waits for work and fills b. A probe is the one batch that follows a pause.
+func (w *Writer) take(ctx context.Context, b *batch) (probe, ok bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for ctx.Err() != nil || !w.maySend() {
+		if w.closing && w.inFlight == 0 {
+			w.changed.Broadcast()
+			return false, false
+		}
+		w.changed.Wait()
+	}
+	w.queue.take(b)
+	w.inFlight++
+	if w.maySend() {
+		w.changed.Signal()
+	}
+	return w.pauses > 0, true
+}
+
+func (w *Writer) maySend() bool {
+	return w.queue.hasWork() && w.inFlight < w.limit() && w.pause == nil && (w.linger == nil || w.closing)
+}
+
+func (w *Writer) limit() int {
+	if w.pauses > 0 {
+		return 1
+	}
+	return w.ease.limit
+}
+
+func (w *Writer) send(ctx context.Context, sender Sender, items []*Item) time.Duration {
+	w.Metrics.inFlight.Inc()
+	defer w.Metrics.inFlight.Dec()
+	began := time.Now()
+	sender.Send(ctx, items)
+	took := time.Since(began)
+	w.Metrics.responseTime.Observe(took.Seconds())
+	return took
+}
+
+// outcome is what a batch says of the target as a whole.
+type outcome struct {
+	probe                   bool
+	took                    time.Duration
+	stored, retried, paused bool
+	pauseFor                time.Duration
+}
+
+// report passes the answers on, and marks the items that are done. It uses and returns the scratch space msgs.
+func (w *Writer) report(ctx context.Context, items []*Item, msgs []*connector.Message, out *outcome) []*connector.Message {
+	for _, item := range items {
+		switch {
+		case item.verdict == stored:
+			msgs = append(msgs, item.Message)
+			item.done, out.stored = true, true
+		case ctx.Err() != nil || item.verdict == untried:
+			// An abandoned request says nothing of the target.
+		case item.verdict == refused:
+			item.done = w.results.Refused(ctx, item.Message, item.cause)
+		case errors.Is(item.cause, connector.ErrFatal):
+			w.results.Failed(item.cause)
+		case item.verdict == paused:
+			out.paused, out.pauseFor = true, max(out.pauseFor, item.wait)
+			w.results.Retrying(item.Message, item.cause)
+		default:
+			out.retried = true
+			w.results.Retrying(item.Message, item.cause)
+		}
+	}
+	if len(msgs) > 0 {
+		w.results.Stored(msgs...)
+	}
+	return msgs
+}
+
+// settle hands b's lanes back. If it returns a rest, the worker keeps its place
+// among those in flight for that long, and then releases it.
+func (w *Writer) settle(b *batch, out outcome) (rest time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, l := range b.lanes {
+		if w.queue.settle(l) {
+			w.waiting[l] = w.after(max(w.policy.Delay(l.failures-1), l.head.wait), func() {
+				delete(w.waiting, l)
+				w.Metrics.waitingKeys.Dec()
+				w.queue.retry(l)
+			})
+			w.Metrics.waitingKeys.Inc()
+		}
+	}
+	rest = w.judge(out)
+	if rest == 0 || w.closing {
+		w.release()
+		return 0
+	}
+	w.changed.Signal()
+	return rest
+}
+
+// release wakes nobody: the worker that calls it looks for work next.
+func (w *Writer) release() { w.inFlight-- }
+
+// judge decides how hard to press the target after out, and returns the worker's rest.
+func (w *Writer) judge(out outcome) (rest time.Duration) {
+	switch {
+	case out.paused && w.pause == nil && (out.probe || w.pauses == 0):
+		w.pause = w.after(max(w.policy.Delay(w.pauses), out.pauseFor), func() { w.pause = nil })
+		w.pauses++
+	case !out.paused && out.probe && out.took > 0:
+		w.pauses = 0
+	}
+	switch {
+	case out.stored:
+		w.failedInARow = 0
+		if w.Ease {
+			w.ease.observe(out.took, time.Now())
+			rest = w.ease.rest
+		}
+	case out.retried:
+		if w.failedInARow++; w.failedInARow >= gloomyStreak {
+			rest = min(gloomyRest, w.policy.Initial)
+		}
+	}
+
+	w.Metrics.limit.Set(float64(w.limit()))
+	sparing := w.ease.active() || w.pauses > 0 || w.failedInARow >= gloomyStreak
+	if sparing && !w.sparing {
+		w.Metrics.backPressureHit.Inc()
+		w.Metrics.backPressure.Set(1)
+	} else if !sparing && w.sparing {
+		w.Metrics.backPressure.Set(0)
+	}
+	w.sparing = sparing
+	return rest
+}

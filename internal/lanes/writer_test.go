@@ -1,0 +1,392 @@
+package lanes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"pgregory.net/rapid"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+var errBusy = errors.New("busy")
+
+// scene is a writer between a scripted target and a pipeline that takes notes. It runs on synctest's clock.
+type scene struct {
+	*Writer
+	began time.Time
+	send  func(context.Context, []*Item)
+	seq   uint64
+
+	mu sync.Mutex
+	// setAside decides a refusal; nil holds.
+	setAside func() bool
+	// done has the time at which each sequence was stored or set aside.
+	done map[uint64]time.Duration
+}
+
+func newScene(t *testing.T, cfg Config, send func(context.Context, []*Item)) *scene {
+	s := &scene{began: time.Now(), send: send, done: map[uint64]time.Duration{}}
+	cfg.Settings.Check(4, func(key, format string, _ ...any) { t.Fatal(key, format) })
+	cfg.Metrics, _ = NewMetrics(prometheus.NewRegistry(), "")
+	cfg.NewSender = func() Sender { return s }
+	s.Writer = Start(cfg, connector.Origin{}, s)
+	t.Cleanup(func() { _ = s.Close(t.Context()) })
+	return s
+}
+
+func (s *scene) Send(ctx context.Context, items []*Item) { s.send(ctx, items) }
+func (s *scene) Retrying(*connector.Message, error)      {}
+func (s *scene) Failed(error)                            {}
+
+func (s *scene) Stored(msgs ...*connector.Message) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, m := range msgs {
+		s.done[m.Position.Seq] = time.Since(s.began)
+	}
+}
+
+func (s *scene) Refused(_ context.Context, m *connector.Message, _ error) bool {
+	aside := s.setAside != nil && s.setAside()
+	if aside {
+		s.Stored(m)
+	}
+	return aside
+}
+
+func (s *scene) message(key, parent string) *connector.Message {
+	s.seq++
+	return &connector.Message{Key: key, Data: fmt.Appendf(nil, `{"parent":%q}`, parent), Position: connector.Position{Seq: s.seq}}
+}
+
+// write writes a message for each key.
+func (s *scene) write(keys ...string) {
+	var msgs []*connector.Message
+	for _, key := range keys {
+		msgs = append(msgs, s.message(key, ""))
+	}
+	s.Write(msgs)
+}
+
+func distinctKeys(count int) (keys []string) {
+	for i := range count {
+		keys = append(keys, fmt.Sprint("k", i))
+	}
+	return keys
+}
+
+func (s *scene) doneAt(seq uint64) (time.Duration, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at, done := s.done[seq]
+	return at, done
+}
+
+func (s *scene) doneCount() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.done)
+}
+
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// draft is a message of the property test.
+type draft struct {
+	Key, Parent string
+	Shares      bool
+	Gap         int
+}
+
+func TestOrderHoldsAndNothingDeadlocks(t *testing.T) {
+	keys := rapid.SampledFrom([]string{"", "a", "b", "c", "d", "e"})
+	drafts := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) draft {
+		return draft{keys.Draw(t, "key"), keys.Draw(t, "parent"), rapid.Bool().Draw(t, "shares"), rapid.IntRange(0, 3).Draw(t, "gap")}
+	}), 1, 60)
+
+	rapid.Check(t, func(rt *rapid.T) {
+		plan := drafts.Draw(rt, "messages")
+		cfg := Config{
+			Settings: Settings{Concurrency: rapid.IntRange(1, 5).Draw(rt, "concurrency"), AfterField: "parent"},
+			Batch: Batch{
+				Messages: rapid.IntRange(1, 8).Draw(rt, "batch"), Bytes: 60,
+				Wait: time.Duration(rapid.IntRange(0, 2).Draw(rt, "wait")) * time.Millisecond,
+			},
+			Ease:    rapid.Bool().Draw(rt, "ease"),
+			Prepare: func(item *Item) error { item.Shares = plan[item.Position.Seq-1].Shares; return nil },
+		}
+		r := &referee{plan: plan, cfg: cfg, dice: rand.New(rand.NewPCG(rapid.Uint64().Draw(rt, "seed"), 0)), busy: map[string]bool{}}
+		synctest.Test(t, r.play)
+		if len(r.fouls) > 0 {
+			rt.Fatal(r.fouls)
+		}
+	})
+}
+
+// referee is a target that fails at random, and checks each request against the rules.
+type referee struct {
+	plan  []draft
+	cfg   Config
+	scene *scene
+
+	mu       sync.Mutex
+	dice     *rand.Rand
+	busy     map[string]bool
+	inFlight int
+	fouls    []string
+}
+
+func (r *referee) roll(sides int) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.dice.IntN(sides)
+}
+
+func (r *referee) foul(format string, args ...any) {
+	r.fouls = append(r.fouls, fmt.Sprintf(format, args...))
+}
+
+func (r *referee) play(t *testing.T) {
+	r.scene = newScene(t, r.cfg, r.send)
+	r.scene.setAside = func() bool { return r.roll(2) == 0 }
+	var msgs []*connector.Message
+	for _, d := range r.plan {
+		if msgs = append(msgs, r.scene.message(d.Key, d.Parent)); d.Gap == 0 {
+			r.scene.Write(msgs)
+			msgs = nil
+			time.Sleep(time.Duration(r.roll(20)) * time.Millisecond)
+		}
+	}
+	r.scene.Write(msgs)
+	pass(24 * time.Hour)
+	if done := r.scene.doneCount(); done != len(r.plan) || len(r.scene.queue.lanes) > 0 {
+		r.foul("%d of %d are done, and %d lanes are left", done, len(r.plan), len(r.scene.queue.lanes))
+	}
+}
+
+func (r *referee) send(_ context.Context, items []*Item) {
+	r.begin(items)
+	time.Sleep(time.Duration(r.roll(30)) * time.Millisecond)
+	for _, item := range items {
+		switch r.roll(12) {
+		case 0:
+			item.Refuse(errBusy)
+		case 1:
+			item.Retry(errBusy, 0)
+		case 2:
+			item.Pause(errBusy, 0)
+		case 3:
+		default:
+			item.Store()
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.inFlight--
+	for _, item := range items {
+		delete(r.busy, item.Lane)
+	}
+}
+
+func (r *referee) begin(items []*Item) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inFlight++; r.inFlight > r.cfg.Settings.Concurrency {
+		r.foul("%d requests are in flight", r.inFlight)
+	}
+	var ahead []uint64
+	bytes := 0
+	for _, item := range items {
+		seq := item.Position.Seq
+		if _, done := r.scene.doneAt(seq); done || r.busy[item.Lane] || item.Lane == "" {
+			r.foul("%d was sent although it is done, has no key, or its key is in another request", seq)
+		}
+		r.checkEarlier(seq, ahead)
+		ahead, bytes = append(ahead, seq), bytes+weight(item.Message)
+	}
+	if len(items) > r.cfg.Batch.Messages || bytes > int(r.cfg.Batch.Bytes) {
+		r.foul("a batch has %d messages and %d bytes", len(items), bytes)
+	}
+	for _, item := range items {
+		r.busy[item.Lane] = true
+	}
+}
+
+// checkEarlier looks at what is not done when seq is sent behind those ahead of it in its batch.
+func (r *referee) checkEarlier(seq uint64, ahead []uint64) {
+	this := r.plan[seq-1]
+	for i, that := range r.plan[:seq-1] {
+		earlier := uint64(i + 1)
+		if _, done := r.scene.doneAt(earlier); done {
+			continue
+		}
+		switch together := slices.Contains(ahead, earlier); {
+		case that.Key == this.Key && (!together || !that.Shares || !this.Shares):
+			r.foul("%d passed %d, of its key", seq, earlier)
+		case that.Key != this.Key && that.Key != "" && that.Key == this.Parent:
+			r.foul("%d passed %d, of its parent", seq, earlier)
+		case r.cfg.Settings.Concurrency == 1 && !together:
+			r.foul("%d passed %d in a sequential flow", seq, earlier)
+		}
+	}
+}
+
+func TestKeysGoInParallel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t, Config{Settings: Settings{Concurrency: 10}}, func(_ context.Context, items []*Item) {
+			time.Sleep(time.Second)
+			items[0].Store()
+		})
+		s.write(distinctKeys(30)...)
+		if pass(3 * time.Second); s.doneCount() != 30 {
+			t.Errorf("%d of 30 are done after three rounds of ten", s.doneCount())
+		}
+	})
+}
+
+func TestAFailingKeyBacksOffAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tries []time.Time
+		s := newScene(t, Config{Settings: Settings{Retry: Retry{Initial: time.Second, Max: 4 * time.Second}}}, func(_ context.Context, items []*Item) {
+			if item := items[0]; item.Position.Seq != 1 {
+				item.Store()
+			} else if tries = append(tries, time.Now()); len(tries) <= 4 {
+				item.Retry(errBusy, 0)
+			} else if len(tries) == 5 {
+				item.Retry(errBusy, time.Minute)
+			} else {
+				item.Store()
+			}
+		})
+		s.write("sick", "sick", "well")
+		if pass(0); s.doneCount() != 1 || testutil.ToFloat64(s.Metrics.waitingKeys) != 1 {
+			t.Errorf("%d are done at once, want the one healthy key", s.doneCount())
+		}
+		pass(time.Hour)
+		for i, longest := range []time.Duration{1, 2, 4, 4, 60} {
+			if wait := tries[i+1].Sub(tries[i]); wait > longest*time.Second || wait < longest*time.Second*3/4 || i == 4 && wait < time.Minute {
+				t.Errorf("wait %d was %v, want about %d s", i, wait, longest)
+			}
+		}
+	})
+}
+
+func TestACrowdOfFailingKeysNeitherFloodsNorBlocks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := Config{Settings: Settings{Retry: Retry{Initial: 100 * time.Millisecond, Max: 100 * time.Millisecond}}}
+		tries := prometheus.NewCounter(prometheus.CounterOpts{Name: "tries"})
+		s := newScene(t, cfg, func(_ context.Context, items []*Item) {
+			if tries.Inc(); items[0].Lane == "well" {
+				items[0].Store()
+			} else {
+				items[0].Retry(errBusy, 0)
+			}
+		})
+		s.write(append(distinctKeys(500), "well")...)
+		if pass(20 * time.Second); s.doneCount() != 1 || testutil.ToFloat64(tries) > 2000 {
+			t.Errorf("%d done after %v tries", s.doneCount(), testutil.ToFloat64(tries))
+		}
+	})
+}
+
+func TestAPauseProbesWithTheOldestAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s *scene
+		s = newScene(t, Config{}, func(_ context.Context, items []*Item) {
+			since := time.Since(s.began)
+			if time.Sleep(time.Millisecond); since > time.Minute {
+				items[0].Store()
+				return
+			}
+			if since > 0 && items[0].Position.Seq != 1 {
+				t.Errorf("%d was sent during the pause", items[0].Position.Seq)
+			}
+			items[0].Pause(errBusy, 0)
+		})
+		s.write(distinctKeys(100)...)
+		if pass(time.Minute); testutil.ToFloat64(s.Metrics.backPressure) != 1 {
+			t.Error("the pause does not show as back-pressure")
+		}
+		if pass(11 * time.Second); s.doneCount() != 100 || testutil.ToFloat64(s.Metrics.limit) != 4 {
+			t.Errorf("%d of 100 are done after the pause", s.doneCount())
+		}
+	})
+}
+
+func TestEasingOffAndRecovering(t *testing.T) {
+	for _, concurrency := range []int{1, 16} {
+		synctest.Test(t, func(t *testing.T) {
+			latency := prometheus.NewGauge(prometheus.GaugeOpts{Name: "ms"})
+			s := newScene(t, Config{Settings: Settings{Concurrency: concurrency}, Ease: true}, func(_ context.Context, items []*Item) {
+				if items[0].Lane == "k70" && concurrency > 1 {
+					time.Sleep(time.Second)
+				}
+				time.Sleep(time.Duration(testutil.ToFloat64(latency)) * time.Millisecond)
+				items[0].Store()
+			})
+			latency.Set(100)
+			s.write(distinctKeys(20_000)...)
+			for _, phase := range []struct {
+				ms, seconds int
+				eased       float64
+			}{{100, 5, 0}, {180, 2, 0}, {600, 6, 1}, {100, 10, 0}, {600, 6, 1}, {600, 60, 0}} {
+				latency.Set(float64(phase.ms))
+				pass(time.Duration(phase.seconds) * time.Second)
+				limit := testutil.ToFloat64(s.Metrics.limit)
+				if testutil.ToFloat64(s.Metrics.backPressure) != phase.eased || concurrency > 1 && (limit < 16) != (phase.eased == 1) {
+					t.Errorf("concurrency %d, after %+v: the limit is %v", concurrency, phase, limit)
+				}
+			}
+		})
+	}
+}
+
+func TestABatchWaitsOnlyUntilItIsFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t, Config{Batch: Batch{Messages: 3, Bytes: 1 << 20, Wait: time.Second}}, func(_ context.Context, items []*Item) {
+			for _, item := range items {
+				item.Store()
+			}
+		})
+		s.write("a")
+		pass(time.Minute)
+		s.write("b", "c")
+		pass(time.Millisecond)
+		s.write("d")
+		pass(time.Minute)
+		alone, _ := s.doneAt(1)
+		filled, _ := s.doneAt(2)
+		if alone != time.Second || filled != time.Minute+time.Millisecond {
+			t.Errorf("sent at %v and %v", alone, filled)
+		}
+	})
+}
+
+func TestCloseLeavesAPrefix(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t, Config{Settings: Settings{Concurrency: 2}}, func(_ context.Context, items []*Item) {
+			time.Sleep(time.Second)
+			items[0].Store()
+		})
+		s.write("a", "a", "a", "b", "c", "a")
+		pass(time.Millisecond)
+		if err := s.Close(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if _, done := s.doneAt(3); !done || s.doneCount() != 4 {
+			t.Errorf("done are %v, want 1 to 4", s.done)
+		}
+	})
+}
