@@ -5,7 +5,10 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector/changes"
+	"github.com/streamreplicator/sr/connector/elastic"
+	"github.com/streamreplicator/sr/connector/kafka"
 	"github.com/streamreplicator/sr/connector/postgres"
+	"github.com/streamreplicator/sr/connector/webhook"
 )
 
 // connectors lists the protocols that this program links, besides NATS.
@@ -13,6 +16,9 @@ func connectors() []config.Connector {
 	return []config.Connector{
 		changes.Connector(),
 		postgres.Connector(),
+		webhook.Connector(),
+		elastic.Connector(),
+		kafka.Connector(),
 	}
 }
 

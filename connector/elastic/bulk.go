@@ -1,0 +1,115 @@
+package elastic
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/httpapi"
+	"github.com/streamreplicator/sr/internal/lanes"
+)
+
+// replyFilter keeps the status of every item, since items are matched by position.
+const replyFilter = "filter_path=errors,items.*.status,items.*.error"
+
+// bulk is one worker's requests.
+type bulk struct {
+	cluster  *cluster
+	actions  *actions
+	compress bool
+
+	lines  []byte
+	zipper *gzip.Writer
+}
+
+// entry is an item and where its lines are.
+type entry struct {
+	*lanes.Item
+	start, end int
+}
+
+// Send implements [lanes.Sender].
+func (b *bulk) Send(ctx context.Context, items []*lanes.Item) {
+	b.lines = b.lines[:0]
+	entries := make([]entry, 0, len(items))
+	// stopped holds the keys that wait behind a refusal.
+	stopped := map[string]bool{}
+	for _, item := range items {
+		if stopped[item.Lane] {
+			continue
+		}
+		lines, err := b.actions.appendLines(b.lines, item)
+		if err != nil {
+			item.Refuse(err)
+			stopped[item.Lane] = true
+			continue
+		}
+		entries = append(entries, entry{item, len(b.lines), len(lines)})
+		b.lines = lines
+	}
+	if len(entries) > 0 {
+		b.post(ctx, entries)
+	}
+}
+
+// post answers the entries, and returns false if the cluster as a whole has failed.
+// Some faults of one document fail its whole request, and halving finds it.
+func (b *bulk) post(ctx context.Context, entries []entry) bool {
+	r, err := b.request(b.lines[entries[0].start:entries[len(entries)-1].end])
+	var reply []byte
+	if err == nil {
+		reply, err = b.cluster.do(ctx, r)
+	}
+	if err == nil {
+		if err = b.cluster.answer(entries, reply); err == nil {
+			return true
+		}
+	}
+
+	refusal, replied := errors.AsType[*httpapi.StatusError](err)
+	if !replied {
+		refusal = &httpapi.StatusError{}
+	}
+	switch code := refusal.Code; {
+	case code == http.StatusForbidden:
+		err = fmt.Errorf("%w: %w", connector.ErrLogin, err)
+	case code != http.StatusBadRequest && code != http.StatusRequestEntityTooLarge, b.cluster.retry.Covers(code):
+	case len(entries) == 1:
+		entries[0].Refuse(err)
+		return true
+	default:
+		half := len(entries) / 2
+		return b.post(ctx, entries[:half]) && b.post(ctx, entries[half:])
+	}
+	for _, e := range entries {
+		e.Pause(err, refusal.RetryAfter)
+	}
+	return false
+}
+
+// request gives the body memory of its own: after an early reply, the transport may still be reading it.
+func (b *bulk) request(lines []byte) (request, error) {
+	r := request{
+		method: http.MethodPost, path: "_bulk", query: replyFilter, limit: b.cluster.timeout,
+		header: http.Header{"Content-Type": {"application/x-ndjson"}},
+	}
+	if !b.compress {
+		r.body = bytes.Clone(lines)
+		return r, nil
+	}
+	if b.zipper == nil {
+		b.zipper, _ = gzip.NewWriterLevel(nil, gzip.BestSpeed) // the level is valid
+	}
+	body := bytes.NewBuffer(make([]byte, 0, len(lines)/4))
+	b.zipper.Reset(body)
+	_, err := b.zipper.Write(lines)
+	err = errors.Join(err, b.zipper.Close())
+	r.header.Set("Content-Encoding", "gzip")
+	r.body = body.Bytes()
+	return r, err
+}

@@ -1,0 +1,93 @@
+package elastic
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/lanes"
+)
+
+// answer gives each entry its result, or none and an error if reply is not the reply to them.
+func (c *cluster) answer(entries []entry, reply []byte) error {
+	var results []gjson.Result
+	if json.Valid(reply) {
+		results = gjson.GetBytes(reply, "items").Array()
+	}
+	if len(results) != len(entries) {
+		return fmt.Errorf("the reply has %d results for %d actions: is this Elasticsearch or OpenSearch?", len(results), len(entries))
+	}
+	for i, result := range results {
+		// Its one member is named after the action.
+		result.ForEach(func(_, outcome gjson.Result) bool {
+			result = outcome
+			return false
+		})
+		c.judge(entries[i].Item, result)
+	}
+	return nil
+}
+
+func (c *cluster) judge(item *lanes.Item, outcome gjson.Result) {
+	code := int(outcome.Get("status").Int())
+	if code/100 == 2 || code == http.StatusNotFound && item.Op == connector.Delete {
+		item.Store()
+		return
+	}
+	kind, reason := outcome.Get("error.type").Str, outcome.Get("error.reason").Str
+	var held uint64
+	replay := code == http.StatusConflict && item.Stamp > 0
+	if replay {
+		if held = heldVersion(reason); !fromTheFuture(held, item.Stamp, item.Message, time.Now()) {
+			item.Store()
+			return
+		}
+	}
+
+	err := fmt.Errorf("status %d: %.100s: %.400s", code, kind, reason)
+	if cause := outcome.Get("error.caused_by.reason").Str; cause != "" {
+		err = fmt.Errorf("%w: %.200s", err, cause)
+	}
+	if c.name != "" {
+		err = fmt.Errorf("cluster %s: %w", c.name, err)
+	}
+	switch {
+	case replay:
+		item.Refuse(fmt.Errorf("%w (version %d is in the future, so it is not from a later message: check the source's clock, or delete the document)", err, held))
+	case code == http.StatusUnauthorized, kind == "security_exception":
+		item.Retry(fmt.Errorf("%w: %w", connector.ErrLogin, err), 0)
+	case c.retry.Covers(code), aboutTheIndex(code, kind):
+		item.Retry(err, 0)
+	default:
+		item.Refuse(err)
+	}
+}
+
+// aboutTheIndex reports whether a failure is no fault of the document, and
+// passes when an operator acts or another writer has finished.
+func aboutTheIndex(code int, kind string) bool {
+	switch kind {
+	case "cluster_block_exception", "index_closed_exception", "index_not_found_exception", "validation_exception":
+		return true
+	}
+	return code == http.StatusForbidden || code == http.StatusConflict || code < http.StatusBadRequest
+}
+
+var currentVersion = regexp.MustCompile(`current version \[(\d+)\] is higher`)
+
+// heldVersion returns the version that a conflict names, or 0.
+func heldVersion(reason string) uint64 {
+	// The reason begins with the document's id, which may read like anything.
+	matches := currentVersion.FindAllStringSubmatch(reason, -1)
+	if len(matches) == 0 {
+		return 0
+	}
+	version, _ := strconv.ParseUint(matches[len(matches)-1][1], 10, 64)
+	return version
+}

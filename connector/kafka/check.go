@@ -1,0 +1,66 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/lanes"
+)
+
+// Check implements [connector.Checker].
+func (t *target) Check(ctx context.Context) []connector.Finding {
+	client, err := t.newClient()
+	if err != nil {
+		return []connector.Finding{lanes.Failure(err)}
+	}
+	defer client.Close()
+	if err := t.ping(ctx, client); err != nil {
+		return []connector.Finding{lanes.Failure(err)}
+	}
+	findings := []connector.Finding{{What: "target connection", Severity: connector.OK, Detail: "a broker answers"}}
+	for _, name := range t.settings.Topic.Distinct() {
+		findings = append(findings, checkTopic(ctx, client, name))
+	}
+	return findings
+}
+
+func checkTopic(ctx context.Context, client *kgo.Client, name string) connector.Finding {
+	finding := connector.Finding{What: "target topic " + name, Severity: connector.Failure}
+	topic, err := describe(ctx, client, name, false)
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		finding.Severity, finding.Detail = connector.Warning, "does not exist"
+		finding.Remedy = "create it, unless the brokers have auto.create.topics.enable"
+	case err != nil:
+		finding.Detail, finding.Remedy = err.Error(), "check the topic, and the user's rights to it"
+	// A broker that does not tell the operations leaves the sign bit set.
+	case topic.AuthorizedOperations > 0 && topic.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) == 0:
+		finding.Detail, finding.Remedy = "the user may not write to it", "grant the user Write on the topic"
+	default:
+		finding.Severity, finding.Detail = connector.OK, fmt.Sprintf("has %d partitions", len(topic.Partitions))
+	}
+	return finding
+}
+
+// describe asks a broker about a topic, and with create lets it make a missing one.
+func describe(ctx context.Context, client *kgo.Client, name string, create bool) (kmsg.MetadataResponseTopic, error) {
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	req.AllowAutoTopicCreation, req.IncludeTopicAuthorizedOperations = create, true
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return kmsg.MetadataResponseTopic{}, explain(err)
+	}
+	if len(resp.Topics) != 1 {
+		return kmsg.MetadataResponseTopic{}, fmt.Errorf("the broker described %d topics for one", len(resp.Topics))
+	}
+	return resp.Topics[0], explain(kerr.ErrorForCode(resp.Topics[0].ErrorCode))
+}

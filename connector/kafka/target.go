@@ -1,0 +1,203 @@
+// Package kafka writes a flow to Kafka topics.
+//
+// A message is confirmed once every in-sync replica has it. The messages of a
+// key reach one partition in order. The producer is idempotent, so only a
+// restart repeats records, and each carries an id by which to drop a repeat.
+package kafka
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/natsconn"
+)
+
+const (
+	// askLimit bounds a connection attempt, and a request other than a produce.
+	askLimit = 10 * time.Second
+	// metadataPace lets the client find a partition's new leader soon.
+	metadataPace = 250 * time.Millisecond
+)
+
+type target struct {
+	settings *Settings
+	env      connector.Env
+	address  address
+	metrics  *lanes.Metrics
+	// logins counts the times that a broker was sent the credentials.
+	logins atomic.Uint64
+}
+
+// NewTarget implements [connector.TargetSettings].
+func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
+	at, err := parseAddress(env.Flow.TargetURL)
+	if err != nil {
+		return nil, fmt.Errorf("target_url %w", err)
+	}
+	metrics, err := lanes.NewMetrics(env.Metrics, "")
+	if err != nil {
+		return nil, err
+	}
+	return &target{settings: s, env: env, address: at, metrics: metrics}, nil
+}
+
+func (t *target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
+	w := &writer{}
+	// Each worker has a client of its own, so that a flush sends its batch and nobody's half.
+	for range t.settings.Concurrency {
+		client, err := t.newClient()
+		if err != nil {
+			w.closeClients()
+			return nil, err
+		}
+		w.clients = append(w.clients, client)
+	}
+	if err := t.ping(ctx, w.clients[0]); err != nil {
+		w.closeClients()
+		return nil, err
+	}
+
+	idle := make(chan *kgo.Client, len(w.clients))
+	for _, client := range w.clients {
+		idle <- client
+	}
+	records := newRecords(t.settings, from.Origin())
+	w.Writer = lanes.Start(lanes.Config{
+		Settings: t.settings.Settings,
+		Batch:    t.settings.Batch,
+		Metrics:  t.metrics,
+		Prepare:  records.admit,
+		NewSender: func() lanes.Sender {
+			return &producer{target: t, client: <-idle, records: records, results: results, topics: map[string]bool{}}
+		},
+	}, from.Origin(), results)
+	return w, nil
+}
+
+type writer struct {
+	*lanes.Writer
+	clients []*kgo.Client
+}
+
+func (w *writer) Close(ctx context.Context) error {
+	defer w.closeClients()
+	return w.Writer.Close(ctx)
+}
+
+// closeClients drops what the clients still hold, without waiting for a broker.
+func (w *writer) closeClients() {
+	var closing sync.WaitGroup
+	for _, client := range w.clients {
+		closing.Go(client.Close)
+	}
+	closing.Wait()
+}
+
+// newClient connects to nothing yet. Idempotence is franz-go's default.
+func (t *target) newClient() (*kgo.Client, error) {
+	s := t.settings
+	policy := backoff.Policy{Initial: s.Retry.Initial, Max: s.Retry.Max}
+	opts := []kgo.Opt{
+		kgo.SeedBrokers(t.address.brokers...),
+		kgo.ClientID("sr"),
+		kgo.Dialer(t.dial),
+		kgo.DisableClientMetrics(),
+		kgo.MetadataMinAge(metadataPace),
+		kgo.RetryBackoffFn(func(failures int) time.Duration { return policy.Delay(failures - 1) }),
+		kgo.RequiredAcks(kgo.AllISRAcks()),
+		kgo.RecordPartitioner(partitioner(s.Partitioner)),
+		kgo.ProducerBatchMaxBytes(int32(s.MaxMessageBytes)),
+		kgo.ManualFlushing(),
+		// The lanes bound what a client holds.
+		kgo.MaxBufferedRecords(math.MaxInt32),
+	}
+	if login := s.login(t.address); login.Username != "" {
+		opts = append(opts, kgo.SASL(t.mechanism(login)))
+	}
+	return kgo.NewClient(opts...)
+}
+
+func (t *target) dial(ctx context.Context, network, broker string) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: askLimit}
+	if !t.address.tls {
+		return dialer.DialContext(ctx, network, broker)
+	}
+	settings, err := natsconn.TLSConfig(t.env.Flow.TargetTLS, t.address.insecure)
+	if err != nil {
+		return nil, err
+	}
+	return (&tls.Dialer{NetDialer: dialer, Config: settings}).DialContext(ctx, network, broker)
+}
+
+func partitioner(name string) kgo.Partitioner {
+	if name == CRC32 {
+		return kgo.StickyKeyPartitioner(func(key []byte, partitions int) int {
+			return int(crc32.ChecksumIEEE(key) % uint32(partitions))
+		})
+	}
+	return kgo.StickyKeyPartitioner(nil)
+}
+
+func (t *target) mechanism(login Auth) sasl.Mechanism {
+	if login.Mechanism == Plain {
+		return plain.Plain(func(context.Context) (plain.Auth, error) {
+			t.logins.Add(1)
+			return plain.Auth{User: login.Username, Pass: login.Password}, nil
+		})
+	}
+	credentials := func(context.Context) (scram.Auth, error) {
+		t.logins.Add(1)
+		return scram.Auth{User: login.Username, Pass: login.Password}, nil
+	}
+	if login.Mechanism == ScramSHA256 {
+		return scram.Sha256(credentials)
+	}
+	return scram.Sha512(credentials)
+}
+
+// ping returns nil if any broker answers.
+func (t *target) ping(ctx context.Context, client *kgo.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	logins := t.logins.Load()
+	err := client.Ping(ctx)
+	if errors.Is(err, io.EOF) && t.logins.Load() > logins {
+		return fmt.Errorf("%w: the broker closed the connection on seeing the credentials", connector.ErrLogin)
+	}
+	return explain(err)
+}
+
+// explain marks the errors that the pipeline tells apart.
+func explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	answer, answered := errors.AsType[*kerr.Error](err)
+	if !answered {
+		return fmt.Errorf("the brokers are %w: %w", connector.ErrUnreachable, err)
+	}
+	switch answer {
+	case kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
+		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed:
+		return fmt.Errorf("%w: %w", connector.ErrLogin, err)
+	}
+	return err
+}
