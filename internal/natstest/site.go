@@ -30,12 +30,16 @@ type Site struct {
 type Option func(*settings)
 
 type settings struct {
+	name      string
 	config    []func() string
 	jetStream string
 	binary    string
 	tune      []func(*server.Options)
 	client    []nats.Option
 }
+
+// Named names the cluster, in place of "site". Sites that are joined by leaf nodes need different names.
+func Named(name string) Option { return func(s *settings) { s.name = name } }
 
 // Config adds text to the configuration file of each server.
 func Config(text string) Option { return EachConfig(func() string { return text }) }
@@ -70,7 +74,7 @@ func Server(t testing.TB, options ...Option) *Site {
 // Cluster starts a site of size servers, and waits until it can place a stream on all of them.
 func Cluster(t testing.TB, size int, options ...Option) *Site {
 	t.Helper()
-	var set settings
+	set := settings{name: "site"}
 	for _, option := range options {
 		option(&set)
 	}
@@ -83,7 +87,7 @@ func Cluster(t testing.TB, size int, options ...Option) *Site {
 	}
 	s := &Site{t: t}
 	for i := range size {
-		node := newNode(t, fmt.Sprintf("n%d", i+1), clusterBlock(routes, i), &set)
+		node := newNode(t, fmt.Sprintf("%s-%d", set.name, i+1), clusterBlock(set.name, routes, i), &set)
 		node.Start()
 		s.Nodes = append(s.Nodes, node)
 	}
@@ -109,12 +113,12 @@ func Cluster(t testing.TB, size int, options ...Option) *Site {
 }
 
 // clusterBlock advertises nothing, or clients would find their way around a [Link].
-func clusterBlock(routes []string, self int) string {
+func clusterBlock(name string, routes []string, self int) string {
 	if len(routes) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("cluster { name: site, listen: %q, no_advertise: true, routes: [\"nats://%s\"] }",
-		routes[self], strings.Join(routes, `", "nats://`))
+	return fmt.Sprintf("cluster { name: %q, listen: %q, no_advertise: true, routes: [\"nats://%s\"] }",
+		name, routes[self], strings.Join(routes, `", "nats://`))
 }
 
 // URL lists the site's servers, separated by commas.
