@@ -96,8 +96,8 @@ func subject(template string, e idtrack.Event, dotted bool) string {
 	return strings.ReplaceAll(strings.ReplaceAll(template, "%s", e.Kind.String()), "%v", name)
 }
 
-// Pattern returns a subject pattern that matches every advisory of a subject template.
-func Pattern(template string) string {
+// pattern returns a subject pattern that matches every advisory of a subject template.
+func pattern(template string) string {
 	tokens := strings.Split(template, ".")
 	for i, token := range tokens {
 		if strings.Contains(token, "%v") {

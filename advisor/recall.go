@@ -50,7 +50,7 @@ func lasting(err error) bool {
 // ask runs one request to the JetStream API. A server does not answer what it
 // forbids, but tells the connection, so that is watched for.
 func (a *Advisor) ask(ctx context.Context, about string, request func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
 	result := make(chan error)
 	go func() { result <- request(ctx) }()
@@ -77,7 +77,7 @@ func (a *Advisor) survey(ctx context.Context) error {
 	// Names come from the cluster's own records, so a stream that is down is among them.
 	var names []string
 	err = a.ask(ctx, "STREAM.NAMES", func(ctx context.Context) error {
-		list := js.StreamNames(ctx, jetstream.WithStreamListSubject(Pattern(a.Subject)))
+		list := js.StreamNames(ctx, jetstream.WithStreamListSubject(pattern(a.Subject)))
 		for name := range list.Name() {
 			names = append(names, name)
 		}
@@ -108,53 +108,26 @@ func (a *Advisor) recall(ctx context.Context, stream *jetstream.StreamInfo, from
 	if stream.State.Msgs == 0 || stream.State.LastTime.Before(from) {
 		return nil
 	}
-	settings := jetstream.ConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &from, AckPolicy: jetstream.AckNonePolicy,
-		HeadersOnly: true, MemoryStorage: true, Replicas: 1, InactiveThreshold: 2 * patience,
-	}
+	settings := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &from, HeadersOnly: true}
 	// Older servers want a filter within the stream's subjects, and a transform stores under others.
 	if listens := stream.Config.Subjects; len(listens) == 1 && stream.Config.SubjectTransform == nil {
-		settings.FilterSubject, _ = subjects.Intersect(listens[0], Pattern(a.Subject))
+		settings.FilterSubject, _ = subjects.Intersect(listens[0], pattern(a.Subject))
 	}
-	var consumer jetstream.Consumer
+	var reader *Reader
 	err := a.ask(ctx, "CONSUMER.CREATE", func(ctx context.Context) (err error) {
-		consumer, err = a.js.CreateConsumer(ctx, stream.Config.Name, settings)
+		reader, err = NewReader(ctx, a.js, stream.Config.Name, settings)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	// The consumer ends by itself, and the stream may be down by now: nothing waits for its removal.
-	defer a.Conn.Publish("$JS.API.CONSUMER.DELETE."+stream.Config.Name+"."+consumer.CachedInfo().Name, nil) //nolint:errcheck // see above
-
-	var read uint64
-	for left := consumer.CachedInfo().NumPending; left > 0; {
-		err := a.ask(ctx, "CONSUMER.MSG.NEXT", func(ctx context.Context) error {
-			batch, err := consumer.Fetch(int(min(left, 5*window)), jetstream.FetchContext(ctx))
-			if err != nil {
-				return err
-			}
-			before := read
-			for msg := range batch.Messages() {
-				meta, err := msg.Metadata()
-				if read++; err != nil || meta.Sequence.Consumer != read {
-					return errors.New("some of it was lost on the way")
-				}
-				if left = meta.NumPending; meta.Sequence.Stream >= stream.State.LastSeq {
-					left = 0
-				}
-				a.noteStored(msg.Headers().Get(jetstream.MsgIDHeader), from)
-			}
-			if read == before {
-				return errors.Join(nats.ErrTimeout, batch.Error())
-			}
-			return nil
+	defer reader.Close()
+	for err == nil && reader.Left > 0 && reader.Last < stream.State.LastSeq {
+		err = a.ask(ctx, "CONSUMER.MSG.NEXT", func(ctx context.Context) error {
+			return reader.Pull(ctx, func(msg *nats.Msg) { a.noteStored(msg.Header.Get(jetstream.MsgIDHeader), from) })
 		})
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	return err
 }
 
 func (a *Advisor) noteStored(msgID string, from time.Time) {

@@ -130,7 +130,7 @@ func (a *Advisor) publish(ctx context.Context, o outgoing, reply string) error {
 
 func (a *Advisor) listenedFor(subject string) bool {
 	return len(a.streams) == 0 || slices.ContainsFunc(a.streams, func(stream *jetstream.StreamInfo) bool {
-		return slices.ContainsFunc(stream.Config.Subjects, func(pattern string) bool { return subjects.Match(pattern, subject) })
+		return slices.ContainsFunc(stream.Config.Subjects, func(listens string) bool { return subjects.Match(listens, subject) })
 	})
 }
 

@@ -25,6 +25,9 @@ func commands() []func(*cli) {
 		addStatus,
 		addDemo,
 		addDropSlot,
+		addAdminState,
+		addAdminAdvisories,
+		addAdminGossip,
 	}
 }
 

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/streamreplicator/sr/advisor"
+	"github.com/streamreplicator/sr/internal/backoff"
+)
+
+// advisorySearch is sr admin advisories.
+type advisorySearch struct {
+	adminConnection
+	stream, value string
+	since         time.Duration
+	follow, json  bool
+
+	log      *slog.Logger
+	start    time.Time
+	printing sync.Mutex
+}
+
+// storedAdvisory is an advisory, and where it was found.
+type storedAdvisory struct {
+	advisor.Advisory
+	Stream  string `json:"stream"`
+	Subject string `json:"subject"`
+}
+
+func addAdminAdvisories(c *cli) {
+	var a advisorySearch
+	cmd := c.admin.Command("advisories", "Lists the advisories in a stream").Alias("adv")
+	cmd.Arg("stream", "The stream that stores advisories").Required().StringVar(&a.stream)
+	cmd.Arg("value", "List only this sender's").StringVar(&a.value)
+	cmd.Flag("since", "List those stored within this time; 0 lists all").Default("1m").DurationVar(&a.since)
+	cmd.Flag("follow", "Go on listing new ones").Short('f').BoolVar(&a.follow)
+	cmd.Flag("json", "Print a JSON object on each line").BoolVar(&a.json)
+	a.addFlags(cmd)
+	c.handle(cmd, func(ctx context.Context) error { return a.run(ctx, os.Stdout, c.terminalLogger(slog.LevelWarn)) })
+}
+
+func (a *advisorySearch) run(ctx context.Context, out io.Writer, log *slog.Logger) error {
+	a.log, a.start = log, time.Now().Add(-a.since)
+	sites, err := a.connect(ctx, log)
+	if err != nil {
+		return err
+	}
+	defer closeAll(sites)
+
+	var found []storedAdvisory
+	last := map[jetstream.JetStream]uint64{} // of each site that has the stream
+	for _, site := range sites {
+		sequence, err := a.read(ctx, site, 0, false, func(batch []storedAdvisory) error {
+			found = append(found, batch...)
+			return nil
+		})
+		if err == nil {
+			last[site] = sequence
+		} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return fmt.Errorf("read stream %s: %w", a.stream, err)
+		}
+	}
+	if len(last) == 0 {
+		return fmt.Errorf("read stream %s: stream not found", a.stream)
+	}
+	slices.SortStableFunc(found, func(x, y storedAdvisory) int { return cmp.Compare(x.Timestamp, y.Timestamp) })
+	if len(found) == 0 && !a.follow && !a.json {
+		fmt.Fprintln(out, "No advisories matched")
+	}
+	if err := a.print(out, found); err != nil || !a.follow {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for site, sequence := range last {
+		group.Go(func() error { return a.tail(ctx, site, sequence, out) })
+	}
+	return group.Wait()
+}
+
+// tail prints what comes after a sequence, through any outage, until ctx ends or printing fails.
+func (a *advisorySearch) tail(ctx context.Context, site jetstream.JetStream, after uint64, out io.Writer) (printErr error) {
+	for printErr == nil && ctx.Err() == nil {
+		var err error
+		after, err = a.read(ctx, site, after, true, func(batch []storedAdvisory) error {
+			printErr = a.print(out, batch)
+			return printErr
+		})
+		a.log.Debug("Reading advisories again", "error", err)
+		_ = backoff.Sleep(ctx, 250*time.Millisecond)
+		if stream, err := site.Stream(ctx, a.stream); err == nil && stream.CachedInfo().State.LastSeq < after {
+			after = 0 // it was recreated
+		}
+	}
+	return printErr
+}
+
+// read hands over the matches after a sequence, or from --since after 0, and returns the last sequence read.
+func (a *advisorySearch) read(ctx context.Context, site jetstream.JetStream, after uint64, endless bool, take func([]storedAdvisory) error) (uint64, error) {
+	var from jetstream.ConsumerConfig
+	if after > 0 {
+		from.DeliverPolicy, from.OptStartSeq = jetstream.DeliverByStartSequencePolicy, after+1
+	} else if a.since > 0 {
+		from.DeliverPolicy, from.OptStartTime = jetstream.DeliverByStartTimePolicy, &a.start
+	}
+	reader, err := advisor.NewReader(ctx, site, a.stream, from)
+	if err != nil {
+		return after, err
+	}
+	defer reader.Close()
+	// A busy stream has no end, so a listing stops at what was there when it began.
+	for left := reader.Left; err == nil && (endless || min(left, reader.Left) > 0); {
+		var batch []storedAdvisory
+		err = reader.Pull(ctx, func(msg *nats.Msg) {
+			left -= min(left, 1)
+			if advisory, err := advisor.Parse(msg.Data); err != nil {
+				a.log.Warn("Passed over a message that is not an advisory", "sequence", reader.Last, "error", err)
+			} else if a.value == "" || advisory.Value == a.value {
+				batch = append(batch, storedAdvisory{advisory, a.stream, msg.Subject})
+			}
+		})
+		err = errors.Join(err, take(batch))
+	}
+	return max(after, reader.Last), err
+}
+
+func (a *advisorySearch) print(w io.Writer, advisories []storedAdvisory) error {
+	a.printing.Lock()
+	defer a.printing.Unlock()
+	out := bufio.NewWriter(w)
+	for _, s := range advisories {
+		if a.json {
+			_ = json.NewEncoder(out).Encode(s) // Flush has the error
+			continue
+		}
+		at := time.Unix(s.Timestamp, 0)
+		fmt.Fprintf(out, "[%s] %s %s seen %v earlier on %s\n",
+			at.Format(time.DateTime), printable(s.Event), printable(s.Value), at.Sub(time.Unix(s.Seen, 0)), printable(s.Replicator))
+	}
+	return out.Flush()
+}
