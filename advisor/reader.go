@@ -22,6 +22,7 @@ type Reader struct {
 	Left, Last uint64
 
 	conn         *nats.Conn
+	consumer     jetstream.Consumer
 	pull, remove string // subjects
 	read         uint64
 }
@@ -39,7 +40,7 @@ func NewReader(ctx context.Context, js jetstream.JetStream, stream string, from 
 	}
 	info := consumer.CachedInfo()
 	name := stream + "." + info.Name
-	return &Reader{Left: info.NumPending, conn: js.Conn(), pull: prefix + ".CONSUMER.MSG.NEXT." + name, remove: prefix + ".CONSUMER.DELETE." + name}, nil
+	return &Reader{Left: info.NumPending, conn: js.Conn(), consumer: consumer, pull: prefix + ".CONSUMER.MSG.NEXT." + name, remove: prefix + ".CONSUMER.DELETE." + name}, nil
 }
 
 // Pull visits the next messages. If there are none, it waits a few seconds for one.
@@ -59,7 +60,7 @@ func (r *Reader) Pull(ctx context.Context, visit func(*nats.Msg)) error {
 		select {
 		case msg := <-messages:
 			if msg.Reply == "" {
-				return r.ended(msg)
+				return r.ended(ctx, msg)
 			}
 			meta, err := msg.Metadata()
 			if r.read++; err != nil || meta.Sequence.Consumer != r.read {
@@ -78,12 +79,19 @@ func (r *Reader) Pull(ctx context.Context, visit func(*nats.Msg)) error {
 }
 
 // ended takes the server's word on why a pull is over.
-func (r *Reader) ended(status *nats.Msg) error {
+func (r *Reader) ended(ctx context.Context, status *nats.Msg) error {
 	if code := status.Header.Get("Status"); code != "408" {
 		return fmt.Errorf("the server ended the read: %s %s", code, status.Header.Get("Description"))
 	}
-	r.Left = 0
-	return nil
+	if r.Left == 0 {
+		return nil
+	}
+	// Time ran out: either the rest was removed meanwhile, or the server is slow.
+	info, err := r.consumer.Info(ctx)
+	if err == nil {
+		r.Left = info.NumPending
+	}
+	return err
 }
 
 // Close asks for the consumer's removal, and waits for no answer.
