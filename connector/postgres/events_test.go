@@ -126,6 +126,12 @@ func operations(d *database) {
 	d.drain()
 	d.sql("insert into t values (1); delete from t")
 	d.expect(d.drain(), `DELETE 1 {"id":1}`)
+
+	d.sql("insert into t values (2)")
+	d.settings = Settings{Tables: []string{"t"}, Operations: []string{"read"}, Slot: "only_read"}
+	d.expect(d.drain(), `READ 2 {"id":2}`)
+	d.sql("insert into t values (3)")
+	d.expect(d.drain())
 }
 
 func partitions(d *database) {

@@ -13,7 +13,7 @@ import (
 // an order that lets the next attempt go on from a crash after any of them.
 func (r *reader) prepare(ctx context.Context) (slot string, err error) {
 	s, found := r.source, &r.found
-	if pid := found.slot.reader; pid != 0 {
+	if pid := found.slot.reader; pid != 0 && !r.evict(ctx, pid) {
 		return "", fmt.Errorf("%w: server process %d is reading slot %s", connector.ErrRival, pid, s.slot)
 	}
 	snapshot := s.wantsSnapshot(*found)
@@ -46,6 +46,20 @@ func (r *reader) prepare(ctx context.Context) (slot string, err error) {
 	}
 	found.slot, err = s.findSlot(ctx, r.db)
 	return s.slot, err
+}
+
+const evictQuery = `
+select pg_terminate_backend(pid, 5000) from pg_stat_activity
+where pid = $1 and usename = current_user and application_name = current_setting('application_name')`
+
+// evict lets an elected node take the slot from a leader that is frozen or cut
+// off, which the server would otherwise wait on until its timeout.
+func (r *reader) evict(ctx context.Context, pid uint32) (evicted bool) {
+	if r.source.env.Flow.LeaderElectionName == "" || r.db.QueryRow(ctx, evictQuery, int64(pid)).Scan(&evicted) != nil {
+		return false
+	}
+	r.source.env.Logger.Info("ended the previous leader's session", "slot", r.source.slot, "pid", pid)
+	return evicted
 }
 
 func (r *reader) publish(ctx context.Context) (err error) {

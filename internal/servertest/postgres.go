@@ -19,9 +19,8 @@ type Postgres struct {
 	Address string
 	// Bin is the folder of its programs, such as psql and pg_recvlogical.
 	Bin string
-	// Data is its data folder.
-	Data string
 
+	data    string
 	program Program
 	process *Process
 }
@@ -30,16 +29,16 @@ type Postgres struct {
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
 	bin, dir, port := postgresPrograms(t), Folder(t), strconv.Itoa(natstest.FreePort(t))
-	p := &Postgres{Address: "127.0.0.1:" + port, Bin: bin, Data: filepath.Join(dir, "data")}
+	p := &Postgres{Address: "127.0.0.1:" + port, Bin: bin, data: filepath.Join(dir, "data")}
 
 	finish(t, Program{
 		Path: filepath.Join(bin, "initdb"), Dir: dir, Unprivileged: true,
-		Args: []string{"-D", p.Data, "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"},
+		Args: []string{"-D", p.data, "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"},
 	}.command(t))
 
 	p.program = Program{
 		Path: filepath.Join(bin, "postgres"), Dir: dir, Unprivileged: true, Stop: syscall.SIGQUIT,
-		Args: []string{"-D", p.Data, "-p", port},
+		Args: []string{"-D", p.data, "-p", port},
 		Ready: func() bool {
 			return exec.Command(filepath.Join(bin, "pg_isready"), "-h", "127.0.0.1", "-p", port, "-U", "postgres").Run() == nil
 		},
@@ -59,6 +58,13 @@ func (p *Postgres) Restart(t testing.TB) {
 	t.Helper()
 	p.process.Stop()
 	p.process = Start(t, p.program)
+}
+
+// WriteFile puts a file in the data folder that only the server can read.
+func (p *Postgres) WriteFile(t testing.TB, name string, text []byte) {
+	t.Helper()
+	natstest.Must(t, os.WriteFile(filepath.Join(p.data, name), text, 0o600))
+	p.program.handOver(t)
 }
 
 // URL is that of a database, for the superuser.

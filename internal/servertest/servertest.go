@@ -116,8 +116,15 @@ func (p Program) command(t testing.TB) *exec.Cmd {
 	cmd.Env = append(append(os.Environ(), "HOME="+p.Dir), p.Env...)
 	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
 	cmd.SysProcAttr.Setpgid = true
+	cmd.SysProcAttr.Credential = p.handOver(t)
+	return cmd
+}
+
+// handOver gives Dir to the user who is to run p, and returns that user; nil for the test's own.
+func (p Program) handOver(t testing.TB) *syscall.Credential {
+	t.Helper()
 	if !p.Unprivileged || os.Geteuid() != 0 {
-		return cmd
+		return nil
 	}
 	nobody, err := user.Lookup("nobody")
 	natstest.Must(t, err)
@@ -125,9 +132,8 @@ func (p Program) command(t testing.TB) *exec.Cmd {
 	natstest.Must(t, err)
 	gid, err := strconv.ParseUint(nobody.Gid, 10, 32)
 	natstest.Must(t, err)
-	cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	run(t, "chown", "-R", nobody.Uid+":"+nobody.Gid, p.Dir)
-	return cmd
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 }
 
 // Answers returns a [Program.Ready] that wants a 200 from url.
