@@ -20,6 +20,18 @@ type Screener interface {
 	Loops(m *Message) bool
 }
 
+// LoopResults is [Results] that can hear of a loop which the writer found only once it had the message.
+type LoopResults interface {
+	// Looped reports a message that was not written, since it came from the target.
+	Looped(m *Message)
+}
+
+// Finisher is a [Writer] with work left when a flow that runs once has had everything confirmed.
+type Finisher interface {
+	// Finish is called before Close, and may take as long as it needs.
+	Finish(ctx context.Context)
+}
+
 // Backlogger is a [Reader] that always knows how far behind it is, so that its [Lagger] need not be asked.
 type Backlogger interface {
 	// Backlog is how many messages Read has yet to return. It does not block.

@@ -95,7 +95,7 @@ func (a *attempt) pump(ctx context.Context) error {
 		}
 		msgs, err := a.reader.Read(ctx)
 		if a.once != nil && errors.Is(err, io.EOF) && len(msgs) == 0 {
-			return a.window.awaitEmpty(ctx)
+			return a.finish(ctx)
 		} else if err != nil {
 			return &endError{sourceEnd, err}
 		}
@@ -118,6 +118,15 @@ func (a *attempt) pump(ctx context.Context) error {
 		clear(a.entries)
 		clear(a.out)
 	}
+}
+
+// finish ends a flow that runs once.
+func (a *attempt) finish(ctx context.Context) error {
+	err := a.window.awaitEmpty(ctx)
+	if finisher, ok := a.writer.(connector.Finisher); ok && err == nil {
+		finisher.Finish(ctx)
+	}
+	return err
 }
 
 // admit decides what becomes of a message, and queues what is to be written.
@@ -197,6 +206,11 @@ func (a *attempt) write(ctx context.Context, msgs []*connector.Message) error {
 // Stored is how the target confirms messages.
 func (a *attempt) Stored(msgs ...*connector.Message) {
 	a.window.settle(msgs, Copied, nil, a.commit)
+}
+
+// Looped is how the target passes over a message that came from it.
+func (a *attempt) Looped(m *connector.Message) {
+	a.window.settle([]*connector.Message{m}, Skipped, nil, a.commit)
 }
 
 // Refused sets a message aside, if the flow is allowed to, and only once that is durable.

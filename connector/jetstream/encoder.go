@@ -19,6 +19,7 @@ const maxHeaderSize = math.MaxUint16
 type encoder struct {
 	w     *writer
 	rules copies.HeaderRules
+	body  copies.BodyRules
 	// limit is the most that headers and body may take together.
 	limit int
 	// mark is the value of the mark header, for the batch that is being written.
@@ -36,6 +37,7 @@ func newEncoder(w *writer) *encoder {
 		w: w, limit: int(w.stream.Conn.MaxPayload()), other: nats.Header{},
 		plain: nats.Header{copies.SourceHeader: {""}, copies.MarkHeader: {""}},
 		rules: copies.HeaderRules{KeepMsgID: flow.KeepMsgID, RollupAll: flow.RollupAll},
+		body:  copies.NewBodyRules(flow.Stream, flow.TargetStream),
 	}
 	like := w.info
 	if like == nil && w.from != nil { // all that can be assumed of a target that cannot be read
@@ -61,7 +63,7 @@ func (e *encoder) encode(m *connector.Message) (out *nats.Msg, bare bool, err er
 	if err := e.checkSubject(m.Subject); err != nil {
 		return nil, false, err
 	}
-	e.out = nats.Msg{Subject: m.Subject, Data: m.Data, Header: e.other}
+	e.out = nats.Msg{Subject: m.Subject, Data: e.body.Translate(m.Subject, m.Data), Header: e.other}
 	if e.w.from == nil {
 		e.translate(m)
 		e.addKey(m)

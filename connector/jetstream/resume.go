@@ -22,6 +22,7 @@ func (w *writer) Resume(ctx context.Context) error {
 		}
 	}
 	if !w.env.DryRun {
+		w.prepareTidying(ctx)
 		w.start()
 	}
 	return nil

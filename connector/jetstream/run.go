@@ -184,7 +184,7 @@ func (r *run) sendMore() error {
 	for next, bytes := int(r.sent-r.confirmed), 0; next < limit && bytes < sendBytes && !r.ending; next++ {
 		m := r.pending[next]
 		out, bare, err := r.encoder.encode(m)
-		if err != nil { // it is reported when all before it are stored
+		if err != nil || r.mayHaveComeBack(m) { // it is dealt with when all before it are stored
 			r.ending = true
 			return nil
 		}

@@ -10,7 +10,6 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/copies"
 	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/wake"
 )
@@ -31,6 +30,9 @@ type writer struct {
 	cover   string
 	fast    bool
 	encoder *encoder
+	circle  circle
+	// tidier is nil unless both ends are buckets.
+	tidier *tidier
 
 	mu       sync.Mutex
 	incoming []*connector.Message
@@ -53,10 +55,6 @@ type writer struct {
 
 // marks reports whether copies are marked, and can be read back.
 func (w *writer) marks() bool { return w.from != nil && w.info != nil }
-
-func (w *writer) Loops(m *connector.Message) bool {
-	return len(m.Header) > 0 && (copies.HasBeenIn(m.Header, w.id) || copies.HasBeenIn(m.Header, w.origin.Identity))
-}
 
 func (w *writer) Write(msgs []*connector.Message) {
 	// A message that was split may have been copied in part.
@@ -88,6 +86,7 @@ func (w *writer) start() {
 			w.results.Failed(err)
 		}
 	}
+	w.startTidying(ctx)
 	w.writing.Go(func() { report(w.run(ctx)) })
 	if w.refills() {
 		w.background.Go(func() { report(w.watchForPurge(ctx)) })
@@ -159,6 +158,9 @@ func (w *writer) writeNext(ctx context.Context) error {
 			}
 			w.recognising = false
 		}
+		if back, err := w.cameBack(ctx, bare); back || err != nil {
+			return err
+		}
 		guard, err := w.nextGuard(ctx, refused, bare)
 		if err != nil {
 			return err
@@ -205,6 +207,7 @@ func (w *writer) confirm(s stored) {
 		w.from.mu.Lock()
 		w.from.mark.Anchor, w.from.urgent = w.anchor, w.from.urgent || s.bare
 		w.from.mu.Unlock()
+		w.tidier.confirmed(last.Subject, s.bare)
 	}
 	w.results.Stored(w.pending[:s.count]...)
 	w.drop(s.count)

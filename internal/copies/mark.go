@@ -74,6 +74,18 @@ func PartMark(mark string, m *connector.Message) string {
 	return mark + " " + strconv.Itoa(int(m.Part)) + "/" + strconv.Itoa(int(m.Parts))
 }
 
+// MayBeBare reports whether m is so close to a limit on size that a hop, this
+// flow's or one with somewhat longer names, may have had no room to mark it.
+func (f Flow) MayBeBare(m *connector.Message, limit int) bool {
+	return len(m.Data)+WireSize(m.Header)+f.Room() > limit
+}
+
+// Room is a little more than the flow's two headers take.
+func (f Flow) Room() int {
+	const numbersAndFraming = 96
+	return len(SourceHeader) + len(f.stream) + len(f.names) + len(MarkHeader) + markLen + numbersAndFraming
+}
+
 // Stamp is what a copy says of its last hop.
 type Stamp struct {
 	// Seq and Millis are the message's sequence and time in the source.

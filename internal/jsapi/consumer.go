@@ -2,6 +2,7 @@ package jsapi
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -13,6 +14,28 @@ func (s Stream) Consumer(ctx context.Context, name string) (*jetstream.ConsumerI
 		return nil, nil
 	}
 	return info, err
+}
+
+// Consumers lists the stream's consumers, over as many pages as that takes. It
+// fails rather than leave out one whose server does not answer.
+func (s Stream) Consumers(ctx context.Context) ([]*jetstream.ConsumerInfo, error) {
+	var all []*jetstream.ConsumerInfo
+	for {
+		page, err := call[struct {
+			Total     int
+			Consumers []*jetstream.ConsumerInfo
+			Missing   []string
+		}](ctx, s.Conn, "CONSUMER.LIST."+s.Name, map[string]int{"offset": len(all)})
+		if err != nil {
+			return nil, err
+		}
+		if len(page.Missing) > 0 {
+			return nil, fmt.Errorf("consumers %v did not answer", page.Missing)
+		}
+		if all = append(all, page.Consumers...); len(all) >= page.Total || len(page.Consumers) == 0 {
+			return all, nil
+		}
+	}
 }
 
 // PutConsumer makes the consumer cfg.Name, or updates it.

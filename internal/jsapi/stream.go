@@ -15,6 +15,15 @@ func (s Stream) Info(ctx context.Context) (*jetstream.StreamInfo, error) {
 	return call[jetstream.StreamInfo](ctx, s.Conn, "STREAM.INFO."+s.Name, nil)
 }
 
+// SizeLimit is the most that a message's headers and body may take together in the stream that info describes.
+func (s Stream) SizeLimit(info *jetstream.StreamInfo) int {
+	limit := int(s.Conn.MaxPayload())
+	if info.Config.MaxMsgSize > 0 {
+		limit = min(limit, int(info.Config.MaxMsgSize))
+	}
+	return limit
+}
+
 // Subjects counts the messages on each subject that matches filter, over as many pages as that takes.
 func (s Stream) Subjects(ctx context.Context, filter string) (map[string]uint64, error) {
 	all := map[string]uint64{}

@@ -1,0 +1,194 @@
+package jetstream
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	js "github.com/nats-io/nats.go/jetstream"
+	"github.com/tidwall/gjson"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/streamread"
+	"github.com/streamreplicator/sr/internal/subjects"
+)
+
+// sweepWidth is how many subjects are dealt with at once.
+const sweepWidth = 16
+
+// sweep is one comparison of a bucket's subjects with its source's. It purges
+// only this flow's copies, and never takes an emptied source for many deletions.
+type sweep struct {
+	*tidier
+	source *js.StreamInfo
+	// back maps the target's subjects to the source's.
+	back subjects.Mapping
+	// atSource is the source's subjects, and strays the target's that are not among them.
+	atSource map[string]uint64
+	strays   map[string]bool
+	// names is the newest entry of each object, and of each stray key.
+	names map[string]entry
+}
+
+// entry is an object's metadata, or a key's value.
+type entry struct {
+	seq uint64
+	// copy is nil if another writer stored it.
+	copy *found
+	// chunks is the subject of an object's content, which live says that it still has.
+	chunks string
+	live   bool
+}
+
+func (s *sweep) run(ctx context.Context, await catchUp) error {
+	if err := s.findStrays(ctx); err != nil || len(s.strays) == 0 {
+		return err
+	}
+	// Metadata for stray chunks may have been read just before the source lost it.
+	if err := await(ctx, s.source.State.LastSeq); err != nil {
+		return err
+	}
+	if err := s.readNames(ctx); err != nil {
+		return err
+	}
+	if err := s.purgeGhosts(ctx); err != nil {
+		return err
+	}
+	return s.purgeChunks(ctx)
+}
+
+// findStrays lists the target first, so that nothing is a stray for being new.
+func (s *sweep) findStrays(ctx context.Context) error {
+	w := s.w
+	atTarget, err := w.stream.Subjects(ctx, s.head+">")
+	if err != nil {
+		return fmt.Errorf("listing stream %s: %w", w.stream.Name, err)
+	}
+	if s.atSource, err = w.from.stream.Subjects(ctx, ">"); err != nil {
+		return fmt.Errorf("source: listing stream %s: %w", w.from.stream.Name, err)
+	}
+	s.back, s.strays = subjects.NewMapping("", "", w.stream.Name, w.from.stream.Name), map[string]bool{}
+	for subject := range atTarget {
+		if s.atSource[s.back.Apply(subject)] == 0 {
+			s.strays[subject] = true
+		}
+	}
+	s.source, err = w.from.currentInfo(ctx)
+	return err
+}
+
+func (s *sweep) readNames(ctx context.Context) error {
+	w := s.w
+	info, err := sameStream(ctx, w.stream, w.info)
+	if err != nil {
+		return err
+	}
+	all := streamread.Range{Filter: s.head + ">", HeadersOnly: true}
+	if s.objects {
+		all = streamread.Range{Filter: s.head + "M.>"}
+	}
+	newest, err := w.stream.Last(ctx, all.Filter)
+	if s.names = map[string]entry{}; newest == nil {
+		return err
+	}
+	return streamread.Scan(ctx, w.stream, info.Config.Retention, all, newest.Position.Seq, func(m *connector.Message) error {
+		e := entry{seq: m.Position.Seq, copy: w.stamped(m)}
+		if s.objects {
+			e.chunks, e.live = s.head+"C."+gjson.GetBytes(m.Data, "nuid").Str, !gjson.GetBytes(m.Data, "deleted").Bool()
+			if e.copy != nil && s.strays[e.chunks] {
+				s.claim(e.chunks)
+			}
+		}
+		if s.objects || s.strays[m.Subject] {
+			s.names[m.Subject] = e
+		}
+		return nil
+	})
+}
+
+// purgeGhosts removes the names that the source has given up one by one.
+func (s *sweep) purgeGhosts(ctx context.Context) error {
+	newest := map[string]uint64{} // the last metadata to speak of some chunks
+	for _, e := range s.names {
+		newest[e.chunks] = max(newest[e.chunks], e.seq)
+	}
+	ghosts := map[string]entry{}
+	for name, e := range s.names {
+		if !s.strays[name] || e.copy == nil || e.copy.StreamID != s.w.origin.Identity {
+			continue
+		}
+		renamed := s.objects && newest[e.chunks] > e.seq
+		// Emptying a stream, and its limits, take everything older as well.
+		singly := e.copy.Seq > s.source.State.FirstSeq && s.source.State.Msgs > 0
+		if renamed || singly && s.atSource[s.back.Apply(e.chunks)] == 0 {
+			ghosts[name] = e
+		}
+	}
+	purged, err := s.purge(ctx, slices.Collect(maps.Keys(ghosts)), func(_ context.Context, name string) (uint64, error) {
+		return ghosts[name].seq, nil
+	})
+	for _, name := range purged {
+		delete(s.names, name)
+	}
+	return err
+}
+
+// purgeChunks removes the stray chunks that no object on the target has.
+func (s *sweep) purgeChunks(ctx context.Context) error {
+	for _, e := range s.names {
+		if e.live {
+			delete(s.strays, e.chunks)
+		}
+	}
+	loose := slices.DeleteFunc(slices.Collect(maps.Keys(s.strays)), func(subject string) bool { return !s.isChunk(subject) })
+	purged, err := s.purge(ctx, loose, func(ctx context.Context, chunks string) (uint64, error) {
+		m, err := s.w.stream.Last(ctx, chunks)
+		if m == nil || !s.claims(chunks) && !s.fromOurSource(s.w.stamped(m)) {
+			return 0, err
+		}
+		return m.Position.Seq, nil
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, chunks := range purged {
+		delete(s.unmarked, chunks)
+	}
+	return err
+}
+
+// fromOurSource takes in the old tool's copies, and those of the source's earlier lives.
+func (s *sweep) fromOurSource(c *found) bool {
+	return c != nil && (c.StreamID == s.w.origin.Identity || c.StreamID == "" || c.Millis < s.source.Created.UnixMilli())
+}
+
+// purge removes each subject up to the sequence that upTo gives for it, unless that is 0.
+func (s *sweep) purge(ctx context.Context, doomed []string, upTo func(context.Context, string) (uint64, error)) ([]string, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(sweepWidth)
+	purged := make([]string, len(doomed))
+	for i, subject := range doomed {
+		if !subjects.Literal(subject) {
+			continue
+		}
+		group.Go(func() error {
+			last, err := upTo(ctx, subject)
+			if last == 0 {
+				return err
+			}
+			// A list of several pages can miss a subject while others come and go.
+			if m, err := s.w.from.stream.Last(ctx, s.back.Apply(subject)); m != nil || err != nil {
+				return err
+			}
+			if err := s.w.stream.Purge(ctx, subject, last); err != nil {
+				return fmt.Errorf("purging %s: %w", subject, err)
+			}
+			s.w.env.Logger.Debug("purged what the source no longer has", "subject", subject)
+			purged[i] = subject
+			return nil
+		})
+	}
+	err := group.Wait()
+	return purged, err
+}

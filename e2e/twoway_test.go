@@ -1,0 +1,148 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/srtest"
+)
+
+// fullSize leaves a message no room for a mark.
+const fullSize = 4096
+
+func smallPayloads() natstest.Option { return natstest.Config(fmt.Sprint("max_payload: ", fullSize)) }
+
+// ring is sites that each copy a stream to the next, all under one name.
+type ring struct {
+	t      *testing.T
+	stream string
+	sites  []*natstest.Site
+}
+
+func newRing(t *testing.T, stream string, sites ...*natstest.Site) *ring {
+	return &ring{t: t, stream: stream, sites: sites}
+}
+
+func ordersRing(t *testing.T, size int) *ring {
+	t.Helper()
+	t.Parallel()
+	r := newRing(t, "ORDERS")
+	for range size {
+		site := natstest.Server(t, smallPayloads())
+		site.Stream(orders())
+		r.sites = append(r.sites, site)
+	}
+	return r
+}
+
+// start returns once every flow has found its position.
+func (r *ring) start() {
+	for i, from := range r.sites {
+		replicate(r.t, srtest.Config("SITE", srtest.Flow(r.stream, from.URL(), r.sites[(i+1)%len(r.sites)].URL())))
+	}
+	for _, site := range r.sites {
+		natstest.Eventually(r.t, natstest.Patience, "the flow's start", func() bool { return site.Info(r.stream).State.Consumers == 2 })
+	}
+}
+
+// expect requires these payloads everywhere, in any order. Two laps of fences push out whatever would still come.
+func (r *ring) expect(want ...int) {
+	r.t.Helper()
+	for lap := range 2 * len(r.sites) {
+		fence := fmt.Sprint("orders.fence.", lap)
+		r.sites[lap%len(r.sites)].Fill(fence, 1, 1, 10)
+		for _, site := range r.sites {
+			site.Expect("ORDERS", fence, 1, 1)
+		}
+	}
+	for i, site := range r.sites {
+		have := site.Numbers("ORDERS", "orders.new")
+		if slices.Sort(have); !slices.Equal(have, want) {
+			r.t.Errorf("site %d holds %v, want %v", i, have, want)
+		}
+	}
+}
+
+func TestNoMessageGoesRoundACircle(t *testing.T) {
+	t.Parallel()
+	for _, sites := range []int{2, 3} {
+		for _, size := range []int{100, fullSize} {
+			t.Run(fmt.Sprintf("%d sites, %d bytes", sites, size), func(t *testing.T) {
+				r := ordersRing(t, sites)
+				r.start()
+				r.sites[0].Fill("orders.new", 1, 3, size)
+				r.sites[1].Fill("orders.new", 4, 5, size)
+				r.sites[0].Fill("orders.new", 1, 1, size) // the same content again is a message of its own
+				r.expect(1, 1, 2, 3, 4, 5)
+			})
+		}
+	}
+}
+
+func TestABareCopyDoesNotReturnToASiteWithMoreRoom(t *testing.T) {
+	t.Parallel()
+	r := newRing(t, "ORDERS", natstest.Server(t), natstest.Server(t, smallPayloads()))
+	for _, site := range r.sites {
+		site.Stream(orders())
+	}
+	r.sites[0].Fill("orders.new", 1, 2, fullSize)
+	r.start()
+	r.expect(1, 2)
+}
+
+func TestAOneWayFlowNeverJudgesByContent(t *testing.T) {
+	r := ordersRing(t, 3)
+	for _, site := range r.sites {
+		site.Fill("orders.new", 1, 1, fullSize)
+	}
+	replicate(t, srtest.Config("EAST", srtest.Flow("ORDERS", r.sites[1].URL(), r.sites[2].URL())))
+	r.sites[2].WaitFor("ORDERS", 2)
+	replicate(t, srtest.Config("WEST", srtest.Flow("ORDERS", r.sites[0].URL(), r.sites[1].URL())))
+	r.sites[2].WaitFor("ORDERS", 3)
+}
+
+func TestFullSizeValuesOfAKeySettle(t *testing.T) {
+	t.Parallel()
+	r := newRing(t, "KV_A", natstest.Server(t, smallPayloads()), natstest.Server(t, smallPayloads()))
+	var kvs []jetstream.KeyValue
+	for _, site := range r.sites {
+		kv, err := site.JS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "A"})
+		natstest.Must(t, err)
+		kvs = append(kvs, kv)
+	}
+	r.start()
+	put := func(site int, key string, n, size int) {
+		_, err := kvs[site].Put(t.Context(), key, natstest.Payload(n, size))
+		natstest.Must(t, err)
+	}
+	everywhere := func(key string, n int) {
+		t.Helper()
+		for i, kv := range kvs {
+			natstest.Retry(t, fmt.Sprintf("reading %s at site %d", key, i), func(ctx context.Context) error {
+				entry, err := kv.Get(ctx, key)
+				if err == nil && natstest.Number(entry.Value()) != n {
+					err = fmt.Errorf("it is %d, want %d", natstest.Number(entry.Value()), n)
+				}
+				return err
+			})
+		}
+	}
+	for n := 1; n <= 20; n++ {
+		put(0, "key", n, fullSize)
+	}
+	everywhere("key", 20)
+	for lap := 1; lap <= 4; lap++ {
+		put(lap%2, "fence", lap, 10)
+		everywhere("fence", lap)
+	}
+	if last := r.sites[0].Info("KV_A").State.LastSeq; last != 24 {
+		t.Errorf("24 writes made %d where they began", last)
+	}
+	put(1, "key", 21, fullSize)
+	everywhere("key", 21)
+}
