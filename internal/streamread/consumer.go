@@ -13,6 +13,11 @@ import (
 // lifetime is how long a consumer outlives a process that could not delete it.
 const lifetime = 10 * time.Second
 
+const description = "temporary reader of Stream Replicator"
+
+// IsTemporary reports whether a consumer is some [Feed]'s own.
+func IsTemporary(c *jetstream.ConsumerInfo) bool { return c.Config.Description == description }
+
 // Range selects messages.
 type Range struct {
 	// Filter is a subject pattern; "" selects all.
@@ -55,7 +60,7 @@ func newConsumer(ctx context.Context, stream jsapi.Stream, r Range) (*jetstream.
 	name := "sr" + rand.Text()[:8]
 	info, err := stream.PutConsumer(ctx, jetstream.ConsumerConfig{
 		Name:              name,
-		Description:       "temporary reader of Stream Replicator",
+		Description:       description,
 		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
 		OptStartSeq:       max(r.From, 1),
 		FilterSubject:     r.Filter,
