@@ -53,6 +53,8 @@ func (f *flow) attempt(parent context.Context, source connector.Source, target c
 	closing, cancel := afterEnd(parent, readerGrace)
 	defer cancel()
 	defer func() {
+		closing, cancel := context.WithTimeout(closing, readerGrace)
+		defer cancel()
 		if err := a.reader.Close(closing); err != nil {
 			f.log.Debug("closing the source", "error", err)
 		}
@@ -235,7 +237,10 @@ func (a *attempt) Retrying(m *connector.Message, cause error) {
 		cause = fmt.Errorf("source sequence %d: %w", m.Position.Seq, cause)
 	}
 	a.health.fault(&endError{targetEnd, cause})
-	a.window.retrying()
+	answered := a.window.retrying()
+	if a.ballot.held() && errors.Is(cause, connector.ErrUnreachable) && time.Since(answered) > handOverAfter {
+		a.Failed(cause) // a standby may be able to reach it
+	}
 }
 
 // Failed ends the attempt.

@@ -43,6 +43,7 @@ type window struct {
 	head     int    // entries before it have left
 	first    uint64 // the ticket of entries[head]
 	throttle throttle
+	waiting  time.Time // for the target's next answer, since then
 
 	// owed counts the messages that the source would call lag, and oldest is the first one's time.
 	owed, oldest atomic.Int64
@@ -74,6 +75,9 @@ func (w *window) add(entries []entry, now time.Time) {
 		w.entries, w.head = w.entries[:n], 0
 	}
 	w.entries = append(w.entries, entries...)
+	if w.throttle.unanswered == 0 {
+		w.waiting = now
+	}
 	w.throttle.unanswered += unanswered
 	w.owed.Add(int64(owed))
 	w.noteOldest()
@@ -93,6 +97,7 @@ func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error,
 		}
 	}
 	if now := time.Now(); answered > 0 {
+		w.waiting = now
 		w.throttle.answered(answered, max(time.Duration(now.UnixNano()-newest), 0), now)
 	}
 
@@ -119,12 +124,13 @@ func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error,
 	w.noteOldest()
 }
 
-// retrying notes that the target is holding a message back.
-func (w *window) retrying() {
+// retrying notes that the target is holding a message back, and says since when it has had work and taken none.
+func (w *window) retrying() (since time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.throttle.lifted = time.Now().Add(liftFor)
 	w.freed.Raise()
+	return w.waiting
 }
 
 func (w *window) noteOldest() {

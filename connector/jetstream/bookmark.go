@@ -90,11 +90,12 @@ func bookmarkOf(durable *js.ConsumerInfo) (*bookmark, error) {
 		return nil, nil
 	}
 	var mark bookmark
-	if err := json.Unmarshal([]byte(durable.Config.Metadata[bookmarkKey]), &mark); err != nil {
-		return nil, fmt.Errorf("the metadata %s of consumer %s is damaged; remove it to go on from the target's last copy: %w", bookmarkKey, durable.Name, err)
-	}
-	if mark.Version != bookmarkVersion {
+	err := json.Unmarshal([]byte(durable.Config.Metadata[bookmarkKey]), &mark)
+	switch {
+	case mark.Version > bookmarkVersion:
 		return nil, fmt.Errorf("consumer %s has a bookmark of version %d, and this release reads version %d; upgrade sr", durable.Name, mark.Version, bookmarkVersion)
+	case err != nil || mark.Source == "" || mark.First == 0:
+		return nil, fmt.Errorf("the metadata %s of consumer %s is damaged; remove it to go on from the target's last copy", bookmarkKey, durable.Name)
 	}
 	return &mark, nil
 }

@@ -127,7 +127,7 @@ func (f Flow) readMark(mark string, stamp *Stamp) {
 		return
 	}
 	batch := mark[streamIDLen+flowIDLen : markLen]
-	if strings.ContainsAny(batch, ".*> \t") { // it becomes a token of a subject
+	if strings.ContainsFunc(batch, func(r rune) bool { return r <= ' ' || r == '.' || r == '*' || r == '>' }) { // it becomes a token of a subject
 		return
 	}
 	stamp.StreamID, stamp.BatchID = mark[:streamIDLen], batch
