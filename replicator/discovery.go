@@ -3,7 +3,6 @@ package replicator
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -45,7 +44,7 @@ func planDiscoveries(cfg *config.Config, before []*discovery) (planned []*discov
 		}
 		d := &discovery{template: flow, bucket: cfg.Election.Bucket, seen: map[string]time.Time{}}
 		for _, old := range before {
-			if !reflect.DeepEqual(old.template.Source(), flow.Source()) {
+			if !same(old.template.Source(), flow.Source()) {
 				continue
 			}
 			old.mu.Lock()

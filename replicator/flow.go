@@ -82,9 +82,6 @@ func newFlow(spec flowSpec, s *shared) (*flow, error) {
 		pacer:   pacer{limit: cfg.RateLimit},
 	}
 	f.health = &health{log: f.log, counts: f.counts, state: Starting, askSource: wake.New()}
-	if s.hooksFor != nil {
-		f.hooks = s.hooksFor(*cfg)
-	}
 	if cfg.OnError == config.SetAside && !s.dryRun {
 		f.deadLetters = deadletter.NewSink(&f.config, s.conns)
 	}
@@ -153,6 +150,9 @@ func (f *flow) run(ctx context.Context) (err error) {
 			f.health.lead(false, Stopped)
 		}
 	}()
+	if f.hooksFor != nil {
+		f.hooks = f.hooksFor(f.config)
+	}
 	stopSampling, err := f.startSampling(ctx)
 	if err != nil {
 		return err

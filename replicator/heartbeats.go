@@ -2,7 +2,6 @@ package replicator
 
 import (
 	"context"
-	"reflect"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
@@ -33,7 +32,7 @@ func (r *Replicator) planHeartbeats(cfg *config.Config) *heartbeats {
 		}
 		h.ballot = r.ballotAt(cfg, endpoint)
 	}
-	if old := r.heartbeats; old != nil && !old.retired && reflect.DeepEqual(old.work.config, h.config) && reflect.DeepEqual(old.work.ballot, h.ballot) {
+	if old := r.heartbeats; old != nil && !old.retired && same(old.work.config, h.config) && same(old.work.ballot, h.ballot) {
 		return old.work
 	}
 	return h

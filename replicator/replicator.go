@@ -33,7 +33,7 @@ type Options struct {
 	Logger *slog.Logger
 	// Metrics exports nothing when nil. Replicators with different names may share one.
 	Metrics prometheus.Registerer
-	// Hooks is asked for each flow's hooks when the flow is made.
+	// Hooks is asked for each flow's hooks when the flow starts, from the flow's own goroutine.
 	Hooks func(config.Flow) Hooks
 
 	// DryRun logs what would be copied, and changes nothing anywhere.

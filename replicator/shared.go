@@ -3,7 +3,6 @@ package replicator
 import (
 	"context"
 	"log/slog"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -94,7 +93,7 @@ type demanded[K, V any] struct {
 func (o *onDemand[K, V]) get(key K) (value V, release func(), err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	i := slices.IndexFunc(o.items, func(d *demanded[K, V]) bool { return reflect.DeepEqual(d.key, key) })
+	i := slices.IndexFunc(o.items, func(d *demanded[K, V]) bool { return same(d.key, key) })
 	if i < 0 {
 		d := &demanded[K, V]{key: key}
 		if d.value, d.stop, err = o.start(key); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync"
 	"time"
 
@@ -114,7 +113,7 @@ func (r *Replicator) reconcile(cfg *config.Config, discoveries []*discovery, rev
 			spec.ballot = r.ballotAt(cfg, cfg.ElectionEndpoint(&flow))
 		}
 		old := r.flows[key]
-		if old != nil && !old.retired && reflect.DeepEqual(old.work.flowSpec, spec) && (!revive || !old.finished()) {
+		if old != nil && !old.retired && same(old.work.flowSpec, spec) && (!revive || !old.finished()) {
 			continue
 		}
 		f, err := newFlow(spec, r.shared)

@@ -229,13 +229,16 @@ func rootOf(subject string) string {
 // listenForMore adds this flow's subjects to a stream that sr made for another
 // site, or before the source had them. It leaves any other stream's alone.
 func (w *writer) listenForMore(ctx context.Context) error {
-	if w.info.Config.Metadata[createdKey] == "" || !w.unheard {
+	if w.info.Config.Metadata[createdKey] == "" || w.unheard == "" {
 		return nil
 	}
-	w.unheard = false
 	_, selected, err := w.wantedSubjects(ctx)
 	if err != nil {
 		return err
+	}
+	// The source may hold messages on subjects that it has given up, and a mapping function may make any.
+	if !overlap(selected, []string{w.unheard}) {
+		selected = append(selected, rootOf(w.unheard))
 	}
 	has := w.info.Config.Subjects
 	merged := subjects.Mapping{}.Patterns(append(slices.Clone(has), selected...))

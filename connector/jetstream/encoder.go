@@ -152,7 +152,7 @@ func (e *encoder) checkSubject(subject string) error {
 	if w.listens(subject) {
 		return nil
 	}
-	w.unheard = true
+	w.unheard = subject
 	err := fmt.Errorf("stream %s listens on %v, not on %s", w.stream.Name, w.info.Config.Subjects, subject)
 	if legacy := w.legacySubjects(); legacy != nil {
 		return fmt.Errorf("%w; Choria Stream Replicator joined two tokens and gave %v for these settings", err, legacy)

@@ -126,6 +126,15 @@ func (s *Source) Lag(ctx context.Context) (connector.Lag, error) {
 	defer stream.Conn.Release()
 
 	mark, state := s.bookmark(), info.State
+	if mark.Source == "" {
+		durable, err := stream.Consumer(ctx, DurableName(&s.env.Flow))
+		if saved, _ := bookmarkOf(durable); saved != nil {
+			mark = *saved
+			mark.Floor = max(mark.Floor, ackedThrough(durable))
+		} else if err != nil {
+			return lag, err
+		}
+	}
 	if mark.Source != copies.StreamID(stream.Name, info.Created) {
 		return lag, errors.New("the flow has not found its position yet")
 	}

@@ -54,8 +54,8 @@ type Target struct {
 	rivalAt uint64
 	// refilledAt is the target's first sequence when it was last refilled.
 	refilledAt uint64
-	// unheard says that a message came which the stream does not listen for.
-	unheard bool
+	// unheard is the subject of a message that the stream does not listen for.
+	unheard string
 	// slowPath is the reason for not using batches that was last logged.
 	slowPath string
 }
