@@ -46,17 +46,19 @@ func (t Time) Add(d time.Duration) Time { return t + Time(min(d, time.Duration(l
 // Entry is what is known of one sender.
 type Entry struct {
 	Name string
-	// Seen and Size are of its last message, Copied of the last that the target confirmed.
+	// Seen and Size are of its last message, Copied of the last that the target confirmed; 0 if it is owed a copy.
 	Seen, Copied Time
 	Size         uint32
 	// Advised says that its present silence has had its [Timeout].
 	Advised bool
 }
 
-// After returns the entry as it is once s has happened. Its times never go back.
+// After returns the entry as it is once s has happened. Seen never goes back.
 func (e Entry) After(s Sighting) Entry {
 	if s.Copied {
 		e.Copied = max(e.Copied, s.At)
+	} else if s.Refused && s.At >= e.Copied {
+		e.Copied = 0
 	}
 	if s.At >= e.Seen {
 		e.Advised = e.Advised && s.At == e.Seen
@@ -80,6 +82,8 @@ type Sighting struct {
 	Seq    uint64
 	Size   uint32
 	Copied bool
+	// Refused says that the target would not take the sample, so that the sender is owed one.
+	Refused bool
 }
 
 // Kind is what happened to a sender.

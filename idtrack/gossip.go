@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/wake"
 )
 
 const (
@@ -66,6 +67,7 @@ type Gossip struct {
 
 	// catchUps and flushes carry channels that are closed when the work is done.
 	catchUps, flushes chan chan struct{}
+	hurry             wake.Signal
 
 	mu      sync.Mutex
 	leading bool
@@ -81,7 +83,7 @@ func NewGossip(table *Table, opts GossipOptions) *Gossip {
 	return &Gossip{
 		GossipOptions: opts, table: table,
 		entries: GossipSubject(opts.Stream, opts.Flow), rounds: peers + ".round", fetches: peers + ".fetch",
-		catchUps: make(chan chan struct{}), flushes: make(chan chan struct{}),
+		catchUps: make(chan chan struct{}), flushes: make(chan chan struct{}), hurry: wake.New(),
 	}
 }
 
@@ -163,6 +165,9 @@ func (g *Gossip) Yield(ctx context.Context) {
 	g.leading, g.heardAt = false, time.Now()
 }
 
+// Hurry sends the next round now.
+func (g *Gossip) Hurry() { g.hurry.Raise() }
+
 func (g *Gossip) role() (leading bool, at position) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -176,6 +181,8 @@ func (g *Gossip) speak(ctx context.Context) {
 	for {
 		select {
 		case <-round.C:
+			g.sendRound()
+		case <-g.hurry:
 			g.sendRound()
 		case <-announce.C:
 			g.announce()

@@ -6,6 +6,7 @@
 package limiter
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"strings"
@@ -72,7 +73,12 @@ func New(rules Rules, table *idtrack.Table) *Limiter {
 
 // Admit judges the next message in source order, which the source stored at the given time.
 // It keeps no reference into m.
-func (l *Limiter) Admit(m *connector.Message, at idtrack.Time) Verdict {
+func (l *Limiter) Admit(m *connector.Message, at idtrack.Time) Verdict { return l.admit(m, at, true) }
+
+// Pass is Admit for a message that cannot be copied, but still shows that its sender lives.
+func (l *Limiter) Pass(m *connector.Message, at idtrack.Time) { l.admit(m, at, false) }
+
+func (l *Limiter) admit(m *connector.Message, at idtrack.Time, eligible bool) Verdict {
 	s := idtrack.Sighting{Name: l.rules.sender(m), At: at, Seq: m.Position.Seq, Size: uint32(min(len(m.Data), math.MaxInt32))}
 	forced := l.rules.forced(m)
 
@@ -80,14 +86,14 @@ func (l *Limiter) Admit(m *connector.Message, at idtrack.Time) Verdict {
 	defer l.mu.Unlock()
 	verdict := Anonymous
 	if s.Name != "" {
-		verdict = l.judge(&s, forced)
+		verdict = l.judge(&s, eligible, forced)
 	}
 	l.pending = append(l.pending, s)
 	return verdict
 }
 
 // judge completes s, and leaves it a name of its own or none.
-func (l *Limiter) judge(s *idtrack.Sighting, forced bool) Verdict {
+func (l *Limiter) judge(s *idtrack.Sighting, eligible, forced bool) Verdict {
 	sender, pending := l.ahead[s.Name]
 	if !pending {
 		var standing idtrack.Standing
@@ -102,9 +108,12 @@ func (l *Limiter) judge(s *idtrack.Sighting, forced bool) Verdict {
 		}
 	}
 	verdict := Skip
-	if forced {
+	switch {
+	case !eligible:
+		s.Size = cmp.Or(sender.Size, s.Size) // a change is left for a message that can be copied
+	case forced:
 		verdict = Forced
-	} else if l.rules.due(sender.Entry, *s) {
+	case l.rules.due(sender.Entry, *s):
 		verdict = Sample
 	}
 	s.Name, s.Copied = sender.Name, verdict != Skip
@@ -137,6 +146,22 @@ func (r *Rules) due(sender idtrack.Entry, s idtrack.Sighting) bool {
 	}
 	early, _ := bits.Mul64(uint64(r.Interval/10), xxhash.Sum64String(sender.Name))
 	return s.At >= sender.Copied.Add(r.Interval-time.Duration(early))
+}
+
+// Refuse says that the oldest pending message was not copied after all, so its sender's next one is.
+// It is still to be confirmed.
+func (l *Limiter) Refuse() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.head == len(l.pending) {
+		return
+	}
+	s := &l.pending[l.head]
+	s.Copied, s.Refused = false, true
+	if sender, pending := l.ahead[s.Name]; pending && sender.Copied == s.At {
+		sender.Copied = 0
+		l.ahead[s.Name] = sender
+	}
 }
 
 // Confirm makes the verdicts on the oldest n pending messages final.

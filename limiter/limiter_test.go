@@ -106,6 +106,26 @@ func TestAFailedWriteCostsNoSample(t *testing.T) {
 	}
 }
 
+func TestOnlyAMessageThatReachedTheTargetIsASample(t *testing.T) {
+	l := hourly(10)
+	l.Admit(report("refused", ""), 1)
+	l.Admit(report("refused", ""), 2)
+	l.Pass(report("too old", ""), 3)
+	l.Admit(report("grew", ""), 4)
+	l.Pass(report("grew", padding(200)), 5)
+	l.Refuse()
+	l.Confirm(1)
+	for _, confirmed := range []int{4, 0} {
+		for _, m := range []*connector.Message{report("refused", ""), report("too old", ""), report("grew", padding(200))} {
+			if verdict := l.Admit(m, 6); verdict != Sample {
+				t.Errorf("%.20s: verdict %d", m.Data, verdict)
+			}
+		}
+		l.Confirm(confirmed)
+		l.Rewind()
+	}
+}
+
 func TestNothingPointsIntoTheMessage(t *testing.T) {
 	l, m := hourly(10), report("a", "")
 	l.Admit(m, 1)

@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/sampling"
 )
 
@@ -46,6 +47,42 @@ func (f *flow) gossipEndpoint() config.Endpoint {
 		return f.config.Source()
 	}
 	return f.ballot.endpoint
+}
+
+// sample puts a message to the sampler. One that is too old is no sample, but a sign of life.
+func (a *attempt) sample(e *entry) {
+	if a.sampler == nil {
+		return
+	}
+	if e.sampled = true; e.outcome == TooOld {
+		a.sampler.Pass(e.msg)
+	} else if !a.sampler.Admit(e.msg) {
+		e.outcome = Skipped
+	}
+}
+
+// confirmSamples tells the sampler, in source order, what became of the entries.
+func (a *attempt) confirmSamples(done []entry) {
+	if a.sampler == nil {
+		return
+	}
+	sampled := 0
+	for i := range done {
+		switch e := &done[i]; {
+		case e.outcome == SetAside: // of a split message, the parts come before the whole
+			a.sampler.Confirm(sampled)
+			a.sampler.Refuse()
+			sampled = 0
+		case e.msg.Kind == connector.Marker && !e.msg.Time.IsZero():
+			a.sampler.Confirm(sampled)
+			a.sampler.Quiet(e.msg.Time)
+			sampled = 0
+		}
+		if done[i].sampled {
+			sampled++
+		}
+	}
+	a.sampler.Confirm(sampled)
 }
 
 func (o observer) Rewound() {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -89,8 +90,13 @@ func (d *demo) prepareFlows(ctx context.Context) error {
 		return fmt.Errorf("creating stream %s: %w", ordersStream, err)
 	}
 
+	if _, err := d.source.js.CreateStream(ctx, jetstream.StreamConfig{Name: reportsStream, Subjects: []string{"reports.>"}, MaxAge: keep}); err != nil {
+		return fmt.Errorf("creating stream %s: %w", reportsStream, err)
+	}
+
 	cfg := &config.Config{Name: "DEMO", Streams: []config.Flow{
 		{Stream: ordersStream, SourceURL: d.source.url(), TargetURL: d.target.url()},
+		d.samplingFlow(),
 	}}
 	if err := cfg.Validate(); err != nil {
 		return err
@@ -111,6 +117,8 @@ Watch a message of your own go across, with any NATS client:
   nats --server %[2]s pub orders.mine hello
 
 `, ordersStream, d.source.url(), d.target.url())
+	fmt.Fprintf(d.Out, "Stream %s is sampled: %d nodes report every %v, and each is copied once in %v. Soon one goes silent.\n\n",
+		reportsStream, nodes, reportInterval, sampleInterval)
 	if d.For == 0 {
 		fmt.Fprint(d.Out, "Ctrl-C stops it.\n\n")
 	}
@@ -123,13 +131,20 @@ func (d *demo) play(ctx context.Context) error {
 		ctx, cancel = context.WithTimeout(ctx, d.For)
 		defer cancel()
 	}
+	advisories := make(chan *nats.Msg, 100)
+	listening, err := d.source.conn.ChanSubscribe("advice.>", advisories)
+	if err != nil {
+		return err
+	}
+	defer listening.Unsubscribe() //nolint:errcheck // fails only if it has ended already
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return publishOrders(ctx, d.source) })
-	d.showProgress(ctx)
+	group.Go(func() error { return publishReports(ctx, d.source) })
+	d.showProgress(ctx, advisories)
 	return group.Wait()
 }
 
-func (d *demo) showProgress(ctx context.Context) {
+func (d *demo) showProgress(ctx context.Context, advisories <-chan *nats.Msg) {
 	interval, format := time.Second, "%s\n"
 	if d.Terminal {
 		interval, format = 100*time.Millisecond, "\r%s\x1b[K"
@@ -139,8 +154,15 @@ func (d *demo) showProgress(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
+		case msg := <-advisories:
+			if news := describeAdvisory(msg.Data); news != "" {
+				if fmt.Fprintf(d.Out, format, news); d.Terminal {
+					fmt.Fprintln(d.Out)
+				}
+			}
 		case <-tick:
-			fmt.Fprintf(d.Out, format, progress(d.replicator.Status().Flows[0]))
+			flows := d.replicator.Status().Flows
+			fmt.Fprintf(d.Out, format, progress(flows[0])+"; "+samplingProgress(flows[1]))
 		}
 	}
 }

@@ -51,14 +51,18 @@ type Sampler struct {
 	series  series
 	table   *idtrack.Table
 	limiter *limiter.Limiter
-	// Each of these three is nil if the flow has no use for it.
+	// Each of these is nil if the flow has no use for it.
 	store  *store
 	gossip *idtrack.Gossip
 	advice *advisor.Options
+	clock  *streamClock
 
-	loaded   chan struct{}
-	advising sync.WaitGroup
-	// fullAt and aheadAt space out warnings. They belong to the goroutine that calls Admit.
+	loaded chan struct{}
+	terms  sync.WaitGroup
+
+	// The rest belongs to the goroutine that calls Admit.
+	begun bool
+	// fullAt and aheadAt space out warnings.
 	fullAt, aheadAt time.Time
 	// believed is the latest time that was last known not to be too far ahead.
 	believed idtrack.Time
@@ -94,6 +98,9 @@ func New(opts Options) (*Sampler, error) {
 	if opts.StateStore != "" {
 		s.store = &store{file: idtrack.FileIn(opts.StateStore, flow.Stream, flow.Name), table: s.table, log: s.log, readOnly: opts.DryRun}
 	}
+	if opts.Conn != nil && flow.SourceSettings == nil {
+		s.clock = &streamClock{conn: opts.Conn, stream: flow.Stream}
+	}
 	if publishes {
 		s.gossip = idtrack.NewGossip(s.table, idtrack.GossipOptions{
 			Conn: opts.Conn, Stream: flow.Stream, Flow: flow.Name, Elected: flow.LeaderElectionName != "", Logger: s.log,
@@ -111,7 +118,7 @@ func inspected(flow *config.Flow) string {
 // Run loads, saves and shares the table until ctx ends, whether or not this
 // node leads. It saves once more then, so end ctx after the last term.
 func (s *Sampler) Run(ctx context.Context) error {
-	defer s.advising.Wait()
+	defer s.terms.Wait()
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -162,7 +169,10 @@ func (s *Sampler) Lead(ctx context.Context) (done func(), err error) {
 	// Advisories go on while the flow drains.
 	term, endTerm := context.WithCancel(context.WithoutCancel(ctx))
 	if s.advice != nil {
-		s.advising.Go(func() { advisor.New(s.table, *s.advice).Run(term) })
+		s.terms.Go(func() { advisor.New(s.table, *s.advice).Run(term) })
+	}
+	if s.clock != nil {
+		s.terms.Go(func() { s.clock.run(term) })
 	}
 	return sync.OnceFunc(func() {
 		s.Rewind()
@@ -183,7 +193,7 @@ func (s *Sampler) Through() time.Time { return s.table.Stats().Through.Time() }
 
 // Admit says whether to copy the next message in source order. That is tentative until [Sampler.Confirm].
 func (s *Sampler) Admit(m *connector.Message) bool {
-	verdict := s.limiter.Admit(m, s.timeOf(m))
+	verdict := s.limiter.Admit(m, s.begin(s.timeOf(m)))
 	if m.Kind == connector.Replayed {
 		return verdict != limiter.Skip
 	}
@@ -200,6 +210,31 @@ func (s *Sampler) Admit(m *connector.Message) bool {
 		s.warnSeldom(&s.fullAt, "The table of senders is full, so new senders are copied unsampled; see max_senders")
 	}
 	return true
+}
+
+// Pass is Admit for a message that is too old to copy. It still shows that its sender lived.
+func (s *Sampler) Pass(m *connector.Message) { s.limiter.Pass(m, s.begin(s.timeOf(m))) }
+
+// begin has the table stand just before the first message, and says so at once,
+// so that even a crash in the first second leaves a time to replay from.
+func (s *Sampler) begin(first idtrack.Time) idtrack.Time {
+	if !s.begun {
+		s.begun = true
+		s.table.Advance(first - 1)
+		s.publishNow()
+	}
+	return first
+}
+
+// publishNow waits for the file only if that takes no time to speak of.
+func (s *Sampler) publishNow() {
+	const few = 10_000
+	if s.gossip != nil {
+		s.gossip.Hurry()
+	}
+	if stats := s.table.Stats(); s.store != nil && stats.Senders+stats.Undelivered < few {
+		s.store.save()
+	}
 }
 
 // timeOf is the message's own time, unless it has none or one so far ahead
@@ -225,11 +260,18 @@ func (s *Sampler) warnSeldom(last *time.Time, message string) {
 	}
 }
 
-// Confirm says that the oldest n messages that went through Admit, copied or not, are confirmed.
+// Confirm says that the oldest n messages that went through Admit or Pass, copied or not, are confirmed.
 func (s *Sampler) Confirm(n int) { s.limiter.Confirm(n) }
 
-// Quiet says that all that the source stored up to t has been confirmed.
+// Refuse says that the next message to be confirmed was set aside, not copied.
+func (s *Sampler) Refuse() { s.limiter.Refuse() }
+
+// Quiet says that all that the source stored up to t has been confirmed. For a
+// stream, t is when this host heard so.
 func (s *Sampler) Quiet(t time.Time) {
+	if s.clock != nil {
+		t = s.clock.idleUntil(t)
+	}
 	if now := time.Now(); t.After(now.Add(idtrack.MaxSkew)) {
 		t = now
 	}
@@ -243,4 +285,7 @@ func (s *Sampler) Rewind() { s.limiter.Rewind() }
 func (s *Sampler) Reset() {
 	s.limiter.Rewind()
 	s.table.Reset(idtrack.At(time.Now()))
+	s.begun = false
+	// With the table from before, a successor would skip the rest of the replay.
+	s.publishNow()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/streamreplicator/sr/idtrack"
@@ -25,11 +26,15 @@ type store struct {
 	log      *slog.Logger
 	readOnly bool
 
+	mu      sync.Mutex
 	saved   idtrack.Stats
 	failing bool
 }
 
 func (s *store) load() {
+	if !s.readOnly {
+		s.file.RemoveDrafts()
+	}
 	state, err := s.file.Read()
 	if errors.Is(err, idtrack.ErrDamaged) && !s.readOnly {
 		path, moveErr := s.file.SetAside(time.Now())
@@ -51,23 +56,30 @@ func (s *store) load() {
 }
 
 func (s *store) run(ctx context.Context) {
-	if s.readOnly {
-		return
-	}
-	s.file.RemoveDrafts()
 	for rest := saveInterval; backoff.Sleep(ctx, rest) == nil; {
 		// A table of which only the time has moved is still right, and an idle flow leaves the disk alone.
-		if start := time.Now(); s.table.Stats().Revision != s.saved.Revision {
+		if start := time.Now(); s.table.Stats().Revision != s.lastSaved().Revision {
 			s.save()
 			rest = min(max(saveInterval, restPerSave*time.Since(start)), maxSaveInterval)
 		}
 	}
-	if s.table.Stats() != s.saved {
+	if s.table.Stats() != s.lastSaved() {
 		s.save()
 	}
 }
 
+func (s *store) lastSaved() idtrack.Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.saved
+}
+
 func (s *store) save() {
+	if s.readOnly {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	stats := s.table.Stats()
 	err := s.file.Write(s.table.Snapshot())
 	switch {
