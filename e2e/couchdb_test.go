@@ -1,0 +1,136 @@
+//go:build integration
+
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/tidwall/gjson"
+
+	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/servertest"
+	"github.com/streamreplicator/sr/internal/srtest"
+)
+
+// documentStore is an HTTP target that keeps the last body for each path.
+type documentStore struct {
+	*httptest.Server
+	// gate is locked to stall every request.
+	gate sync.RWMutex
+
+	mu   sync.Mutex
+	docs map[string]string
+}
+
+func newDocumentStore(t *testing.T) *documentStore {
+	s := &documentStore{docs: map[string]string{}}
+	s.Server = httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		s.gate.RLock()
+		defer s.gate.RUnlock()
+		body, err := io.ReadAll(r.Body)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if id := strings.TrimPrefix(r.URL.Path, "/"); r.Method == http.MethodDelete {
+			delete(s.docs, id)
+		} else if err == nil {
+			s.docs[id] = string(body)
+		}
+	}))
+	t.Cleanup(s.Close)
+	return s
+}
+
+func (s *documentStore) stall(t *testing.T) (release func()) {
+	s.gate.Lock()
+	release = sync.OnceFunc(s.gate.Unlock)
+	t.Cleanup(release)
+	return release
+}
+
+func (s *documentStore) contents() map[string]string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.docs)
+}
+
+// couchShop starts a server whose database shop has count documents, and returns their revisions.
+func couchShop(t *testing.T, count int) (*servertest.CouchDB, []gjson.Result) {
+	t.Parallel()
+	couch := servertest.StartCouchDB(t)
+	couch.Do(t, http.MethodPut, "shop", nil)
+	docs := make([]map[string]any, count)
+	for n := range docs {
+		docs[n] = map[string]any{"_id": fmt.Sprint("order/é ", n), "n": n}
+	}
+	couch.Do(t, http.MethodPut, "shop/_design/views", map[string]any{})
+	return couch, gjson.ParseBytes(couch.Do(t, http.MethodPost, "shop/_bulk_docs", map[string]any{"docs": docs})).Array()
+}
+
+func deleteFromCouch(t *testing.T, couch *servertest.CouchDB, written gjson.Result) {
+	couch.Do(t, http.MethodPost, "shop", map[string]any{"_id": written.Get("id").Str, "_rev": written.Get("rev").Str, "_deleted": true})
+}
+
+func TestIntegrationCouchDBToJetStreamThroughKills(t *testing.T) {
+	const count = 6000
+	couch, written := couchShop(t, count)
+	target := natstest.Server(t)
+	config := srtest.Config("EAST", srtest.Flow("SHOP", couch.URL("couchdb", "shop"), target.URL(), "page_size: 1000", "rate_limit: {messages: 3000}"))
+	for _, copied := range []int{1, 1500, 4000} {
+		sr := replicate(t, config)
+		target.WaitFor("SHOP", copied)
+		sr.Kill()
+	}
+	sr := replicate(t, config)
+	target.WaitFor("SHOP", count)
+	deleteFromCouch(t, couch, written[7])
+	target.WaitFor("SHOP", count+1)
+	sr.Stop()
+
+	changes := map[string]bool{}
+	target.Each("SHOP", "", func(m *nats.Msg) {
+		key := m.Header.Get("Choria-SR-Key")
+		change := key + m.Header.Get("Choria-SR-Op")
+		if m.Subject != "SHOP.shop._default" || key != gjson.GetBytes(m.Data, "_id").Str || changes[change] {
+			t.Fatalf("got %s on %s with %v", m.Data, m.Subject, m.Header)
+		}
+		changes[change] = true
+	})
+	if len(changes) != count+1 || !changes["order/é 7delete"] || strings.Contains(sr.Output(), servertest.CouchPassword) {
+		t.Fatalf("%d changes, and the log is %s", len(changes), sr.Output())
+	}
+}
+
+func TestIntegrationCouchDBToHTTPThroughKills(t *testing.T) {
+	const count = 3000
+	couch, written := couchShop(t, count)
+	store := newDocumentStore(t)
+	config := srtest.Config("EAST", srtest.Flow("SHOP", couch.URL("couchdb", "shop"), store.URL,
+		"feed: longpoll", "include_docs: false", "rate_limit: {messages: 2000}"))
+	holds := func(what string, holds func(map[string]string) bool) {
+		t.Helper()
+		natstest.Eventually(t, natstest.Patience, what, func() bool { return holds(store.contents()) })
+	}
+	for _, copied := range []int{1, 1200, count} {
+		sr := replicate(t, config)
+		holds("more documents", func(docs map[string]string) bool { return len(docs) >= copied })
+		sr.Kill()
+	}
+
+	// The deletion is made while sr is down.
+	deleteFromCouch(t, couch, written[7])
+	replicate(t, config)
+	holds("the deletion", func(docs map[string]string) bool { return len(docs) == count-1 && docs["order/é 7"] == "" })
+	for id, body := range store.contents() {
+		if id != fmt.Sprint("order/é ", gjson.Get(body, "n").Int()) {
+			t.Fatalf("%s holds %s", id, body)
+		}
+	}
+}
