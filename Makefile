@@ -1,8 +1,10 @@
 GOLANGCI_LINT_VERSION := v2.15.0
+NFPM_VERSION := v2.48.0
+ACTIONLINT_VERSION := v1.7.12
 # The releases without fast batches that the fallback is tested against.
 OLD_NATS_VERSIONS := v2.10.27 v2.12.15
 
-VERSION ?= $(shell git describe --tags --dirty 2>/dev/null)
+VERSION ?= $(shell packaging/version.sh)
 # Extra flags for go test, such as -race.
 TESTFLAGS ?=
 # Chooses benchmarks by name, as go test -bench does.
@@ -12,6 +14,8 @@ SOAK_FAULTS ?= 200
 
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
+ACTIONLINT := $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)/actionlint
 OLD_NATS := $(OLD_NATS_VERSIONS:%=$(TOOLS)/nats-server-%/nats-server)
 ALL_TAGS := integration,soak
 
@@ -19,19 +23,24 @@ ALL_TAGS := integration,soak
 # cached, because go test cannot see what goes into a binary that a test builds.
 GO_TEST := go test -count=1 -parallel 8 $(TESTFLAGS)
 
-.PHONY: build test lint integration bench soak fuzz clean
+.PHONY: build packages test lint integration bench soak fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/sr ./cmd/sr
 
+# RPMs, .debs, archives and checksums, in dist/.
+packages: $(NFPM)
+	NFPM='$(NFPM)' VERSION='$(VERSION)' packaging/build.sh
+
 test:
 	$(GO_TEST) -timeout 20m ./...
 
-lint: $(GOLANGCI_LINT)
+lint: $(GOLANGCI_LINT) $(ACTIONLINT)
 	@unformatted=$$("$$(go env GOROOT)/bin/gofmt" -l .) && test -z "$$unformatted" || \
 		{ echo "needs gofmt: $$unformatted"; exit 1; }
 	go vet -tags $(ALL_TAGS) ./...
 	$(GOLANGCI_LINT) run --build-tags $(ALL_TAGS) ./...
+	$(ACTIONLINT) .github/workflows/*.yml
 
 # Tests against outside programs. They are named TestIntegration* and carry the build tag.
 integration: $(OLD_NATS)
@@ -61,3 +70,9 @@ $(TOOLS)/golangci-lint-%/golangci-lint:
 
 $(TOOLS)/nats-server-%/nats-server:
 	GOBIN=$(@D) go install github.com/nats-io/nats-server/v2@$*
+
+$(TOOLS)/nfpm-%/nfpm:
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$*
+
+$(TOOLS)/actionlint-%/actionlint:
+	GOBIN=$(@D) go install github.com/rhysd/actionlint/cmd/actionlint@$*

@@ -1,0 +1,10 @@
+# /usr/share/doc/stream-replicator/config.yaml.example shows every setting.
+# After a change: sr check --config /etc/stream-replicator/sr.yaml && systemctl reload stream-replicator
+name: SITE
+state_store: /var/lib/stream-replicator
+logfile: /var/log/stream-replicator.log
+
+streams:
+  - stream: EXAMPLE
+    source_url: nats://source.invalid:4222
+    target_url: nats://target.invalid:4222
