@@ -1,0 +1,217 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/conf"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/srtest"
+)
+
+// The headings of docs/permissions.md.
+const (
+	mayConnect     = "Every connection"
+	mayRead        = "Reading a limits stream"
+	mayAck         = "Reading a work queue or an interest stream"
+	mayDiscover    = "Finding streams by pattern"
+	mayWrite       = "Writing exactly once"
+	mayCreate      = "Creating the target"
+	mayOnlyPublish = "Publishing only"
+	mayElect       = "Election"
+	mayGossip      = "Sampling"
+	mayAdvise      = "Advisories"
+	mayRecall      = "Reliable advisories"
+	mayBeat        = "Heartbeats"
+	maySetAside    = "Dead letters on a subject"
+)
+
+// documentedPermissions joins the manual's lists under these headings into a permissions block.
+func documentedPermissions(t *testing.T, headings ...string) string {
+	t.Helper()
+	page, err := os.ReadFile("../docs/permissions.md")
+	natstest.Must(t, err)
+	joined := map[string][]any{}
+	for _, heading := range append(headings, mayConnect) {
+		block := regexp.MustCompile("(?s)# " + heading + "\n[^#]*?```conf\n(.*?)```").FindSubmatch(page)
+		if block == nil {
+			t.Fatalf("the page has no list under %q", heading)
+		}
+		lists, err := conf.Parse(string(block[1]))
+		natstest.Must(t, err)
+		for action, subjects := range lists {
+			joined[action] = append(joined[action], subjects.([]any)...)
+		}
+	}
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	natstest.Must(t, encoder.Encode(joined))
+	return text.String()
+}
+
+// violations is a server's logger, and keeps what the server has denied.
+type violations struct {
+	mu     sync.Mutex
+	denied []string
+}
+
+func (v *violations) Errorf(format string, args ...any) {
+	if line := fmt.Sprintf(format, args...); strings.Contains(line, "Violation") {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.denied = append(v.denied, line)
+	}
+}
+
+func (*violations) Noticef(string, ...any) {}
+func (*violations) Warnf(string, ...any)   {}
+func (*violations) Fatalf(string, ...any)  {}
+func (*violations) Debugf(string, ...any)  {}
+func (*violations) Tracef(string, ...any)  {}
+
+// restrictedSite starts a server on which the URL's user has only the documented
+// permissions. The test fails if it is denied anything other than tolerated.
+func restrictedSite(t *testing.T, tolerated string, headings ...string) (site *natstest.Site, url string) {
+	site = natstest.Server(t, natstest.Client(nats.UserInfo("admin", "admin")), natstest.Config(fmt.Sprintf(
+		`accounts { A { jetstream: enabled, users: [{user: admin, password: admin}, {user: sr, password: sr, permissions: %s}] } }`,
+		documentedPermissions(t, headings...))))
+	var log violations
+	site.Nodes[0].Embedded().SetLogger(&log, false, false)
+	t.Cleanup(func() {
+		log.mu.Lock()
+		defer log.mu.Unlock()
+		if tolerated != "" && len(log.denied) == 0 {
+			t.Errorf("%s was not denied", tolerated)
+		}
+		for _, line := range log.denied {
+			if tolerated == "" || !strings.Contains(line, tolerated) {
+				t.Error(line)
+			}
+		}
+	})
+	return site, "nats://sr:sr@" + site.Nodes[0].Addr
+}
+
+func restrictedPair(t *testing.T, source, target []string) *pair {
+	t.Parallel()
+	p := &pair{t: t}
+	p.source, p.sourceURL = restrictedSite(t, "", source...)
+	p.target, p.targetURL = restrictedSite(t, "", target...)
+	return p
+}
+
+const toArchive = "target_stream: ARCHIVE"
+
+func archive() jetstream.StreamConfig {
+	return jetstream.StreamConfig{Name: "ARCHIVE", Subjects: []string{"orders.>"}}
+}
+
+func TestPermissionsForCopying(t *testing.T) {
+	t.Parallel()
+	for retention, source := range map[jetstream.RetentionPolicy][]string{
+		jetstream.LimitsPolicy:    {mayRead},
+		jetstream.InterestPolicy:  {mayRead, mayAck},
+		jetstream.WorkQueuePolicy: {mayRead, mayAck},
+	} {
+		t.Run(retention.String(), func(t *testing.T) {
+			p := restrictedPair(t, source, []string{mayWrite, mayCreate})
+			stream := orders()
+			stream.Retention = retention
+			p.source.Stream(stream)
+			sr := p.replicate(toArchive)
+			p.target.Info("ARCHIVE")
+			p.fill(1, 100)
+			p.target.Expect("ARCHIVE", "orders.new", 1, 100)
+
+			// The last copy is buried, so that the next start has to scan for it.
+			sr.Kill()
+			p.target.Fill("orders.foreign", 1, 1000, 10)
+			p.fill(101, 200)
+			sr = p.replicate(toArchive)
+			p.target.Expect("ARCHIVE", "orders.new", 1, 200)
+			sr.Stop()
+			consumer, err := p.source.JS.Consumer(t.Context(), "ORDERS", durable)
+			natstest.Must(t, err)
+			if info := consumer.CachedInfo(); info.NumPending > 0 || info.NumAckPending > 0 {
+				t.Errorf("the position was not saved: %+v", info)
+			}
+		})
+	}
+}
+
+func TestPermissionsForAnExistingTarget(t *testing.T) {
+	p := restrictedPair(t, []string{mayRead, maySetAside}, []string{mayWrite})
+	p.source.Stream(orders())
+	p.source.Stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead.>"}})
+	target := archive()
+	target.AllowBatchPublish, target.MaxMsgSize = true, 1000
+	p.target.Stream(target)
+	p.source.Fill("orders.new", 999, 999, 2000)
+	p.fill(1, 100)
+
+	sr := p.replicate(toArchive, "no_target_create: true", "start_delta: 1h", "filter_subject: orders.new",
+		"on_error: dead_letter", "dead_letter: {subject: dead.EAST}")
+	p.target.Expect("ARCHIVE", "", 1, 100)
+	p.source.WaitFor("DEAD", 1)
+	sr.Stop()
+}
+
+func TestPermissionsForAPattern(t *testing.T) {
+	t.Parallel()
+	source, url := restrictedSite(t, "", mayRead, mayDiscover)
+	target := natstest.Server(t)
+	source.Stream(orders())
+	source.Fill("orders.new", 1, 10, 10)
+	sr := replicate(t, srtest.Config("EAST", srtest.Flow("ORD*", url, target.URL())))
+	target.Expect("ORDERS", "", 1, 10)
+	sr.Stop()
+}
+
+func TestPermissionsForPublishingOnly(t *testing.T) {
+	t.Parallel()
+	p := &pair{t: t}
+	p.source, p.sourceURL = restrictedSite(t, "", mayRead)
+	p.target, p.targetURL = restrictedSite(t, "$JS.API.STREAM.INFO.ARCHIVE", mayOnlyPublish)
+	p.source.Stream(orders())
+	p.target.Stream(archive())
+	p.fill(1, 10)
+	sr := p.replicate(toArchive, "no_target_create: true")
+	p.target.Expect("ARCHIVE", "", 1, 10)
+	sr.Stop()
+}
+
+func TestPermissionsForAFleet(t *testing.T) {
+	p := restrictedPair(t, []string{mayRead, mayElect, mayGossip, mayAdvise, mayRecall}, []string{mayWrite, mayCreate, mayBeat, mayElect})
+	p.source.Stream(orders())
+	p.source.Stream(jetstream.StreamConfig{Name: "ADVISORIES", Subjects: []string{"advisories.>"}})
+	p.target.Stream(jetstream.StreamConfig{Name: "BEATS", Subjects: []string{"heartbeats.>"}})
+
+	config := p.config(toArchive, "leader_election_name: fleet", "inspect_subject_token: 2", "inspect_duration: 1h",
+		`advisory: {subject: "advisories.%s.%v", reliable: true}`) +
+		fmt.Sprintf("heartbeats: {url: %q, interval: 100ms, leader_election: true, subjects: [{subject: heartbeats.EAST}]}\n", p.targetURL)
+	leader := replicate(t, config)
+	p.source.Fill("orders.a", 1, 1, 10)
+	p.source.WaitFor("ADVISORIES", 1)
+	p.target.WaitFor("BEATS", 1)
+
+	port, monitor := srtest.Monitor(t)
+	standby := replicate(t, config+monitor)
+	natstest.Eventually(t, natstest.Patience, "the standby to have the table", func() bool { return srtest.Scrape(t, port)["tracker_total_items"] == 1 })
+	leader.Kill()
+	beats := p.target.Count("BEATS")
+	p.source.Fill("orders.a", 99, 99, 10)
+	p.source.Fill("orders.b", 2, 2, 10)
+	p.target.Expect("ARCHIVE", "", 1, 2)
+	p.source.WaitFor("ADVISORIES", 2)
+	p.target.WaitFor("BEATS", beats+2)
+	standby.Stop()
+}
