@@ -2,6 +2,7 @@ package elastic
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/finding"
 	"github.com/streamreplicator/sr/internal/lanes"
 )
 
@@ -22,9 +24,7 @@ func (t *target) Check(ctx context.Context) []connector.Finding {
 		findings = append(findings, connection)
 		for _, destination := range t.settings.Index.Distinct() {
 			if cluster, index := splitDestination(destination); cluster == name && connection.Severity != connector.Failure {
-				finding := c.checkIndex(ctx, index)
-				finding.What = "target index " + destination
-				findings = append(findings, finding)
+				findings = append(findings, c.checkIndex(ctx, "target index "+destination, index))
 			}
 		}
 		c.closeIdle()
@@ -33,34 +33,27 @@ func (t *target) Check(ctx context.Context) []connector.Finding {
 }
 
 func (c *cluster) checkConnection(ctx context.Context) connector.Finding {
-	finding := connector.Finding{What: strings.TrimSpace("target connection " + c.name), Severity: connector.OK}
+	what := strings.TrimSpace("target connection " + c.name)
 	reply, err := c.do(ctx, request{method: http.MethodGet, limit: askLimit})
-	version := gjson.GetBytes(reply, "version.number")
-	switch {
+	switch version := gjson.GetBytes(reply, "version.number"); {
 	case status(err) == http.StatusForbidden:
-		finding.Detail = "takes the login, but does not let this user ask its version"
+		return finding.OK(what, "takes the login, but does not let this user ask its version")
 	case err != nil:
 		return lanes.Failure(err)
 	case !version.Exists():
-		finding.Severity, finding.Detail = connector.Failure, "answers, but not as Elasticsearch or OpenSearch does"
-		finding.Remedy = "check the URL's port and path"
+		return finding.Failure(what, errors.New("answers, but not as Elasticsearch or OpenSearch does"), "check the URL's port and path")
 	default:
-		finding.Detail = "version " + version.Str
+		return finding.OK(what, "version %.40s", version.Str)
 	}
-	return finding
 }
 
-func (c *cluster) checkIndex(ctx context.Context, index string) connector.Finding {
+func (c *cluster) checkIndex(ctx context.Context, what, index string) connector.Finding {
 	switch _, err := c.do(ctx, request{method: http.MethodHead, path: index, limit: askLimit}); {
 	case err == nil:
-		return connector.Finding{Severity: connector.OK, Detail: "exists"}
+		return finding.OK(what, "exists")
 	case status(err) == http.StatusNotFound:
-		return connector.Finding{
-			Severity: connector.Warning,
-			Detail:   "does not exist",
-			Remedy:   "create it with its mapping; otherwise the first write does, if the cluster allows that",
-		}
+		return finding.Warning(what, "does not exist", "create it with its mapping; otherwise the first write does, if the cluster allows that")
 	default:
-		return connector.Finding{Severity: connector.Warning, Detail: "cannot be looked at: " + err.Error(), Remedy: "check that the user may write to it"}
+		return finding.Warning(what, "cannot be looked at: "+err.Error(), "check that the user may write to it")
 	}
 }

@@ -16,12 +16,14 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/lanes"
 )
 
 type target struct {
 	settings *Settings
+	flow     config.Flow
 	indices  *lanes.Chooser
 	// clusters has that of target_url under "".
 	clusters map[string]*cluster
@@ -29,7 +31,7 @@ type target struct {
 
 // NewTarget implements [connector.TargetSettings].
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
-	t := &target{settings: s, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
+	t := &target{settings: s, flow: env.Flow, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
 	var err error
 	if t.clusters[""], err = newCluster("", Cluster{URL: env.Flow.TargetURL, Auth: s.Auth, Retry: s.Retry}, s, env); err != nil {
 		return nil, err
@@ -43,12 +45,13 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 }
 
 func (t *target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
-	// Among several clusters, one that is down must not keep the others from starting.
+	// Among several clusters, one that is down must neither keep the others from starting nor end their attempt.
 	if only := t.clusters[""]; len(t.clusters) == 1 {
 		if _, err := only.greet(ctx); err != nil {
 			only.closeIdle()
 			return nil, err
 		}
+		results = lanes.HandingOver(&t.flow, results)
 	}
 	w := &writer{target: t, lanes: map[string]*lanes.Writer{}}
 	for name, c := range t.clusters {

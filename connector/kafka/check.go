@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/finding"
 	"github.com/streamreplicator/sr/internal/lanes"
 )
 
@@ -23,7 +24,7 @@ func (t *target) Check(ctx context.Context) []connector.Finding {
 	if err := t.ping(ctx, client); err != nil {
 		return []connector.Finding{lanes.Failure(err)}
 	}
-	findings := []connector.Finding{{What: "target connection", Severity: connector.OK, Detail: "a broker answers"}}
+	findings := []connector.Finding{finding.OK("target connection", "a broker answers")}
 	for _, name := range t.settings.Topic.Distinct() {
 		findings = append(findings, checkTopic(ctx, client, name))
 	}
@@ -31,21 +32,18 @@ func (t *target) Check(ctx context.Context) []connector.Finding {
 }
 
 func checkTopic(ctx context.Context, client *kgo.Client, name string) connector.Finding {
-	finding := connector.Finding{What: "target topic " + name, Severity: connector.Failure}
-	topic, err := describe(ctx, client, name, false)
-	switch {
+	what := "target topic " + name
+	switch topic, err := describe(ctx, client, name, false); {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
-		finding.Severity, finding.Detail = connector.Warning, "does not exist"
-		finding.Remedy = "create it, unless the brokers have auto.create.topics.enable"
+		return finding.Warning(what, "does not exist", "create it, unless the brokers have auto.create.topics.enable")
 	case err != nil:
-		finding.Detail, finding.Remedy = err.Error(), "check the topic, and the user's rights to it"
+		return finding.Failure(what, err, "check the topic, and the user's rights to it")
 	// A broker that does not tell the operations leaves the sign bit set.
 	case topic.AuthorizedOperations > 0 && topic.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) == 0:
-		finding.Detail, finding.Remedy = "the user may not write to it", "grant the user Write on the topic"
+		return finding.Failure(what, errors.New("the user may not write to it"), "grant the user Write on the topic")
 	default:
-		finding.Severity, finding.Detail = connector.OK, fmt.Sprintf("has %d partitions", len(topic.Partitions))
+		return finding.OK(what, "has %d partitions", len(topic.Partitions))
 	}
-	return finding
 }
 
 // describe asks a broker about a topic, and with create lets it make a missing one.

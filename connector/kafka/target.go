@@ -79,6 +79,7 @@ func (t *target) Open(ctx context.Context, from connector.Reader, results connec
 	for _, client := range w.clients {
 		idle <- client
 	}
+	results = lanes.HandingOver(&t.env.Flow, results)
 	records := newRecords(t.settings, from.Origin())
 	w.Writer = lanes.Start(lanes.Config{
 		Settings: t.settings.Settings,

@@ -17,6 +17,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/httpapi"
 	"github.com/streamreplicator/sr/internal/lanes"
@@ -30,6 +31,7 @@ const (
 
 type target struct {
 	settings *Settings
+	flow     config.Flow
 	client   *httpapi.Client
 	format   format
 	metrics  *lanes.Metrics
@@ -52,7 +54,7 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	}
 	at.URL.RawQuery = strings.Trim(at.URL.RawQuery+"&"+params.Encode(), "&")
 
-	t := &target{settings: s, base: at.URL, header: http.Header{}}
+	t := &target{settings: s, flow: env.Flow, base: at.URL, header: http.Header{}}
 	t.base.RawPath = strings.TrimSuffix(at.URL.EscapedPath(), "/") + "/"
 	if t.base.Path, err = url.PathUnescape(t.base.RawPath); err != nil {
 		return nil, errors.New("target_url has a path that is not valid")
@@ -81,7 +83,7 @@ func (t *target) Open(_ context.Context, from connector.Reader, results connecto
 		Ease:      true,
 		Metrics:   t.metrics,
 		NewSender: func() lanes.Sender { return w },
-	}, w.origin, results)
+	}, w.origin, lanes.HandingOver(&t.flow, results))
 	return w, nil
 }
 
@@ -195,26 +197,3 @@ func (r refusal) denied() bool {
 func (r refusal) Is(target error) bool { return target == connector.ErrLogin && r.denied() }
 
 func (t *target) refusal(resp *http.Response) refusal { return refusal{t.client.Refusal(resp)} }
-
-// Check implements [connector.Checker]. It sends a HEAD, since any write would be a change.
-func (t *target) Check(ctx context.Context) []connector.Finding {
-	defer t.client.Close()
-	ctx, cancel := context.WithTimeout(ctx, t.settings.Timeout)
-	defer cancel()
-	req := &http.Request{Method: http.MethodHead, URL: t.client.URL(), Host: t.host, Header: t.header.Clone()}
-	resp, err := t.client.Do(req.WithContext(ctx))
-	if err != nil {
-		return []connector.Finding{lanes.Failure(err)}
-	}
-	reply := t.refusal(resp)
-	finding := connector.Finding{What: "target connection", Severity: connector.OK, Detail: fmt.Sprintf("answers HEAD with HTTP %d", reply.Code)}
-	switch {
-	case reply.denied():
-		finding = lanes.Failure(reply)
-	case reply.Code/100 == 3:
-		finding.Severity, finding.Remedy = connector.Warning, "redirects are not followed: if writes are redirected too, configure the final URL"
-	case reply.Code/100 == 5 && reply.Code != http.StatusNotImplemented:
-		finding = lanes.Failure(reply)
-	}
-	return []connector.Finding{finding}
-}

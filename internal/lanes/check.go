@@ -4,18 +4,13 @@ import (
 	"errors"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/finding"
 )
 
 // Failure is the finding of a check that could not talk to the target.
 func Failure(err error) connector.Finding {
-	finding := connector.Finding{
-		What:     "target connection",
-		Severity: connector.Failure,
-		Detail:   err.Error(),
-		Remedy:   "check target_url, target_tls, and that the server is up",
-	}
 	if errors.Is(err, connector.ErrLogin) {
-		finding.What, finding.Remedy = "target login", "check the credentials in target_url or target_auth, and their rights"
+		return finding.Failure("target login", err, "check the credentials in target_url or target_auth, and their rights")
 	}
-	return finding
+	return finding.Failure("target connection", err, "check target_url, target_tls, and that the server is up")
 }

@@ -1,0 +1,163 @@
+package bench
+
+import (
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/srtest"
+)
+
+// keyedServer is one target of BenchmarkKeyed.
+type keyedServer struct {
+	url string
+	// settings are sr's, and feed is the bare loop; run numbers the rounds, so that each can write afresh.
+	settings func(run int) []string
+	feed     func(run int, documents <-chan []*nats.Msg)
+	// count is how many messages the server has taken in all, and poll how often it may be asked.
+	count func() int
+	poll  time.Duration
+}
+
+// BenchmarkKeyed feeds each server a backlog of 256-byte documents with sr, and
+// with a bare loop on the same client and concurrency, which keeps no order and
+// no position. The loop runs twice: reading the same stream (x-bare), and with
+// the documents in memory (x-memory), which leaves it the source's share of the processors too.
+func BenchmarkKeyed(b *testing.B) {
+	for _, c := range []struct {
+		name  string
+		count int
+		start func(*testing.B) keyedServer
+	}{
+		{"HTTP", 100_000, httpServer},
+		{"OpenSearch", 200_000, openSearchServer},
+		{"Kafka", 1_000_000, kafkaServer},
+	} {
+		once(b, c.name, func(b *testing.B) map[string]float64 { return measureKeyed(b, c.start(b), scaled(c.count)) })
+	}
+}
+
+func measureKeyed(b *testing.B, server keyedServer, count int) map[string]float64 {
+	source, documents := site(b, 1), keyedDocuments(count)
+	source.Stream(orders(1))
+	for _, m := range documents {
+		_, err := source.JS.PublishMsgAsync(&nats.Msg{Subject: m.Subject, Data: m.Data}, jetstream.WithStallWait(time.Minute))
+		natstest.Must(b, err)
+	}
+	source.WaitFor("ORDERS", count)
+
+	run := 0
+	bare := func(read func(chan<- []*nats.Msg)) float64 {
+		var loop sync.WaitGroup
+		defer loop.Wait()
+		return server.rate(b, count, func() {
+			run++
+			batches := make(chan []*nats.Msg, 4)
+			loop.Go(func() { defer close(batches); read(batches) })
+			loop.Go(func() { server.feed(run, batches) })
+		})
+	}
+	fromMemory := func(batches chan<- []*nats.Msg) {
+		for batch := range slices.Chunk(documents, bareBatch) {
+			batches <- batch
+		}
+	}
+	fromStream := func(batches chan<- []*nats.Msg) { readOrders(b, source, count, batches) }
+
+	bare(fromMemory) // warms the server up
+	streamRate := bare(fromStream)
+	var sr *srtest.Process
+	var profiling sync.WaitGroup
+	rate := server.rate(b, count, func() {
+		run++
+		port, monitor := srtest.Monitor(b)
+		sr = replicate(b, srtest.Config("BENCH", srtest.Flow("ORDERS", source.URL(), server.url, server.settings(run)...))+monitor+"profiling: true\n")
+		if *profileFlag != "" {
+			srtest.Scrape(b, port)
+			profiling.Go(func() { failed(b, saveProfile(port, *profileFlag)) })
+		}
+	})
+	peak := sr.PeakMiB()
+	profiling.Wait()
+	sr.Stop()
+	// A server that is still getting faster would favour whoever went last.
+	streamRate = (streamRate + bare(fromStream)) / 2
+	memoryRate := bare(fromMemory)
+	return map[string]float64{
+		"x-bare": rate / streamRate, "x-memory": rate / memoryRate,
+		"bare-msgs/s": streamRate, "memory-msgs/s": memoryRate, "sr-msgs/s": rate, "peak-MiB": peak,
+	}
+}
+
+// rate is messages a second, from the first that the server is seen to take after start to the last of count.
+func (s keyedServer) rate(b *testing.B, count int, start func()) float64 {
+	before := s.count()
+	start()
+	var began time.Time
+	for first, limit := 0, time.Now().Add(10*time.Minute); time.Now().Before(limit); time.Sleep(s.poll) {
+		switch taken := s.count() - before; {
+		case first == 0:
+			first, began = taken, time.Now()
+		case taken >= count:
+			return float64(count-first) / time.Since(began).Seconds()
+		}
+	}
+	b.Fatal("the server did not get every message")
+	return 0
+}
+
+// keyedDocuments each have an id of their own, and one of a thousand subjects.
+func keyedDocuments(count int) []*nats.Msg {
+	documents := make([]*nats.Msg, count)
+	for n := range documents {
+		body := fmt.Appendf(nil, `{"id":"%09d","customer":%d,"total":%d.5,"state":"new","note":"`, n, n%1000, n%977)
+		for noise := natstest.Payload(n+1, 128)[16:]; len(body) < 254; noise = noise[1:] {
+			body = append(hex.AppendEncode(body, noise[:1]), ' ')
+		}
+		documents[n] = &nats.Msg{Subject: fmt.Sprint("orders.", n%1000), Data: append(body[:254], `"}`...)}
+	}
+	return documents
+}
+
+func documentID(m *nats.Msg) string { return string(m.Data[7:16]) }
+
+const bareBatch = 1000
+
+// readOrders reads the stream the quickest way that the stock client has.
+func readOrders(b *testing.B, source *natstest.Site, count int, batches chan<- []*nats.Msg) {
+	consumer, err := source.JS.CreateConsumer(b.Context(), "ORDERS", jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true})
+	if failed(b, err) {
+		return
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(8 * bareBatch))
+	if failed(b, err) {
+		return
+	}
+	defer messages.Stop()
+	for ; count > 0; count -= bareBatch {
+		slab, batch := make([]nats.Msg, min(count, bareBatch)), make([]*nats.Msg, min(count, bareBatch))
+		for i := range batch {
+			m, err := messages.Next()
+			if failed(b, err) {
+				return
+			}
+			slab[i].Subject, slab[i].Data, batch[i] = m.Subject(), m.Data(), &slab[i]
+		}
+		batches <- batch
+	}
+}
+
+// failed is natstest.Must for a goroutine other than the benchmark's.
+func failed(b *testing.B, err error) bool {
+	if err != nil {
+		b.Error(err)
+	}
+	return err != nil
+}

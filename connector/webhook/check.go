@@ -1,0 +1,36 @@
+package webhook
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/finding"
+	"github.com/streamreplicator/sr/internal/lanes"
+)
+
+// Check implements [connector.Checker]. It sends a HEAD, since any write would be a change.
+func (t *target) Check(ctx context.Context) []connector.Finding {
+	defer t.client.Close()
+	ctx, cancel := context.WithTimeout(ctx, t.settings.Timeout)
+	defer cancel()
+	req := &http.Request{Method: http.MethodHead, URL: t.client.URL(), Host: t.host, Header: t.header.Clone()}
+	resp, err := t.client.Do(req.WithContext(ctx))
+	if err != nil {
+		return []connector.Finding{lanes.Failure(err)}
+	}
+	return []connector.Finding{judgeHead(t.refusal(resp))}
+}
+
+// judgeHead passes any sign of life: an endpoint need not know HEAD, nor its own base path.
+func judgeHead(reply refusal) connector.Finding {
+	const what = "target connection"
+	switch {
+	case reply.denied(), reply.Code/100 == 5 && reply.Code != http.StatusNotImplemented:
+		return lanes.Failure(reply)
+	case reply.Code/100 == 3:
+		return finding.Warning(what, "redirects a HEAD", "redirects are not followed: if writes get one too, configure the final URL")
+	default:
+		return finding.OK(what, "answers a HEAD with HTTP %d", reply.Code)
+	}
+}
