@@ -148,8 +148,8 @@ func (e *Election) validate(mistake Report) {
 	if !bucketName.MatchString(e.Bucket) || len("KV_"+e.Bucket) > maxName {
 		mistake("bucket", "may hold only letters, digits, _ and -")
 	}
-	if e.URL != "" {
-		validateNATSURL(within(mistake, "url"), e.URL)
+	if e.URL != "" || e.Server != nil {
+		validateNATSEnd(within(mistake, "url"), Endpoint{URL: e.URL, Server: e.Server})
 	}
 	if e.Lease != 0 && e.Lease < leastLease {
 		mistake("lease", "must be at least %v", leastLease)
@@ -179,11 +179,7 @@ func validateNATSURL(mistake Report, url string) {
 
 func (c *Config) validateHeartbeats(mistake Report) {
 	h := c.Heartbeats
-	if h.URL != "" {
-		validateNATSURL(within(mistake, "url"), h.URL)
-	} else if h.Server == nil {
-		mistake("url", "is required")
-	}
+	validateNATSEnd(within(mistake, "url"), h.Endpoint())
 	inherit(&h.TLS, c.TLS, within(mistake, "tls"))
 	inherit(&h.Choria, c.Choria, within(mistake, "choria"))
 	if h.LeaderElection && isWord(c.Name) && !electionKey.MatchString("SR_"+c.Name+"_HB") {

@@ -47,11 +47,21 @@ func (f flowCheck) ends() {
 	}
 }
 
-func (f flowCheck) natsEnd(end side, e Endpoint) {
+func (f flowCheck) natsEnd(end side, e Endpoint) { validateNATSEnd(within(f.mistake, end.urlKey()), e) }
+
+// validateNATSEnd requires a URL, an embedded server, or both.
+func validateNATSEnd(mistake Report, e Endpoint) {
 	if e.URL != "" {
-		validateNATSURL(within(f.mistake, end.urlKey()), e.URL)
+		validateNATSURL(mistake, e.URL)
 	} else if e.Server == nil {
-		f.mistake(end.urlKey(), "is required")
+		mistake("", "is required")
+	}
+	switch server := reflect.ValueOf(e.Server); {
+	case e.Server == nil:
+	case !server.Comparable():
+		mistake("", "has an embedded server of type %T, which == cannot compare; pass a pointer", e.Server)
+	case server.Kind() == reflect.Pointer && server.IsNil():
+		mistake("", "has an embedded server that is a nil %T", e.Server)
 	}
 }
 
@@ -79,7 +89,7 @@ func (f flowCheck) selfFeeding() {
 // sameAccount reports whether two endpoints reach one server with one login.
 func sameAccount(a, b Endpoint) bool {
 	if a.Server != nil || b.Server != nil {
-		return a.Server == b.Server && a.URL == b.URL
+		return reflect.ValueOf(a.Server).Comparable() && a.Server == b.Server && a.URL == b.URL
 	}
 	from, fromErr := natsurl.Parse(a.URL)
 	to, toErr := natsurl.Parse(b.URL)

@@ -206,3 +206,19 @@ func TestAConfigBuiltInCode(t *testing.T) {
 		}
 	}
 }
+
+type serverFunc func() (net.Conn, error)
+
+func (f serverFunc) InProcessConn() (net.Conn, error) { return f() }
+
+func TestAnEmbeddedServerThatWouldPanicIsAMistake(t *testing.T) {
+	for want, server := range map[string]Server{"pass a pointer": serverFunc(nil), "a nil *config.embedded": (*embedded)(nil)} {
+		c := Config{
+			Name: "EAST", Streams: []Flow{{Stream: "A", SourceServer: server, TargetServer: server}},
+			Election: Election{Server: server}, Heartbeats: &Heartbeats{Server: server, Subjects: []HeartbeatSubject{{Subject: "a"}}},
+		}
+		if err := c.Validate(); err == nil || strings.Count(err.Error(), want) != 4 {
+			t.Errorf("got %v, want %q for each of four ends", err, want)
+		}
+	}
+}

@@ -189,6 +189,26 @@ func TestPermissionsForPublishingOnly(t *testing.T) {
 	sr.Stop()
 }
 
+func TestAMissingPermissionIsNamedAndWaitedFor(t *testing.T) {
+	t.Parallel()
+	const missing = "$JS.API.STREAM.CREATE.ARCHIVE"
+	p := &pair{t: t, source: natstest.Server(t)}
+	p.sourceURL = p.source.URL()
+	p.target, p.targetURL = restrictedSite(t, missing, mayWrite)
+	p.source.Stream(orders())
+	p.fill(1, 10)
+	p.replicate(toArchive).WaitOutput(alarm, regexp.QuoteMeta(missing))
+
+	node := p.target.Nodes[0]
+	text, err := os.ReadFile(node.ConfigFile())
+	natstest.Must(t, err)
+	granted := strings.Replace(string(text), documentedPermissions(t, mayWrite), documentedPermissions(t, mayWrite, mayCreate), 1)
+	natstest.Must(t, os.WriteFile(node.ConfigFile(), []byte(granted), 0o600))
+	p.target.Stop()
+	p.target.Start()
+	p.target.Expect("ARCHIVE", "", 1, 10)
+}
+
 func TestPermissionsForAFleet(t *testing.T) {
 	p := restrictedPair(t, []string{mayRead, mayElect, mayGossip, mayAdvise, mayRecall}, []string{mayWrite, mayCreate, mayBeat, mayElect})
 	p.source.Stream(orders())

@@ -207,6 +207,7 @@ func (d dist) testUpgrade(t *testing.T, old string) {
 	r.rpm("--upgrade", "--oldpackage", old)
 	kept()
 	r.wantText(oldProgram, "the old program\n")
+	r.wantText(logFile, "")
 	r.wantGone("/usr/bin/sr")
 }
 

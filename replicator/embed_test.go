@@ -4,20 +4,27 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector/webhook"
 	"github.com/streamreplicator/sr/internal/natstest"
 	"github.com/streamreplicator/sr/replicator"
 )
@@ -169,6 +176,51 @@ func TestEmbeddedAccountsAreChosenByTheURL(t *testing.T) {
 	natstest.Must(t, err)
 	if r.Status().Flows[0].Copied != 5 || site.Count("ORDERS") != 5 || bytes.Contains(status, []byte("secret")) {
 		t.Errorf("the source holds %d messages, and the status is %s", site.Count("ORDERS"), status)
+	}
+}
+
+// replaceable finds whichever server is the present one.
+type replaceable struct{ atomic.Pointer[server.Server] }
+
+func (r *replaceable) InProcessConn() (net.Conn, error) { return r.Load().InProcessConn() }
+
+func TestEmbeddedServerMayBeReplaced(t *testing.T) {
+	t.Parallel()
+	e, target := newEmbedding(t), &replaceable{}
+	target.Store(e.targetServer)
+	cfg := e.config("EAST")
+	cfg.Streams[0].TargetServer = target
+	e.run(cfg, replicator.Options{})
+	e.source.Fill("orders.a", 1, 10, 20)
+	e.target.Expect("ORDERS", "", 1, 10)
+
+	e.target.Stop()
+	e.source.Fill("orders.a", 11, 20, 20)
+	successor, successorServer := natstest.Portless(t)
+	target.Store(successorServer)
+	successor.Expect("ORDERS", "", 1, 20)
+}
+
+func TestEmbeddedFlowTakesAConnector(t *testing.T) {
+	t.Parallel()
+	e, bodies := newEmbedding(t), make(chan string, 1)
+	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		select {
+		case bodies <- string(body):
+		default:
+		}
+	}))
+	defer receiver.Close()
+	e.source.Publish("orders.a", nil, []byte("tea"))
+
+	r, err := replicator.New(&config.Config{Name: "EAST", Streams: []config.Flow{{
+		Stream: "ORDERS", SourceServer: e.sourceServer, TargetURL: receiver.URL, TargetSettings: &webhook.Settings{},
+	}}}, replicator.Options{Once: &replicator.Once{}})
+	natstest.Must(t, err)
+	natstest.Must(t, r.Run(t.Context()))
+	if len(bodies) != 1 || <-bodies != "tea" {
+		t.Error("the receiver did not get the message")
 	}
 }
 
