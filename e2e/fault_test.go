@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"flag"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -25,7 +26,7 @@ func TestFaults(t *testing.T) {
 		faults [][]fault
 	}{
 		"one node to a cluster": {
-			layout{targetServers: 3, foreignWriter: true},
+			layout{targetServers: 3, foreignEvery: 10 * time.Millisecond},
 			[][]fault{processFaults(), linkFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("target")},
 		},
 		"a replicated work queue": {
@@ -33,11 +34,11 @@ func TestFaults(t *testing.T) {
 			[][]fault{processFaults(), linkFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("source")},
 		},
 		"an interest stream": {
-			layout{retention: jetstream.InterestPolicy, foreignWriter: true},
+			layout{retention: jetstream.InterestPolicy, foreignEvery: 10 * time.Millisecond},
 			[][]fault{processFaults(), linkFaults(), serverFaults("source"), serverFaults("target")},
 		},
 		"three elected nodes": {
-			layout{sourceServers: 3, nodes: 3, foreignWriter: true},
+			layout{sourceServers: 3, nodes: 3, settings: []string{elected}, foreignEvery: 10 * time.Millisecond},
 			[][]fault{processFaults(), electionFaults(), leaderFaults("source")},
 		},
 	} {
@@ -58,7 +59,11 @@ type layout struct {
 	// targetJetStream goes in the jetstream block of the target's servers.
 	targetJetStream string
 	retention       jetstream.RetentionPolicy
-	foreignWriter   bool
+	settings        []string
+	// foreignEvery is the interval of another writer on one of the flow's subjects; zero is no such writer.
+	foreignEvery time.Duration
+	// tight leaves no room on the target for sr's headers on the larger payloads.
+	tight bool
 	// roundTrip is to the target, and interval is between two payloads.
 	roundTrip, interval time.Duration
 }
@@ -71,6 +76,7 @@ type storm struct {
 	source, target *natstest.Site
 	nodes          []*stormNode
 	traffic        *traffic
+	elected        bool
 }
 
 // stormNode is one sr, with links of its own.
@@ -92,21 +98,21 @@ func newStorm(t *testing.T, l layout) *storm {
 		return natstest.Cluster(t, max(servers, 1), append(options, natstest.Binary(binary))...)
 	}
 	s := &storm{
-		t: t, rand: rand.New(rand.NewPCG(seed, 0)),
+		t: t, elected: slices.Contains(l.settings, elected), rand: rand.New(rand.NewPCG(seed, 0)),
 		source: site(l.sourceServers, l.sourceBinary),
 		target: site(l.targetServers, l.targetBinary, natstest.JetStream(l.targetJetStream)),
 	}
 
 	cfg := orders()
 	cfg.Replicas = l.targetServers
+	if l.tight {
+		cfg.MaxMsgSize = largePayload + 60
+	}
 	s.target.Stream(cfg)
+	cfg = orders()
 	cfg.Replicas, cfg.Retention, cfg.Duplicates = l.sourceServers, l.retention, recovery
 	s.source.Stream(cfg)
 
-	var settings []string
-	if l.nodes > 1 {
-		settings = append(settings, "leader_election_name: storm")
-	}
 	for range max(l.nodes, 1) {
 		p := pairOf(t, s.source, s.target)
 		port, monitor := srtest.Monitor(t)
@@ -114,15 +120,17 @@ func newStorm(t *testing.T, l layout) *storm {
 			"source": p.linkTo("source", 2*time.Millisecond),
 			"target": p.linkTo("target", cmp.Or(l.roundTrip, 40*time.Millisecond)),
 		}}
-		node.config = p.config(settings...) + monitor + "profiling: true\n"
+		node.config = p.config(l.settings...) + monitor + "profiling: true\n"
 		node.Process = replicate(t, node.config)
 		s.nodes = append(s.nodes, node)
 	}
-	pairOf(t, s.source, s.target).waitStarted()
+	if l.retention == jetstream.InterestPolicy { // it keeps nothing until then
+		pairOf(t, s.source, s.target).waitStarted()
+	}
 
 	s.traffic = startTraffic(t, s.source, cmp.Or(l.interval, 4*time.Millisecond))
-	if l.foreignWriter {
-		startForeignWriter(t, s.target, sharedSubject, 10*time.Millisecond)
+	if l.foreignEvery > 0 {
+		startForeignWriter(t, s.target, sharedSubject, l.foreignEvery)
 	}
 	return s
 }
@@ -170,11 +178,11 @@ func (s *storm) waitForTakeover() {
 	waitForCopyAfter(s.t, s.target, int(s.source.Info("ORDERS").State.LastSeq)+100)
 }
 
-// leader waits for a node to lead the flow, and returns it.
+// leader waits for a node to lead the flow, and returns it. With no election, it picks any.
 func (s *storm) leader() *stormNode {
 	s.t.Helper()
-	if len(s.nodes) == 1 {
-		return s.nodes[0]
+	if !s.elected {
+		return s.nodes[s.rand.IntN(len(s.nodes))]
 	}
 	var leader *stormNode
 	natstest.Eventually(s.t, recovery, "a node to lead", func() bool {

@@ -54,30 +54,37 @@ func TestKilledWritersBytesArriveAfterItsSuccessorHasStarted(t *testing.T) {
 
 // A batch that the target has not yet seen cannot be ended, so its first message has to be refused.
 func TestWriterKilledWithItsFirstCopyOnTheLink(t *testing.T) {
-	p := ordersPair(t, 0)
-	link := p.linkTo("target", 200*time.Millisecond)
-	slow := p.config()
-	p.targetURL = p.target.URL()
-	p.target.Stream(orders())
-
+	t.Parallel()
 	const size = 50_000
-	for last := 0; last < 20; last += 10 {
-		p.source.Fill("orders.new", last+1, last+10, size)
-		sent := link.Sent()
-		doomed := replicate(t, slow)
-		natstest.Eventually(t, natstest.Patience, "a copy on the link", func() bool { return link.Sent() > sent+size })
-		link.Hold()
-		doomed.Kill()
+	// Beside a busy writer, the first copy is sent again under other guards.
+	for name, c := range map[string]struct {
+		crowded bool
+		sends   int
+	}{"alone": {false, 1}, "crowded, first try": {true, 1}, "crowded, last try": {true, 5}} {
+		t.Run(name, func(t *testing.T) {
+			p := ordersPair(t, 0)
+			p.target.Stream(orders())
+			if c.crowded {
+				startForeignWriter(t, p.target, "orders.first", 5*time.Millisecond)
+			}
+			p.source.Fill("orders.first", 1, 1, size)
+			link := p.linkTo("target", 100*time.Millisecond)
+			doomed := p.replicate()
+			natstest.Eventually(t, natstest.Patience, "the copy on the link", func() bool { return link.Sent() > c.sends*size })
+			link.Hold()
+			doomed.Kill()
 
-		successor := p.replicate()
-		p.expect(1, last+10)
-		link.Heal()
-		natstest.Eventually(t, natstest.Patience, "the link to empty", func() bool { return link.Open() == 0 })
-		successor.Stop()
+			p.targetURL = p.target.URL()
+			p.fill(2, 10)
+			p.replicate()
+			p.target.Expect("ORDERS", "orders.new", 2, 10)
+			link.Heal()
+			natstest.Eventually(t, natstest.Patience, "the link to empty", func() bool { return link.Open() == 0 })
+			p.fill(11, 11)
+			p.target.Expect("ORDERS", "orders.new", 2, 11)
+			natstest.Must(t, natstest.Audit(copiedNumbers(p.target), 1, 11))
+		})
 	}
-	p.fill(21, 21)
-	p.replicate()
-	p.expect(1, 21)
 }
 
 func TestTwoProcessesWithNoElection(t *testing.T) {

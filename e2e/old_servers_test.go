@@ -31,7 +31,7 @@ func TestIntegrationFaultsWithAnOldTarget(t *testing.T) {
 	onOldServers(t, func(t *testing.T, binary string) {
 		// One message is in flight at a time, so the traffic has to be slower than the link.
 		s := newStorm(t, layout{
-			targetBinary: binary, targetServers: 3, foreignWriter: true,
+			targetBinary: binary, targetServers: 3, foreignEvery: 10 * time.Millisecond,
 			roundTrip: 4 * time.Millisecond, interval: 20 * time.Millisecond,
 		})
 		s.inflict(*faultsFlag, processFaults(), linkFaults(), serverFaults("target"), leaderFaults("target"))

@@ -27,7 +27,7 @@ const (
 func TestSoak(t *testing.T) {
 	count := max(*faultsFlag, 1)
 	s := newStorm(t, layout{
-		sourceServers: 3, targetServers: 3, nodes: 3, foreignWriter: true,
+		sourceServers: 3, targetServers: 3, nodes: 3, settings: []string{elected}, foreignEvery: 10 * time.Millisecond,
 		targetJetStream: fmt.Sprintf("max_file_store: %dMB", 64+count),
 	})
 	survivable := slices.Concat(
@@ -51,6 +51,28 @@ func TestSoak(t *testing.T) {
 	})
 	if after.largestResident > residentLimit {
 		t.Errorf("a node holds %d MiB", after.largestResident>>20)
+	}
+}
+
+// TestSoakOfOtherPaths gives a share of the faults to each way of writing that default settings do not take.
+func TestSoakOfOtherPaths(t *testing.T) {
+	const ms = time.Millisecond
+	for name, l := range map[string]layout{
+		"no fast batches":         {settings: []string{"no_target_create: true"}, foreignEvery: 10 * ms, roundTrip: 2 * ms, interval: 20 * ms},
+		"ephemeral":               {settings: []string{"ephemeral: true"}, foreignEvery: 10 * ms},
+		"the publisher's ids":     {settings: []string{"keep_msg_id: true"}},
+		"no room for our headers": {tight: true, roundTrip: 10 * ms},
+		"a crowded subject":       {foreignEvery: ms},
+		"rivals":                  {nodes: 2, foreignEvery: 10 * ms},
+		"rivals on a work queue":  {nodes: 2, retention: jetstream.WorkQueuePolicy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l.targetServers = 3
+			s := newStorm(t, l)
+			s.inflict(*faultsFlag/5, processFaults(), linkFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("target"))
+			s.traffic.finish(s.target)
+		})
 	}
 }
 

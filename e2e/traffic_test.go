@@ -18,6 +18,7 @@ const (
 	sharedSubject = "orders.shared"
 	ownSubject    = "orders.own"
 	foreignBody   = "foreign"
+	largePayload  = 10_000
 	// recovery is the longest that a flow may stand still after its faults have ended: its backoff, and some.
 	recovery = 3 * natstest.Patience
 )
@@ -47,8 +48,8 @@ func (tr *traffic) publishNext(ctx context.Context) error {
 	if n%3 == 0 {
 		subject = ownSubject
 	}
-	if n%500 == 0 {
-		size = 50_000
+	if n%200 == 0 {
+		size = largePayload
 	}
 	_, err := tr.source.JS.Publish(ctx, subject, natstest.Payload(n, size), jetstream.WithMsgID(strconv.Itoa(n)))
 	if err == nil {
@@ -67,15 +68,19 @@ func (tr *traffic) finish(target *natstest.Site) {
 	for newest := 0; newest < tr.stored; {
 		newest = waitForCopyAfter(tr.t, target, newest)
 	}
+	natstest.Must(tr.t, natstest.Audit(copiedNumbers(target), 1, tr.stored))
+	tr.t.Logf("%d messages arrived once and in order", tr.stored)
+}
 
+// copiedNumbers are those of the target's payloads, without the foreign writer's messages.
+func copiedNumbers(target *natstest.Site) []int {
 	var numbers []int
 	target.Each("ORDERS", "", func(m *nats.Msg) {
 		if string(m.Data) != foreignBody {
 			numbers = append(numbers, natstest.Number(m.Data))
 		}
 	})
-	natstest.Must(tr.t, natstest.Audit(numbers, 1, tr.stored))
-	tr.t.Logf("%d messages arrived once and in order", tr.stored)
+	return numbers
 }
 
 // waitForCopyAfter waits for a payload of the traffic above n to reach the target, and returns its number.

@@ -57,7 +57,6 @@ func newCLI() *cli {
 	c.app.HelpFlag.Short('h')
 	c.app.Flag("debug", "Log at the debug level").UnNegatableBoolVar(&c.debug)
 	c.admin = c.app.Command("admin", "Inspects sampling state, advisories and gossip, and drops retired slots")
-	c.handle(c.admin, func(context.Context) error { return errors.New("admin needs a subcommand") })
 	for _, add := range commands() {
 		add(c)
 	}
