@@ -9,8 +9,11 @@ import (
 	"time"
 )
 
-// restAfterYield is how long a process stays out of the way of a key that its work gave up.
-const restAfterYield = time.Minute
+// A process stays out of the way of a key that its work gave up, for longer each time in a row.
+const (
+	firstRest   = 15 * time.Second
+	longestRest = 4 * time.Minute
+)
 
 var errMoving = errors.New("the key is moving to a node with fewer")
 
@@ -27,19 +30,22 @@ type campaign struct {
 	// term is in each of its writes, and changes when work has to stop. So only
 	// a write made since then, which no rival's came before, starts work again.
 	term      uint64
-	tenure    *tenure   // from winning until work has returned
-	successor string    // the process that the key is moving to
-	resting   time.Time // until when it is not asking for the key
-	vacant    time.Time // since when the key could have been taken
-	round     time.Time // when it last renewed, or counted a round as a candidate
+	tenure    *tenure       // from winning until work has returned
+	successor string        // the process that the key is moving to
+	resting   time.Time     // until when it is not asking for the key
+	rest      time.Duration // how long the last rest was
+	yielded   bool          // nobody has held the key since its work gave it up
+	vacant    time.Time     // since when the key could have been taken
+	round     time.Time     // when it last renewed, or counted a round as a candidate
 }
 
 // tenure is one call of work.
 type tenure struct {
-	work context.Context
-	stop context.CancelCauseFunc // asks work to drain
-	held context.Context
-	lose context.CancelCauseFunc // tells it to stop at once
+	began time.Time
+	work  context.Context
+	stop  context.CancelCauseFunc // asks work to drain
+	held  context.Context
+	lose  context.CancelCauseFunc // tells it to stop at once
 }
 
 type tenureKey struct{}
@@ -69,7 +75,7 @@ func (e *Elector) enter(ctx context.Context, key string) *campaign {
 		}
 		e.mu.Unlock()
 		if other.ctx.Err() == nil {
-			e.log.Warn("Two things in this process want one election key; the second waits", "key", key)
+			e.log.Warn("two things in this process want one election key; the second waits", "key", key)
 		}
 		select {
 		case <-other.left:
@@ -99,20 +105,20 @@ func (e *Elector) newTerm(c *campaign) {
 }
 
 // begin has Lead call work.
-func (e *Elector) begin(c *campaign) {
-	t := &tenure{}
+func (e *Elector) begin(c *campaign, now time.Time) {
+	t := &tenure{began: now}
 	t.held, t.lose = context.WithCancelCause(e.presence.held)
 	t.work, t.stop = context.WithCancelCause(context.WithValue(c.ctx, tenureKey{}, t.held))
 	context.AfterFunc(t.held, func() { t.stop(context.Cause(t.held)) })
-	c.tenure = t
+	c.tenure, c.round, c.successor, c.yielded = t, now, "", false
 	c.metrics.leader.Set(1)
-	e.log.Info("Won the election", "key", c.key)
+	e.log.Info("won the election", "key", c.key)
 	c.won <- t
 }
 
 // depose stops the campaign's work at once.
 func (e *Elector) depose(c *campaign, why string) {
-	e.log.Warn("Lost the election", "key", c.key, "reason", why)
+	e.log.Warn("lost the election", "key", c.key, "reason", why)
 	c.tenure.lose(ErrLost)
 	c.metrics.leader.Set(0)
 }
@@ -130,8 +136,13 @@ func (e *Elector) dropLease() {
 func (e *Elector) finish(c *campaign, t *tenure) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if t.work.Err() == nil && t.held.Err() == nil {
-		c.resting = time.Now().Add(restAfterYield)
+	now := time.Now()
+	if now.Sub(t.began) > longestRest {
+		c.rest = 0
+	}
+	if c.yielded = t.work.Err() == nil && t.held.Err() == nil; c.yielded {
+		c.rest = min(max(2*c.rest, firstRest), longestRest)
+		c.resting = now.Add(c.rest)
 	}
 	if t.held.Err() != nil {
 		c.successor = ""

@@ -9,12 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-const (
-	// claimGrace is how long a vacant key is left to the process whose turn it is.
-	claimGrace = 250 * time.Millisecond
-	// forgetAfter is how long a process that has stopped is remembered.
-	forgetAfter = time.Minute
-)
+// forgetAfter is how long a process that has stopped is remembered.
+const forgetAfter = time.Minute
 
 // decide sends whatever the view and the time call for.
 func (r *runner) decide(now time.Time) {
@@ -42,6 +38,8 @@ func (r *runner) decide(now time.Time) {
 		}
 	}
 	switch {
+	case r.unwatchable:
+		r.grope(interval, now)
 	case !r.watch.current():
 	case vacancies:
 		r.fill(now)
@@ -106,13 +104,13 @@ func (r *runner) tend(c *campaign, interval time.Duration, now time.Time) {
 	case c.tenure != nil || c.ctx.Err() != nil:
 		// Lead has yet to say that work has returned.
 	case e.node != r.id:
-		if c.successor = ""; now.Sub(c.round) >= interval {
+		c.successor, c.yielded = "", c.yielded && !e.taken
+		if now.Sub(c.round) >= interval {
 			c.round = now
 			c.metrics.asCandidate.Inc()
 		}
 	case e.holder == mine && !disputed:
-		c.round, c.successor = now, ""
-		r.begin(c)
+		r.begin(c, now)
 	case !c.asking(now):
 		r.put(c.key, e, holder{}, now)
 	default:
@@ -131,75 +129,6 @@ func (r *runner) holderFor(c *campaign) holder {
 func (r *runner) claim(c *campaign, now time.Time) {
 	if c.tenure == nil && c.ctx.Err() == nil && r.put(c.key, c.entry, r.holderFor(c), now) {
 		c.metrics.asCandidate.Inc()
-	}
-}
-
-// members returns this process and the peers that pass the test, each with its load.
-func (r *runner) members(test func(*peer) bool) (byID map[string]*member, all []*member) {
-	me := &member{id: r.id, wants: digestSet(r.wants)}
-	byID, all = map[string]*member{r.id: me}, []*member{me}
-	for id, p := range r.view.peers {
-		if test(p) {
-			byID[id] = &member{id: id, wants: p.wants}
-			all = append(all, byID[id])
-		}
-	}
-	heartbeats := HeartbeatKey(r.opts.Site)
-	for key, e := range r.view.entries {
-		node, c := e.node, r.campaigns[key]
-		if c != nil && node == r.id && c.successor != "" {
-			node = c.successor
-		}
-		if m := byID[node]; m != nil && key != heartbeats {
-			m.load++
-		}
-	}
-	return byID, all
-}
-
-// fill claims this process's share of the vacant keys, and those that others leave lying.
-func (r *runner) fill(now time.Time) {
-	_, members := r.members(func(p *peer) bool { return p.responsive(now) })
-	heartbeats := HeartbeatKey(r.opts.Site)
-	for _, c := range r.inOrder() {
-		if c.vacant.IsZero() {
-			continue
-		}
-		turn := assign(members, c.digest)
-		if turn != nil && c.key != heartbeats {
-			turn.load++
-		}
-		grace := claimGrace
-		if !c.asking(now) {
-			grace = max(grace, r.presence.lease)
-		}
-		if turn != nil && turn.id == r.id || now.Sub(c.vacant) >= grace {
-			r.claim(c, now)
-		}
-	}
-}
-
-// shed asks work to drain for each key that this process should hand to another.
-func (r *runner) shed(now time.Time) {
-	byID, members := r.members(func(p *peer) bool { return p.responsive(now) && p.settled() })
-	heartbeats, own := HeartbeatKey(r.opts.Site), map[digest]*campaign{}
-	for _, c := range r.inOrder() {
-		m := byID[c.entry.node]
-		switch {
-		case m == nil || c.key == heartbeats:
-		case m.id != r.id:
-			m.keys = append(m.keys, c.digest)
-		case c.working() && c.successor == "" && c.ctx.Err() == nil:
-			m.keys, own[c.digest] = append(m.keys, c.digest), c
-		}
-	}
-	for _, m := range rebalance(members) {
-		if m.from.id == r.id {
-			c := own[m.key]
-			r.log.Info("Handing over to a node with fewer keys", "key", c.key, "to", r.view.peers[m.to.id].Host)
-			c.successor = m.to.id
-			c.tenure.stop(errMoving)
-		}
 	}
 }
 

@@ -73,6 +73,7 @@ type Elector struct {
 	ordered   []*campaign // by key; nil when it has to be rebuilt
 	terms     uint64
 	watch     *watch // nil until the bucket has been found
+	sweptAt   time.Time
 	fault     error
 	faultAt   time.Time
 }
@@ -122,8 +123,8 @@ func New(nc *nats.Conn, opts Options) (*Elector, error) {
 // must stop at once. With any other cause (ctx has ended, or the key is moving
 // to a process with fewer) work may drain: the key is held until it returns.
 //
-// Work that returns unasked gives the key up. For a minute this process then
-// takes it again only if no other does within a lease.
+// Work that returns unasked gives the key up. For 15 s, and up to 4 min if that
+// keeps happening, this process then takes it again only if no other does.
 //
 // Calls for one key take turns.
 func (e *Elector) Lead(ctx context.Context, key string, work func(ctx context.Context)) {
@@ -173,7 +174,7 @@ func (e *Elector) Err() error {
 // report records a fault, and logs the first of a series.
 func (e *Elector) report(err error, now time.Time) {
 	if e.fault == nil {
-		e.log.Warn("The election bucket is unusable; retrying", "error", err)
+		e.log.Warn("the election bucket is unusable; retrying", "error", err)
 	}
 	e.fault, e.faultAt = fmt.Errorf("election bucket %s: %w", e.opts.Bucket, err), now
 }

@@ -370,3 +370,69 @@ func TestNewRefusesBadOptions(t *testing.T) {
 		}
 	}
 }
+
+func TestCallsForOneKeyTakeTurns(t *testing.T) {
+	t.Parallel()
+	site := natstest.Server(t)
+	f := newFleet(t, site)
+	n := f.start(site.URL(), Options{Lease: longLease})
+	first, cancel := context.WithCancel(n.ctx)
+	n.leads.Go(func() { n.Lead(first, key, n.work(key)) })
+	n.holds(1)
+	n.leads.Go(func() { n.Lead(n.ctx, key, n.work(key)) })
+	cancel()
+	natstest.Eventually(t, natstest.Patience, "the second call's turn", func() bool { return f.starts() == 2 && n.count() == 1 })
+}
+
+func TestARefusalIsReported(t *testing.T) {
+	t.Parallel()
+	for want, options := range map[string][]natstest.Option{
+		"Permissions Violation":     {natstest.Config(`authorization {users: [{user: u, permissions: {publish: {deny: "$KV.>"}}}]}, no_auth_user: u`)},
+		"maximum number of streams": {natstest.Config(`accounts {A: {jetstream: {max_streams: 1}, users: [{user: u}]}}, no_auth_user: u`)},
+	} {
+		site := natstest.Server(t, options...)
+		site.Stream(jetstream.StreamConfig{Name: "OTHER"})
+		n := newFleet(t, site).start(site.URL(), Options{Lease: time.Second}, key)
+		natstest.Eventually(t, natstest.Patience, want, func() bool { return n.Err() != nil && strings.Contains(n.Err().Error(), want) })
+	}
+}
+
+func TestABucketIsMadeInAnAccountThatDemandsALimit(t *testing.T) {
+	t.Parallel()
+	site := natstest.Server(t, natstest.Config(`accounts {A: {jetstream: {max_bytes_required: true}, users: [{user: u}]}}, no_auth_user: u`))
+	newFleet(t, site).start(site.URL(), Options{}, key).holds(1)
+}
+
+func TestTheDeadAreSweptFromABucketWithNoTTL(t *testing.T) {
+	t.Parallel()
+	site := natstest.Server(t)
+	f := newFleet(t, site)
+	f.bucket(0)
+	dead, alive := f.start(site.URL(), Options{}), f.start(site.URL(), Options{})
+	alive.knows(1)
+	dead.crash()
+	alive.outlasts(DefaultLease / 2)
+
+	alive.mu.Lock()
+	alive.view.peers[dead.id].seen = time.Now().Add(-2 * forgetAfter)
+	alive.sweptAt = time.Time{}
+	alive.mu.Unlock()
+	natstest.Eventually(t, natstest.Patience, "one presence to be left", func() bool { return site.Count("KV_"+DefaultBucket) == 1 })
+}
+
+func TestAnAccountThatMayNotWatchStillElects(t *testing.T) {
+	t.Parallel()
+	site := natstest.Server(t, natstest.Config(`authorization {users: [{user: u, permissions: {publish: {deny: "$JS.API.CONSUMER.>"}}}]}, no_auth_user: u`))
+	f := newFleet(t, site)
+	f.bucket(3 * time.Second)
+	a, b := f.start(site.URL(), Options{}, key), f.start(site.URL(), Options{}, key)
+	natstest.Eventually(t, natstest.Patience, "one leader", func() bool { return a.count()+b.count() == 1 })
+	if b.count() == 1 {
+		a, b = b, a
+	}
+	natstest.Eventually(t, natstest.Patience, "the reason", func() bool {
+		return b.Err() != nil && strings.Contains(b.Err().Error(), "Permissions Violation")
+	})
+	a.crash()
+	b.holds(1)
+}

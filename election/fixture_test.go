@@ -50,7 +50,7 @@ func newFleet(t *testing.T, site *natstest.Site) *fleet {
 func (f *fleet) start(url string, opts Options, keys ...string) *node {
 	f.t.Helper()
 	nc, err := nats.Connect(url, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond),
-		nats.ReconnectJitter(0, 0), nats.RetryOnFailedConnect(true))
+		nats.ReconnectJitter(0, 0), nats.RetryOnFailedConnect(true), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	natstest.Must(f.t, err)
 	e, err := New(nc, opts)
 	natstest.Must(f.t, err)

@@ -33,9 +33,10 @@ type runner struct {
 	pending map[string]write // by reply subject
 	writes  uint64
 
-	wants                    []byte // as in the last beat
-	beatAt, movedAt, sweptAt time.Time
-	leaving, left            bool
+	wants                     []byte // as in the last beat
+	beatAt, movedAt, gropedAt time.Time
+	unwatchable               bool // the bucket is there, but the last consumer could not be made
+	leaving, left             bool
 }
 
 // Run keeps the bucket, this process's lease and every campaign going until ctx
@@ -49,7 +50,7 @@ func (e *Elector) Run(ctx context.Context) error {
 	}
 	r := &runner{
 		Elector: e, js: js, keys: "$KV." + e.opts.Bucket + ".", inbox: e.nc.NewInbox() + ".",
-		messages: make(chan *nats.Msg, inboxSize), pending: map[string]write{}, sweptAt: time.Now(),
+		messages: make(chan *nats.Msg, inboxSize), pending: map[string]write{},
 	}
 	acks, err := e.nc.ChanSubscribe(r.inbox+"ack.*", r.messages)
 	if err != nil {
@@ -152,7 +153,7 @@ func (r *runner) judgeHealth(connected bool, lastErr error, now time.Time) {
 	case leased && w.current():
 		if r.fault != nil && now.Sub(r.faultAt) > r.presence.beatInterval() {
 			r.fault = nil
-			r.log.Info("The election bucket is usable again")
+			r.log.Info("the election bucket is usable again")
 		}
 		return
 	case leased || r.leaving || now.Sub(r.started) < r.presence.lease:

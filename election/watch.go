@@ -2,6 +2,7 @@ package election
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -53,6 +54,10 @@ func (r *runner) keepWatching(ctx context.Context) {
 		} else if err := r.watchOnce(ctx); err == nil {
 			failures = 0
 		} else if ctx.Err() == nil {
+			// A request that the account may not make gets no answer, only an error on the connection.
+			if last := r.nc.LastError(); errors.Is(last, nats.ErrPermissionViolation) {
+				err = fmt.Errorf("%w: %w", err, last)
+			}
 			r.mu.Lock()
 			r.report(err, time.Now())
 			r.mu.Unlock()
@@ -89,13 +94,13 @@ func (r *runner) watchOnce(ctx context.Context) error {
 		MemoryStorage:     true,
 		Replicas:          1,
 	})
-	if err != nil {
-		return fmt.Errorf("watch it: %w", err)
-	}
 	r.mu.Lock()
-	w.running, w.owed = ctx.Err() == nil, time.Time{}
+	w.running, w.owed, r.unwatchable = err == nil && ctx.Err() == nil, time.Time{}, err != nil
 	r.mu.Unlock()
 	r.wake()
+	if err != nil {
+		return fmt.Errorf("create a consumer, without which a takeover waits for the TTL: %w", err)
+	}
 	<-ctx.Done()
 	return nil
 }
@@ -119,7 +124,7 @@ func (r *runner) adopt(w *watch) {
 	}
 	was := r.presence.lease
 	if r.presence.fit(r.opts.Lease, w.info.Config.MaxAge); r.presence.lease < was {
-		r.log.Warn("The bucket's TTL shortens the election lease", "ttl", r.presence.ttl, "lease", r.presence.lease)
+		r.log.Warn("the bucket's TTL shortens the election lease", "ttl", r.presence.ttl, "lease", r.presence.lease)
 	}
 	r.wake()
 }

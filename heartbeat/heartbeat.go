@@ -126,7 +126,7 @@ func (p *Publisher) publish(ctx context.Context, s subject) {
 		s.took.Observe(time.Since(start).Seconds())
 		s.published.Inc()
 	case ctx.Err() == nil:
-		p.log.Error("Could not publish a heartbeat", "subject", s.name, "error", err)
+		p.log.Error("could not publish a heartbeat", "subject", s.name, "error", err)
 		s.failed.Inc()
 	}
 }
