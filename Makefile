@@ -17,6 +17,7 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 ACTIONLINT := $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)/actionlint
 OLD_NATS := $(OLD_NATS_VERSIONS:%=$(TOOLS)/nats-server-%/nats-server)
+PROMTOOL := $(or $(shell command -v promtool),$(TOOLS)/promtool/usr/bin/promtool)
 ALL_TAGS := integration,soak
 
 # Tests that mostly wait run side by side, however few the cores. Results are not
@@ -43,8 +44,8 @@ lint: $(GOLANGCI_LINT) $(ACTIONLINT)
 	$(ACTIONLINT) .github/workflows/*.yml
 
 # Tests against outside programs. They are named TestIntegration* and carry the build tag.
-integration: $(OLD_NATS)
-	OLD_NATS_SERVERS='$(OLD_NATS)' $(GO_TEST) -timeout 30m -tags integration -run '^TestIntegration' ./...
+integration: $(OLD_NATS) $(PROMTOOL)
+	PROMTOOL=$(PROMTOOL) OLD_NATS_SERVERS='$(OLD_NATS)' $(GO_TEST) -timeout 30m -tags integration -run '^TestIntegration' ./...
 
 # One package at a time, so that each has the machine to itself.
 bench:
@@ -76,3 +77,8 @@ $(TOOLS)/nfpm-%/nfpm:
 
 $(TOOLS)/actionlint-%/actionlint:
 	GOBIN=$(@D) go install github.com/rhysd/actionlint/cmd/actionlint@$*
+
+# Unpacked rather than installed, which would start a server. Before Debian 13 it is in the package prometheus.
+$(TOOLS)/promtool/usr/bin/promtool:
+	mkdir -p $(TOOLS)/promtool
+	cd $(TOOLS)/promtool && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } && dpkg-deb -x *.deb .
