@@ -112,6 +112,7 @@ func (s *server) openSocket(ctx context.Context, q query) (_ io.ReadCloser, err 
 			err = errors.Join(dog.explain(err), dog.Close())
 		}
 	}()
+	//nolint:bodyclose // the library owns it
 	conn, resp, err := websocket.Dial(dog.ctx, s.url()+"/_changes?feed="+webSocket, &websocket.DialOptions{HTTPClient: s.client.HTTP()})
 	if err != nil {
 		if resp != nil && resp.StatusCode >= 300 {
@@ -148,7 +149,7 @@ func (s *socket) Read(p []byte) (int, error) {
 			s.message = io.MultiReader(message, strings.NewReader("\n"))
 		}
 		n, err := s.message.Read(p)
-		if n > 0 || err != io.EOF { //nolint:errorlint // a broken connection wraps EOF too
+		if n > 0 || err != io.EOF { // not errors.Is: a broken connection wraps EOF too
 			return n, err
 		}
 		s.message = nil

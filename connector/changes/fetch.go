@@ -102,7 +102,7 @@ func (s *server) fetchBulk(ctx context.Context, rows []*row, done func(*row) err
 	if err != nil {
 		return nil, err
 	}
-	defer httpapi.Discard(resp)
+	defer resp.Body.Close()
 
 	held := 0
 	err = readBulk(resp.Header.Get("Content-Type"), resp.Body, func(doc []byte) error {
@@ -120,10 +120,11 @@ func (s *server) fetchBulk(ctx context.Context, rows []*row, done func(*row) err
 		}
 		return nil
 	})
-	if errors.Is(err, errHeldUp) {
-		err = nil
+	if err != nil && !errors.Is(err, errHeldUp) {
+		return nil, err
 	}
-	return rows, err
+	httpapi.Discard(resp)
+	return rows, nil
 }
 
 // readBulk visits each body in a reply of _bulk_get: a document, or in the multipart form also an error.
@@ -149,7 +150,7 @@ func readBulk(contentType string, body io.Reader, visit func(doc []byte) error) 
 func readParts(parts *multipart.Reader, visit func(doc []byte) error) error {
 	for {
 		part, err := parts.NextPart()
-		if err == io.EOF { //nolint:errorlint // a reply that stops short wraps EOF
+		if err == io.EOF { // not errors.Is: a reply that stops short wraps EOF
 			return nil
 		} else if err != nil {
 			return incomplete(err)

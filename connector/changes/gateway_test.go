@@ -245,7 +245,7 @@ func (g *gateway) changes(w http.ResponseWriter, r *http.Request) {
 		if err != nil {
 			return
 		}
-		defer conn.CloseNow()
+		defer func() { _ = conn.CloseNow() }()
 		if _, options, err := conn.Read(ctx); err != nil || json.Unmarshal(options, &q) != nil {
 			return
 		}

@@ -26,11 +26,12 @@ func (s *sequence) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// reaches reports whether s is known to be at or past other. Only the plain numbers of Couchbase have an order.
+// reaches reports whether s is known to be at or past other. Only the plain numbers
+// of Couchbase have an order, and it gives 0 for a database that is offline.
 func (s sequence) reaches(other sequence) bool {
 	a, errA := strconv.ParseUint(string(s), 10, 64)
 	b, errB := strconv.ParseUint(string(other), 10, 64)
-	return errA == nil && errB == nil && a >= b
+	return errA == nil && errB == nil && a >= b && b > 0
 }
 
 // row is one entry of a feed.

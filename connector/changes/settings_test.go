@@ -25,6 +25,7 @@ func TestMistakesNameTheAlternative(t *testing.T) {
 		"must be database or file":  {couch, "checkpoint: {store: disk}"},
 		"page_size: must be from 1": {couch, "page_size: -1"},
 		"name of a database":        {"couchdb://u:hush@127.0.0.1:1/"},
+		"use couchdb+https":         {couch, "source_tls: {ca: ca.pem}"},
 		"takes no option":           {couch + "?since=now"},
 		"use appservices+https":     {"appservices://cloud.example/db"},
 	} {

@@ -51,6 +51,11 @@ func (s *source) findPublication(ctx context.Context, db catalog) (publication, 
 // foreign reports whether somebody else made p.
 func (p publication) foreign() bool { return p.oid != 0 && !p.ours }
 
+func (p publication) carriesAllOf(earlier publication) bool {
+	return p.oid == earlier.oid && slices.Equal(p.operations, earlier.operations) &&
+		!slices.ContainsFunc(earlier.tables, func(oid uint32) bool { return !slices.Contains(p.tables, oid) })
+}
+
 // lacks returns the tables that p does not list.
 func (p publication) lacks(tables []table) []table {
 	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return slices.Contains(p.tables, t.oid) })

@@ -122,7 +122,14 @@ func (r *reader) watch(ctx context.Context) error {
 	if err := r.settleSnapshot(ctx); err != nil {
 		return err
 	}
-	return r.db.requireSame(ctx, r.found.tables)
+	if err := r.db.requireSame(ctx, r.found.tables); err != nil {
+		return err
+	}
+	p, err := r.source.findPublication(ctx, r.db)
+	if err == nil && !p.carriesAllOf(r.found.publication) {
+		err = fmt.Errorf("publication %s has been dropped or narrowed", r.source.publication)
+	}
+	return err
 }
 
 // settleSnapshot records the end of the snapshot, once the target has confirmed it.

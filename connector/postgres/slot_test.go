@@ -26,6 +26,7 @@ func TestIntegrationSetUp(t *testing.T) {
 		"missing privileges":                      privileges,
 		"a second reader":                         rival,
 		"a dropped slot":                          droppedSlot,
+		"a narrowed publication":                  narrowedPublication,
 		"a first dry run":                         firstDryRun,
 		"other tables' changes":                   otherTables,
 		"a snapshot beside a writer":              busySnapshot,
@@ -140,6 +141,19 @@ func droppedSlot(d *database) {
 	r.Stop()
 	d.sql("drop publication %s", s.slot)
 	_ = d.refused("without publication")
+}
+
+func narrowedPublication(d *database) {
+	d.sql("create table t (id int primary key)")
+	r := d.open()
+	d.sql("alter publication %s drop table t", d.source().publication)
+	if _, err := r.Rest(); !strings.Contains(err.Error(), "dropped or narrowed") {
+		d.Fatalf("got %v", err)
+	}
+	r.Stop()
+	r = d.open()
+	d.sql("insert into t values (1)")
+	d.expect(r.Take(1), `INSERT 1 {"id":1}`)
 }
 
 func firstDryRun(d *database) {
