@@ -127,7 +127,7 @@ func (d dist) testEL7(t *testing.T) {
 }
 
 func (d dist) testUnits(t *testing.T) {
-	// From the manual pages of systemd 219, and those that 239 adds.
+	// Add a setting here only if that release of systemd knows it.
 	const in219 = "Description Documentation Wants After User EnvironmentFile ExecStart ExecReload Restart RestartSec " +
 		"TimeoutStopSec LimitNOFILE CapabilityBoundingSet ProtectSystem WantedBy"
 	const in239 = in219 + " LockPersonality MemoryDenyWriteExecute NoNewPrivileges PrivateDevices ProtectControlGroups " +

@@ -113,6 +113,14 @@ func TestMapKeepsTheGuaranteeWithinASplitMessage(t *testing.T) {
 	}
 }
 
+func TestMapTeachesACreatedTargetItsSubjects(t *testing.T) {
+	t.Parallel()
+	e := newEmbedding(t)
+	e.source.Fill("orders.new", 1, 51, 20)
+	e.run(e.config("EAST"), withHooks(replicator.Hooks{Map: splitter(true)}))
+	e.expectParts("", 51)
+}
+
 func TestMapSeesTheSourceSubjectAndItsResultsAreMapped(t *testing.T) {
 	t.Parallel()
 	e := newEmbedding(t)
@@ -178,8 +186,9 @@ func TestHooksMayAskForTheStatus(t *testing.T) {
 	t.Parallel()
 	e := newEmbedding(t)
 	var r *replicator.Replicator
-	var mapping, hearing replicator.Status
+	var starting, mapping, hearing replicator.Status
 	r, err := replicator.New(e.config("EAST"), replicator.Options{Once: &replicator.Once{}, Hooks: func(config.Flow) replicator.Hooks {
+		starting = r.Status()
 		return replicator.Hooks{
 			Map:    func(m connector.Message) []connector.Message { mapping = r.Status(); return []connector.Message{m} },
 			Result: func(replicator.Result) { hearing = r.Status() },
@@ -188,7 +197,7 @@ func TestHooksMayAskForTheStatus(t *testing.T) {
 	natstest.Must(t, err)
 	e.source.Fill("orders.new", 1, 1, 20)
 	natstest.Must(t, r.Run(t.Context()))
-	if len(mapping.Flows) != 1 || len(hearing.Flows) != 1 {
-		t.Errorf("Map saw %+v, and Result %+v", mapping, hearing)
+	if len(starting.Flows) != 1 || len(mapping.Flows) != 1 || len(hearing.Flows) != 1 {
+		t.Errorf("Hooks saw %+v, Map %+v, and Result %+v", starting, mapping, hearing)
 	}
 }
