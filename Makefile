@@ -11,6 +11,8 @@ TESTFLAGS ?=
 BENCH ?= .
 FUZZTIME ?= 10s
 SOAK_FAULTS ?= 200
+# Property tests try the same cases at each run; 0 picks new ones.
+export RAPID_SEED ?= 1
 
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint

@@ -89,7 +89,7 @@ func (d drain) bySR(b *testing.B, source *natstest.Site, where placement) (rate,
 		target.WaitFor("ORDERS", 1)
 		go func() { profiled <- saveProfile(port, *profileFlag) }()
 	}
-	rate, peak = d.timeArrival(b, target), peakMiB(b, sr)
+	rate, peak = d.timeArrival(b, target), sr.PeakMiB()
 	natstest.Must(b, <-profiled)
 	sr.Stop()
 

@@ -101,7 +101,7 @@ func BenchmarkManyFlows(b *testing.B) {
 			elapsed, after := time.Since(began), srtest.Scrape(b, c.port)
 			return map[string]float64{
 				"start-s": c.startSeconds, "scrape-ms": scrape.Seconds() * 1000, "delay-ms-median": median,
-				"core-%": 100 * (after[cpu] - before[cpu]) / elapsed.Seconds(), "peak-MiB": peakMiB(b, c.sr),
+				"core-%": 100 * (after[cpu] - before[cpu]) / elapsed.Seconds(), "peak-MiB": c.sr.PeakMiB(),
 				"open-files": after["process_open_fds"],
 			}
 		})
@@ -124,7 +124,7 @@ func BenchmarkManyFlows(b *testing.B) {
 		return map[string]float64{
 			"stuck-delay-ms-median": stuckMedian, "stuck-delay-ms-worst": stuckWorst,
 			"busy-delay-ms-median": median, "busy-delay-ms-worst": worst,
-			"busy-msgs/s": float64(backlog) / time.Since(began).Seconds(), "peak-MiB": peakMiB(b, c.sr),
+			"busy-msgs/s": float64(backlog) / time.Since(began).Seconds(), "peak-MiB": c.sr.PeakMiB(),
 		}
 	})
 }

@@ -8,10 +8,6 @@ package bench
 
 import (
 	"flag"
-	"fmt"
-	"os"
-	"regexp"
-	"strconv"
 	"testing"
 	"time"
 
@@ -100,17 +96,4 @@ func once(b *testing.B, name string, measure func(*testing.B) map[string]float64
 		}
 		report(b, figures)
 	})
-}
-
-// peakMiB is the most memory that a running process has had resident. It needs Linux.
-func peakMiB(b *testing.B, process *srtest.Process) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.PID()))
-	natstest.Must(b, err)
-	match := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)
-	if match == nil {
-		b.Fatalf("process %d has ended", process.PID())
-	}
-	kib, err := strconv.ParseFloat(string(match[1]), 64)
-	natstest.Must(b, err)
-	return kib / 1024
 }

@@ -35,7 +35,7 @@ func BenchmarkMemory(b *testing.B) {
 					target.Nodes[0].Signal(syscall.SIGCONT)
 				}
 				target.WaitFor("ORDERS", count)
-				return map[string]float64{"peak-MiB": peakMiB(b, sr)}
+				return map[string]float64{"peak-MiB": sr.PeakMiB()}
 			})
 		}
 	}
