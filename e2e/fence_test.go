@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -55,26 +56,40 @@ func TestKilledWritersBytesArriveAfterItsSuccessorHasStarted(t *testing.T) {
 // A batch that the target has not yet seen cannot be ended, so its first message has to be refused.
 func TestWriterKilledWithItsFirstCopyOnTheLink(t *testing.T) {
 	t.Parallel()
-	const size = 50_000
+	const size = 500_000
 	// Beside a busy writer, the first copy is sent again under other guards.
 	for name, c := range map[string]struct {
-		crowded bool
-		sends   int
-	}{"alone": {false, 1}, "crowded, first try": {true, 1}, "crowded, last try": {true, 5}} {
+		sends                     int
+		crowded, successorCrowded bool
+	}{
+		"alone":                             {1, false, false},
+		"crowded, first try":                {1, true, true},
+		"crowded, last try":                 {5, true, true},
+		"crowded, last try, and then quiet": {5, true, false},
+		"quiet, and then crowded":           {1, false, true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			p := ordersPair(t, 0)
 			p.target.Stream(orders())
-			if c.crowded {
-				startForeignWriter(t, p.target, "orders.first", 5*time.Millisecond)
-			}
+			var crowded atomic.Bool
+			crowded.Store(c.crowded)
+			repeat(t, 5*time.Millisecond, func() {
+				if crowded.Load() {
+					_ = p.target.Conn.Publish("orders.first", []byte(foreignBody))
+				}
+			})
 			p.source.Fill("orders.first", 1, 1, size)
-			link := p.linkTo("target", 100*time.Millisecond)
+			link := p.linkTo("target", 200*time.Millisecond)
 			doomed := p.replicate()
-			natstest.Eventually(t, natstest.Patience, "the copy on the link", func() bool { return link.Sent() > c.sends*size })
+			natstest.Eventually(t, natstest.Patience, "the copy on the link", func() bool {
+				// An earlier try may be lucky, and then there is no other.
+				return link.Sent() > c.sends*size || p.target.Info("ORDERS").State.Bytes > size
+			})
 			link.Hold()
 			doomed.Kill()
 
-			p.targetURL = p.target.URL()
+			crowded.Store(c.successorCrowded)
+			p.linkTo("target", 20*time.Millisecond)
 			p.fill(2, 10)
 			p.replicate()
 			p.target.Expect("ORDERS", "orders.new", 2, 10)
