@@ -22,7 +22,9 @@ func idleScrape(t *testing.T) map[string]*dto.MetricFamily {
 	t.Helper()
 	p := newPair(t)
 	p.linkTo("source", 0).Refuse()
-	sr := monitor(t, p.config(elected)+"heartbeats: {url: '"+p.sourceURL+"', leader_election: true, subjects: [{subject: beat}]}\n")
+	// With no source, the flow to HTTP sends nothing.
+	toHTTP := srtest.Flow("EVENTS", p.sourceURL, "http://"+natstest.FreeAddr(t))
+	sr := monitor(t, p.config(elected)+toHTTP+"heartbeats: {url: '"+p.sourceURL+"', leader_election: true, subjects: [{subject: beat}]}\n")
 	var families map[string]*dto.MetricFamily
 	natstest.Eventually(t, natstest.Patience, "both elections", func() bool {
 		families = sr.families()
@@ -65,6 +67,9 @@ func TestTheOldToolsMetricsArePresentAtZeroFromTheStart(t *testing.T) {
 				t.Errorf("%s is %v, want %s", name, family, want)
 			}
 			for _, m := range family.GetMetric() {
+				if name == "replicator_handler_error_count" && strings.Contains(m.String(), "EVENTS") {
+					continue // it needs no election to find its source missing
+				}
 				if got := m.GetCounter().GetValue() + m.GetGauge().GetValue() + float64(m.GetSummary().GetSampleCount()); got != notZero[name] {
 					t.Errorf("%s starts at %v", name, got)
 				}

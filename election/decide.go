@@ -57,9 +57,12 @@ func (r *runner) decide(now time.Time) {
 // overdue: only a beat that comes back can prove its silence.
 func (r *runner) beatIfDue(now time.Time) {
 	wants, overdue := make([]byte, 0, len(r.wants)), false
+	r.spare = r.spare[:0]
 	for _, c := range r.inOrder() {
 		if c.asking(now) {
 			wants = c.digest.appendTo(wants)
+		} else if c.ctx.Err() == nil && c.resting.Sub(now) < c.rest-firstRest {
+			r.spare = c.digest.appendTo(r.spare)
 		}
 		if e := c.entry; e.taken && e.node != r.id {
 			deadline := r.view.deadline(e)

@@ -164,6 +164,20 @@ func (e *Elector) Leader(key string) string {
 	return ""
 }
 
+// Contested reports whether another process would take key if work here gave it
+// up. One that has itself given the key up in the last 15 s does not count.
+func (e *Elector) Contested(key string) bool {
+	digest, now := digestOf(escape(key)), time.Now()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, p := range e.view.peers {
+		if p.responsive(now) && (p.wants[digest] || p.spare[digest]) {
+			return true
+		}
+	}
+	return false
+}
+
 // Err says why the bucket cannot be used now, or is nil.
 func (e *Elector) Err() error {
 	e.mu.Lock()

@@ -267,10 +267,19 @@ func TestWorkThatReturnsGivesTheKeyToAnother(t *testing.T) {
 		})
 	})
 	<-began
+	if a.Contested(key) {
+		t.Error("contested with no other node")
+	}
 	b := f.start(site.URL(), Options{Host: "b"}, key)
-	b.knows(1)
+	natstest.Eventually(t, natstest.Patience, "a contest", func() bool { return a.Contested(key) })
 	yield <- struct{}{}
 	b.holds(1)
+	natstest.Eventually(t, natstest.Patience, "the first node to rest", func() bool { return !b.Contested(key) })
+
+	a.mu.Lock() // as in a later rest, of which the first part is over
+	a.campaigns[key].rest, a.campaigns[key].resting = longestRest, time.Now().Add(longestRest-firstRest)
+	a.mu.Unlock()
+	natstest.Eventually(t, natstest.Patience, "it to offer another try", func() bool { return b.Contested(key) })
 	b.stop()
 	natstest.Eventually(t, natstest.Patience, "the only node left to take it back", func() bool { return len(began) > 0 })
 }

@@ -33,7 +33,7 @@ type runner struct {
 	pending map[string]write // by reply subject
 	writes  uint64
 
-	wants                     []byte // as in the last beat
+	wants, spare              []byte // as in the last beat
 	beatAt, movedAt, gropedAt time.Time
 	unwatchable               bool // the bucket is there, but the last consumer could not be made
 	leaving, left             bool

@@ -40,10 +40,10 @@ type entry struct {
 // peer is another process with a presence key.
 type peer struct {
 	beat
-	wants  map[digest]bool
-	seen   time.Time
-	steady time.Time // since when it has been heard without a break, wanting the same keys
-	gone   bool      // it has left, and runs no work
+	wants, spare map[digest]bool
+	seen         time.Time
+	steady       time.Time // since when it has been heard without a break, wanting the same keys
+	gone         bool      // it has left, and runs no work
 }
 
 func newView(lease time.Duration) view {
@@ -85,6 +85,9 @@ func (v *view) observeBeat(id string, b beat, at time.Time) bool {
 	changed := !bytes.Equal(p.Wants, b.Wants)
 	if changed {
 		p.wants = digestSet(b.Wants)
+	}
+	if !bytes.Equal(p.Spare, b.Spare) {
+		p.spare = digestSet(b.Spare)
 	}
 	if changed || b.Blind || at.Sub(p.seen) > b.Lease {
 		p.steady = at

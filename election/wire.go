@@ -65,6 +65,8 @@ type beat struct {
 	Blind bool `json:"blind,omitempty"`
 	// Wants holds the digests of the keys that the sender would take.
 	Wants []byte `json:"wants"`
+	// Spare holds those of keys that it gave up a while ago, and would try again if no other can do better.
+	Spare []byte `json:"spare,omitempty"`
 }
 
 func decodeBeat(data []byte) (beat, error) {

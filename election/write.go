@@ -31,7 +31,7 @@ func (r *runner) send(key string, msg *nats.Msg, w write) {
 // round trip may take most of a lease.
 func (r *runner) beat(now time.Time) {
 	data, err := json.Marshal(beat{
-		Host: r.opts.Host, Lease: r.presence.lease, Sent: now.Sub(r.started), Blind: !r.watch.current(), Wants: r.wants,
+		Host: r.opts.Host, Lease: r.presence.lease, Sent: now.Sub(r.started), Blind: !r.watch.current(), Wants: r.wants, Spare: r.spare,
 	})
 	if err != nil {
 		r.report(err, now)
