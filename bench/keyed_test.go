@@ -15,6 +15,9 @@ import (
 	"github.com/streamreplicator/sr/internal/srtest"
 )
 
+// keyedRounds is how often the contestants take turns. Each one's median counts.
+const keyedRounds = 3
+
 // keyedServer is one target of BenchmarkKeyed.
 type keyedServer struct {
 	url string
@@ -45,14 +48,7 @@ func BenchmarkKeyed(b *testing.B) {
 }
 
 func measureKeyed(b *testing.B, server keyedServer, count int) map[string]float64 {
-	source, documents := site(b, 1), keyedDocuments(count)
-	source.Stream(orders(1))
-	for _, m := range documents {
-		_, err := source.JS.PublishMsgAsync(&nats.Msg{Subject: m.Subject, Data: m.Data}, jetstream.WithStallWait(time.Minute))
-		natstest.Must(b, err)
-	}
-	source.WaitFor("ORDERS", count)
-
+	source, documents := keyedSource(b, count)
 	run := 0
 	bare := func(read func(chan<- []*nats.Msg)) float64 {
 		var loop sync.WaitGroup
@@ -72,28 +68,55 @@ func measureKeyed(b *testing.B, server keyedServer, count int) map[string]float6
 	fromStream := func(batches chan<- []*nats.Msg) { readOrders(b, source, count, batches) }
 
 	bare(fromMemory) // warms the server up
-	streamRate := bare(fromStream)
+	var memory, stream, ours []float64
+	var peak float64
+	for range keyedRounds {
+		stream = append(stream, bare(fromStream))
+		run++
+		rate, resident := server.bySR(b, source, count, run)
+		ours, peak = append(ours, rate), max(peak, resident)
+		memory = append(memory, bare(fromMemory))
+	}
+	return map[string]float64{
+		"x-bare": median(ours) / median(stream), "x-memory": median(ours) / median(memory),
+		"bare-msgs/s": median(stream), "memory-msgs/s": median(memory), "sr-msgs/s": median(ours), "peak-MiB": peak,
+	}
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+func (s keyedServer) bySR(b *testing.B, source *natstest.Site, count, run int) (rate, peak float64) {
 	var sr *srtest.Process
 	var profiling sync.WaitGroup
-	rate := server.rate(b, count, func() {
-		run++
+	rate = s.rate(b, count, func() {
 		port, monitor := srtest.Monitor(b)
-		sr = replicate(b, srtest.Config("BENCH", srtest.Flow("ORDERS", source.URL(), server.url, server.settings(run)...))+monitor+"profiling: true\n")
+		flow := srtest.Flow("ORDERS", source.URL(), s.url, append(s.settings(run), fmt.Sprint("name: run", run))...)
+		sr = replicate(b, srtest.Config("BENCH", flow)+monitor+"profiling: true\n")
 		if *profileFlag != "" {
 			srtest.Scrape(b, port)
 			profiling.Go(func() { failed(b, saveProfile(port, *profileFlag)) })
 		}
 	})
-	peak := sr.PeakMiB()
+	peak = sr.PeakMiB()
 	profiling.Wait()
 	sr.Stop()
-	// A server that is still getting faster would favour whoever went last.
-	streamRate = (streamRate + bare(fromStream)) / 2
-	memoryRate := bare(fromMemory)
-	return map[string]float64{
-		"x-bare": rate / streamRate, "x-memory": rate / memoryRate,
-		"bare-msgs/s": streamRate, "memory-msgs/s": memoryRate, "sr-msgs/s": rate, "peak-MiB": peak,
-	}
+	return rate, peak
+}
+
+// BenchmarkKeyedStall reports sr's peak memory when its buffer fills with
+// distinct keys for a target that is down, and then drains.
+func BenchmarkKeyedStall(b *testing.B) {
+	once(b, "HTTP", func(b *testing.B) map[string]float64 {
+		count := scaled(400_000)
+		source, _ := keyedSource(b, count)
+		server, web, _ := startSink(b)
+		link := natstest.NewLink(b, 0, web)
+		link.Refuse()
+		sr := replicate(b, srtest.Config("BENCH", srtest.Flow("ORDERS", source.URL(), "http://"+link.Addrs[0], "key_field: id")))
+		time.Sleep(4 * time.Second)
+		server.rate(b, count, link.Heal)
+		return map[string]float64{"peak-MiB": sr.PeakMiB()}
+	})
 }
 
 // rate is messages a second, from the first that the server is seen to take after start to the last of count.
@@ -111,6 +134,17 @@ func (s keyedServer) rate(b *testing.B, count int, start func()) float64 {
 	}
 	b.Fatal("the server did not get every message")
 	return 0
+}
+
+func keyedSource(b *testing.B, count int) (*natstest.Site, []*nats.Msg) {
+	source, documents := site(b, 1), keyedDocuments(count)
+	source.Stream(orders(1))
+	for _, m := range documents {
+		_, err := source.JS.PublishMsgAsync(&nats.Msg{Subject: m.Subject, Data: m.Data}, jetstream.WithStallWait(time.Minute))
+		natstest.Must(b, err)
+	}
+	source.WaitFor("ORDERS", count)
+	return source, documents
 }
 
 // keyedDocuments each have an id of their own, and one of a thousand subjects.

@@ -6,13 +6,9 @@
 package webhook
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -61,6 +57,7 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	}
 	t.format, _ = formatNamed(s.Format)
 	t.header.Set("Content-Type", t.format.contentType)
+	t.header.Set("User-Agent", "sr")
 	for name, value := range s.Headers {
 		t.header.Set(name, strings.TrimSpace(value))
 	}
@@ -77,123 +74,23 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 
 // Open sends nothing: an endpoint need not answer any request but a message's.
 func (t *target) Open(_ context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
-	w := &writer{target: t, origin: from.Origin()}
+	origin := from.Origin()
+	w := &writer{client: t.client}
 	w.Writer = lanes.Start(lanes.Config{
 		Settings:  t.settings.Settings,
 		Ease:      true,
 		Metrics:   t.metrics,
-		NewSender: func() lanes.Sender { return w },
-	}, w.origin, lanes.HandingOver(&t.flow, results))
+		NewSender: func() lanes.Sender { return &sender{target: t, origin: origin} },
+	}, origin, lanes.HandingOver(&t.flow, results))
 	return w, nil
 }
 
 type writer struct {
 	*lanes.Writer
-	target *target
-	origin connector.Origin
+	client *httpapi.Client
 }
 
 func (w *writer) Close(ctx context.Context) error {
-	defer w.target.client.Close()
+	defer w.client.Close()
 	return w.Writer.Close(ctx)
 }
-
-// Send implements [lanes.Sender], for batches of one.
-func (w *writer) Send(ctx context.Context, items []*lanes.Item) {
-	t, item := w.target, items[0]
-	ctx, cancel := context.WithTimeout(ctx, t.settings.Timeout)
-	defer cancel()
-	req, err := t.request(item, w.origin)
-	if err != nil {
-		item.Refuse(err)
-		return
-	}
-	resp, err := t.client.Do(req.WithContext(ctx))
-	if err != nil {
-		answerFault(item, err)
-		return
-	}
-
-	status := resp.StatusCode
-	alreadyGone := item.Op == connector.Delete && (status == http.StatusNotFound || status == http.StatusGone)
-	if status/100 == 2 || alreadyGone {
-		httpapi.Discard(resp)
-		item.Store()
-		return
-	}
-	switch refusal := t.refusal(resp); {
-	case refusal.denied():
-		item.Pause(refusal, refusal.RetryAfter)
-	case t.settings.Retry.Covers(status):
-		item.Retry(refusal, refusal.RetryAfter)
-	default:
-		item.Refuse(refusal)
-	}
-}
-
-// answerFault answers an item whose request got no reply. A broken connection
-// may be this message's doing, but one that was never made is not.
-func answerFault(item *lanes.Item, err error) {
-	failure, network := errors.AsType[*net.OpError](err)
-	if network && failure.Op == "dial" || !errors.Is(err, connector.ErrUnreachable) {
-		item.Pause(err, 0)
-	} else {
-		item.Retry(err, 0)
-	}
-}
-
-func (t *target) request(item *lanes.Item, origin connector.Origin) (*http.Request, error) {
-	if item.Op != connector.Put && item.Op != connector.Delete {
-		return nil, errors.New("an HTTP target stores and deletes whole documents, and cannot update one")
-	}
-	messageID := origin.ID(item.Message)
-	id := item.Lane
-	if item.Event {
-		id = messageID
-	}
-	// Servers resolve these two even when they are escaped.
-	if id == "." || id == ".." {
-		return nil, fmt.Errorf("the key %q cannot be a segment of a URL's path", id)
-	}
-	address := t.base
-	address.Path += id
-	address.RawPath += escape(id)
-
-	req := &http.Request{Method: t.settings.Method, URL: &address, Host: t.host, Header: make(http.Header, len(t.header)+4)}
-	maps.Copy(req.Header, t.header)
-	req.Header[idempotencyHeader] = []string{escape(messageID)}
-	if item.Subject != "" {
-		req.Header[subjectHeader] = []string{escape(item.Subject)}
-	}
-	if item.Op == connector.Delete {
-		req.Method = http.MethodDelete
-		delete(req.Header, "Content-Type")
-		return req, nil
-	}
-
-	body, err := t.format.encode(item.Data)
-	if err != nil {
-		return nil, fmt.Errorf("the body cannot be sent as %s: %w", t.settings.Format, err)
-	}
-	if len(body) > 0 {
-		req.ContentLength = int64(len(body))
-		req.Body = io.NopCloser(bytes.NewReader(body))
-		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-	}
-	return req, nil
-}
-
-// escape percent-encodes all but letters, digits and "-._~". PathEscape would
-// leave a plus, which CouchDB and others read as a space.
-func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
-
-// refusal is an unwanted reply. A 403 counts as a refused login, as a 401 does.
-type refusal struct{ *httpapi.StatusError }
-
-func (r refusal) denied() bool {
-	return r.Code == http.StatusUnauthorized || r.Code == http.StatusForbidden
-}
-
-func (r refusal) Is(target error) bool { return target == connector.ErrLogin && r.denied() }
-
-func (t *target) refusal(resp *http.Response) refusal { return refusal{t.client.Refusal(resp)} }

@@ -42,13 +42,25 @@ func TestWhatARequestCarries(t *testing.T) {
 	put.Header, put.ID, deletion.ID = connector.Header{"X-Publisher": {"own"}}, "one", "two\n"
 	open(t, e.URL+"/?z=1", "method: post", "headers: {x-team: ops}", "params: {a b: c&d}", "target_auth: {token: t0k}").Deliver(put, deletion)
 	for _, want := range []string{
-		"POST /docs/a%2Fb%2B%0A?z=1&a+b=c%26d Bearer t0k ops application/json a%2Fb%2B%0A  bucket-one\n",
-		"DELETE /docs/a%2Fb%2B%0A?z=1&a+b=c%26d Bearer t0k ops  a%2Fb%2B%0A  bucket-two%0A\n",
+		"POST /docs/a%2Fb%2B%0A?z=1&a+b=c%26d Bearer t0k ops application/json   bucket-one\n",
+		"DELETE /docs/a%2Fb%2B%0A?z=1&a+b=c%26d Bearer t0k ops    bucket-two%0A\n",
 	} {
 		if got := <-seen; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
+}
+
+func TestAnEventNamesItsSubject(t *testing.T) {
+	t.Parallel()
+	e := targettest.NewEndpoint(t, func(_ http.ResponseWriter, r *http.Request) bool {
+		if subject := r.Header.Get("Choria-SR-Subject"); subject != "orders.%C3%A9" || r.URL.Path != "/docs/"+r.Header.Get("Idempotency-Key") {
+			t.Errorf("%s has the subject %q", r.URL.Path, subject)
+		}
+		return false
+	})
+	target, _ := ct.NewTarget(t, webhook.Connector(), e.URL)
+	ct.OpenWriter(t, target, ct.Stream()).Deliver(ct.Put(1, "orders.é", "{}"))
 }
 
 func TestDotsAreNoID(t *testing.T) {

@@ -1,7 +1,6 @@
 package lanes
 
 import (
-	"container/heap"
 	"math"
 
 	"github.com/streamreplicator/sr/connector"
@@ -85,7 +84,7 @@ func (q *queue) add(item *Item) {
 func (q *queue) schedule(l *lane) {
 	if l.parked = l.head.blocked; !l.parked {
 		l.arrival = l.head.arrival
-		heap.Push(&q.ready, l)
+		q.ready.push(l)
 	}
 }
 
@@ -96,7 +95,10 @@ func (q *queue) retry(l *lane) { q.due = append(q.due, l) }
 // what is confirmed in the end is a prefix, and a restart repeats nothing.
 func (q *queue) finish() { q.horizon = q.newest }
 
-func (q *queue) hasReady() bool { return len(q.ready) > 0 && q.ready[0].arrival <= q.horizon }
+func (q *queue) hasReady() bool {
+	oldest := q.ready.peek()
+	return oldest != nil && oldest.arrival <= q.horizon
+}
 
 // hasWork reports whether take would take anything.
 func (q *queue) hasWork() bool { return len(q.due) > 0 || q.hasReady() }
@@ -113,10 +115,10 @@ func (q *queue) take(b *batch) {
 			q.due[0], q.due = nil, q.due[1:]
 			continue
 		}
-		if !q.fits(b, q.ready[0].head) {
+		if !q.fits(b, q.ready.peek().head) {
 			return
 		}
-		q.takeRun(b, heap.Pop(&q.ready).(*lane))
+		q.takeRun(b, q.ready.pop())
 	}
 }
 
@@ -202,19 +204,4 @@ func (q *queue) unblock(item *Item) {
 	if l := q.lanes[item.Lane]; l.parked && l.head == item {
 		q.schedule(l)
 	}
-}
-
-// oldestFirst is a heap of lanes.
-type oldestFirst []*lane
-
-func (h oldestFirst) Len() int           { return len(h) }
-func (h oldestFirst) Less(i, j int) bool { return h[i].arrival < h[j].arrival }
-func (h oldestFirst) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *oldestFirst) Push(l any)        { *h = append(*h, l.(*lane)) }
-
-func (h *oldestFirst) Pop() any {
-	last := len(*h) - 1
-	l := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return l
 }

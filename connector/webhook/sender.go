@@ -1,0 +1,151 @@
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/httpapi"
+	"github.com/streamreplicator/sr/internal/lanes"
+)
+
+// sender is one worker's requests.
+type sender struct {
+	*target
+	origin connector.Origin
+
+	// blank is what each request starts as. overdue ends its context, and both
+	// serve until that happens: making them for each request shows in the rate.
+	blank   *http.Request
+	overdue *time.Timer
+}
+
+// Send implements [lanes.Sender], for batches of one.
+func (s *sender) Send(ctx context.Context, items []*lanes.Item) {
+	if s.blank == nil {
+		ctx, cancel := context.WithCancelCause(ctx)
+		s.blank = (&http.Request{Method: s.settings.Method, Host: s.host}).WithContext(ctx)
+		s.overdue = time.AfterFunc(s.settings.Timeout, func() { cancel(fmt.Errorf("no reply within %v", s.settings.Timeout)) })
+	} else {
+		s.overdue.Reset(s.settings.Timeout)
+	}
+	s.deliver(items[0])
+	if !s.overdue.Stop() {
+		s.blank = nil
+	}
+}
+
+func (s *sender) deliver(item *lanes.Item) {
+	req, err := s.request(item)
+	if err != nil {
+		item.Refuse(err)
+		return
+	}
+	resp, err := s.client.Do(req)
+	if err != nil {
+		answerFault(item, err)
+		return
+	}
+
+	status := resp.StatusCode
+	alreadyGone := item.Op == connector.Delete && (status == http.StatusNotFound || status == http.StatusGone)
+	if status/100 == 2 || alreadyGone {
+		httpapi.Discard(resp)
+		item.Store()
+		return
+	}
+	switch refusal := s.refusal(resp); {
+	case refusal.denied():
+		item.Pause(refusal, refusal.RetryAfter)
+	case s.settings.Retry.Covers(status):
+		item.Retry(refusal, refusal.RetryAfter)
+	default:
+		item.Refuse(refusal)
+	}
+}
+
+// answerFault answers an item whose request got no reply. A broken connection
+// may be this message's doing, but one that was never made is not.
+func answerFault(item *lanes.Item, err error) {
+	failure, network := errors.AsType[*net.OpError](err)
+	if network && failure.Op == "dial" || !errors.Is(err, connector.ErrUnreachable) {
+		item.Pause(err, 0)
+	} else {
+		item.Retry(err, 0)
+	}
+}
+
+// outgoing is a request with the parts that it points to, in one allocation.
+type outgoing struct {
+	http.Request
+	address url.URL
+	values  [2]string
+	body    bytes.Reader
+}
+
+func (s *sender) request(item *lanes.Item) (*http.Request, error) {
+	if item.Op != connector.Put && item.Op != connector.Delete {
+		return nil, errors.New("an HTTP target stores and deletes whole documents, and cannot update one")
+	}
+	// Servers resolve these two even when they are escaped.
+	if !item.Event && (item.Lane == "." || item.Lane == "..") {
+		return nil, fmt.Errorf("the key %q cannot be a segment of a URL's path", item.Lane)
+	}
+	out := &outgoing{Request: *s.blank, address: s.base}
+	req := &out.Request
+	req.URL, req.Header = &out.address, maps.Clone(s.header)
+
+	id, messageID := item.Lane, s.origin.ID(item.Message)
+	out.values[0] = escape(messageID)
+	req.Header[idempotencyHeader] = out.values[0:1:1]
+	if item.Event {
+		id, out.values[1] = messageID, escape(item.Subject)
+		req.Header[subjectHeader] = out.values[1:]
+	}
+	req.URL.Path += id
+	if escaped := escape(id); escaped != id || s.base.RawPath != s.base.Path {
+		req.URL.RawPath += escaped
+	} else {
+		req.URL.RawPath = ""
+	}
+
+	if item.Op == connector.Delete {
+		req.Method = http.MethodDelete
+		delete(req.Header, "Content-Type")
+		return req, nil
+	}
+	body, err := s.format.encode(item.Data)
+	if err != nil {
+		return nil, fmt.Errorf("the body cannot be sent as %s: %w", s.settings.Format, err)
+	}
+	if len(body) > 0 {
+		out.body.Reset(body)
+		req.ContentLength, req.Body = int64(len(body)), io.NopCloser(&out.body)
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	}
+	return req, nil
+}
+
+// escape percent-encodes all but letters, digits and "-._~". PathEscape would
+// leave a plus, which CouchDB and others read as a space.
+func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
+
+// refusal is an unwanted reply. A 403 counts as a refused login, as a 401 does.
+type refusal struct{ *httpapi.StatusError }
+
+func (r refusal) denied() bool {
+	return r.Code == http.StatusUnauthorized || r.Code == http.StatusForbidden
+}
+
+func (r refusal) Is(target error) bool { return target == connector.ErrLogin && r.denied() }
+
+func (t *target) refusal(resp *http.Response) refusal { return refusal{t.client.Refusal(resp)} }
