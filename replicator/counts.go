@@ -64,15 +64,20 @@ type step struct {
 	copied uint64
 	// forward says that new work was done, or that there is none; wrote, that the target took some.
 	forward, wrote bool
+	// newest is the last message, or a marker if there was nothing else.
+	newest *connector.Message
 }
 
 func (c *counts) confirmed(entries []entry, now time.Time) step {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	before, forward, nanos := c.copied, false, now.UnixNano()
+	s, nanos := step{copied: c.copied}, now.UnixNano()
 	for i := range entries {
 		e := &entries[i]
-		forward = forward || e.msg.Kind != connector.Replayed
+		s.forward = s.forward || e.msg.Kind != connector.Replayed
+		if s.newest == nil || e.msg.Kind != connector.Marker {
+			s.newest = e.msg
+		}
 		switch e.outcome {
 		case Copied:
 			c.copied++
@@ -93,7 +98,8 @@ func (c *counts) confirmed(entries []entry, now time.Time) step {
 			c.handling += float64(nanos-e.readAt) / 1e9
 		}
 	}
-	return step{copied: c.copied, forward: forward, wrote: c.copied > before}
+	s.copied, s.wrote = c.copied, c.copied > s.copied
+	return s
 }
 
 func (t *totals) observeDelay(seconds float64) {
@@ -104,3 +110,11 @@ func (t *totals) observeDelay(seconds float64) {
 	t.delays[bucket]++
 	t.delay += seconds
 }
+
+// observer is how a JetStream source reaches its flow.
+type observer struct{ *flow }
+
+func (o observer) Missed(n uint64)     { o.counts.add(func(t *totals) { t.missed += n }) }
+func (o observer) ConsumerRecreated()  { o.counts.add(func(t *totals) { t.consumersRecreated++ }) }
+func (o observer) AckFailed()          { o.counts.add(func(t *totals) { t.ackFailures++ }) }
+func (o observer) MetadataUnparsable() { o.counts.add(func(t *totals) { t.unparsable++ }) }

@@ -2,7 +2,6 @@ package replicator
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -20,25 +19,6 @@ const (
 	// repeatAfter is how long a fault that goes on is not logged again.
 	repeatAfter = 30 * time.Second
 )
-
-// end is one of a flow's two.
-type end int
-
-const (
-	sourceEnd end = iota
-	targetEnd
-)
-
-func (e end) String() string { return [...]string{"source", "target"}[e] }
-
-// endError is a fault at one end.
-type endError struct {
-	end end
-	err error
-}
-
-func (e *endError) Error() string { return e.end.String() + ": " + e.err.Error() }
-func (e *endError) Unwrap() error { return e.err }
 
 // health follows how a flow is doing, so that it cannot look well while it is stalled.
 type health struct {
@@ -137,12 +117,12 @@ func (h *health) ended() {
 	h.askSource.Raise()
 }
 
-// progress notes a commit up to last, which is nil if only parts of a message were done.
-func (h *health) progress(s step, last *connector.Message, now time.Time) {
+// progress notes a commit.
+func (h *health) progress(s step, now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if last != nil && last.Kind != connector.Marker {
-		h.sequence, h.lastTime = last.Position.Seq, last.Time
+	if h.lastTime = s.newest.Time; s.newest.Kind != connector.Marker || h.sequence == 0 {
+		h.sequence = s.newest.Position.Seq
 	}
 	h.sampleRate(s.copied, now)
 	if s.wrote {
@@ -212,98 +192,4 @@ func (h *health) soundSince(t time.Time) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.soundAt.After(t)
-}
-
-// needsLag reports whether the lag has to be asked of the source, and can be.
-func (h *health) needsLag() (needs, can bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.running != nil {
-		_, knows := h.running.reader.(connector.Backlogger)
-		return !knows, true
-	}
-	return true, h.connected[sourceEnd]
-}
-
-func (h *health) setLag(lag connector.Lag) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.lag = lag; h.running != nil && h.currentLag().Messages == 0 {
-		h.sound(time.Now())
-	}
-}
-
-func (h *health) currentLag() connector.Lag {
-	lag, a := h.lag, h.running
-	if a == nil {
-		return lag
-	}
-	held := uint64(a.window.owed.Load())
-	if reader, ok := a.reader.(connector.Backlogger); ok {
-		lag = connector.Lag{Messages: reader.Backlog() + held, Oldest: h.lastTime}
-	}
-	if lag.Messages = max(lag.Messages, held); held > 0 {
-		if oldest := a.window.oldest.Load(); oldest != 0 {
-			lag.Oldest = time.Unix(0, oldest)
-		}
-	}
-	return lag
-}
-
-// report is a flow's health at one moment.
-type report struct {
-	FlowStatus
-	totals    totals
-	leading   bool
-	connected [2]bool
-	lagBytes  uint64
-}
-
-func (h *health) report() report {
-	t := h.counts.snapshot()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	r := report{totals: t, leading: h.leading, connected: h.connected}
-	r.State, r.Copied, r.CopiedBytes, r.Skipped, r.Missed, r.DeadLetters = h.state, t.copied, t.copiedBytes, t.skipped+t.tooOld, t.missed, t.setAside
-	if h.lastError != nil {
-		r.LastError, r.LastErrorTime = h.lastError.Error(), h.lastFault
-	}
-	if h.state == Failed || !h.leading && h.failing != nil && (h.state != Standby || time.Since(h.soundAt) < stallLimit) {
-		r.Unready = r.LastError
-	}
-	if !h.leading {
-		return r
-	}
-
-	now, lag := time.Now(), h.currentLag()
-	r.Sequence, r.LagMessages, r.lagBytes = h.sequence, lag.Messages, lag.Bytes
-	if lag.Messages > 0 && !lag.Oldest.IsZero() {
-		r.LagSeconds = max(now.Sub(lag.Oldest).Seconds(), 0)
-	}
-	if h.sampleRate(t.copied, now); now.After(h.rate[0].at) {
-		r.Rate = float64(t.copied-min(h.rate[0].copied, t.copied)) / now.Sub(h.rate[0].at).Seconds()
-	}
-	if r.Unready == "" {
-		r.Unready = h.unready(now, lag)
-	}
-	return r
-}
-
-func (h *health) unready(now time.Time, lag connector.Lag) string {
-	for _, err := range h.down {
-		if err != nil {
-			return err.Error()
-		}
-	}
-	stalled := now.Sub(h.soundAt).Round(time.Second)
-	switch {
-	case now.Sub(h.soundAt) < stallLimit:
-	case h.failing != nil:
-		return fmt.Sprintf("no progress for %v: %v", stalled, h.failing)
-	case lag.Messages > 0:
-		return fmt.Sprintf("no progress for %v, with %d messages waiting", stalled, lag.Messages)
-	case h.running == nil:
-		return fmt.Sprintf("still starting after %v", stalled)
-	}
-	return ""
 }

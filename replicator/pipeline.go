@@ -138,12 +138,11 @@ func (a *attempt) admit(m *connector.Message, now time.Time) error {
 	case m.Kind == connector.Marker:
 	case a.config.MaxAge > 0 && now.Sub(m.Time) > a.config.MaxAge && !m.Time.IsZero():
 		e.outcome = TooOld
+		a.sample(&e)
 	case a.loops != nil && a.loops(m):
 		e.outcome = Skipped
-	case a.sampler != nil:
-		if e.sampled = true; !a.sampler.Admit(m) {
-			e.outcome = Skipped
-		}
+	default:
+		a.sample(&e)
 	}
 
 	switch {
@@ -249,28 +248,18 @@ func (a *attempt) Failed(cause error) { a.fail(&endError{targetEnd, cause}) }
 // commit is given, in source order, the entries that have nothing unconfirmed before them.
 func (a *attempt) commit(done []entry) {
 	var last *connector.Message
-	sampled, now := 0, time.Now()
+	now := time.Now()
 	for i := range done {
 		e := &done[i]
 		if e.commits {
 			last = e.msg
 		}
-		if e.sampled {
-			sampled++
-		}
-		if a.sampler != nil && e.msg.Kind == connector.Marker && !e.msg.Time.IsZero() {
-			a.sampler.Confirm(sampled)
-			a.sampler.Quiet(e.msg.Time)
-			sampled = 0
-		}
 		if a.hooks.Result != nil && e.outcome != passed && e.outcome != split {
 			a.hooks.Result(Result{Message: *e.msg, Outcome: e.outcome, Err: e.cause})
 		}
 	}
-	if sampled > 0 {
-		a.sampler.Confirm(sampled)
-	}
-	a.health.progress(a.counts.confirmed(done, now), last, now)
+	a.confirmSamples(done)
+	a.health.progress(a.counts.confirmed(done, now), now)
 	if last != nil {
 		a.reader.Commit(last)
 	}

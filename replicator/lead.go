@@ -1,0 +1,111 @@
+package replicator
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/backoff"
+)
+
+var (
+	// An end that is down is left in peace for ever longer. One that answers is
+	// asked again soon, so that the flow goes on when somebody has mended it.
+	whileDown = backoff.Policy{Initial: 50 * time.Millisecond, Max: 90 * time.Second}
+	whileHeld = backoff.Policy{Initial: 50 * time.Millisecond, Max: 4 * time.Second}
+	// whileRival gives another writer time to show that it is still at work.
+	whileRival = backoff.Policy{Initial: 250 * time.Millisecond, Max: 4 * time.Second}
+)
+
+const (
+	// handOverAfter is how long a leader tries an end that it cannot reach, before it lets a standby try.
+	handOverAfter = 5 * time.Second
+	// A flow that runs once gives up after this long without progress, or after onceTries if it has never begun.
+	oncePatience = 30 * time.Second
+	onceTries    = 4
+)
+
+// lead copies for as long as the flow is this node's, or until it gives the flow up.
+func (f *flow) lead(ctx context.Context) error {
+	f.health.lead(true, Starting)
+	f.share = f.buffer.Join()
+	defer f.share.Leave()
+	if f.sampler != nil {
+		done, err := f.sampler.Lead(ctx)
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
+	f.log.Info("starting", "source", describe(f.config.Source()), "target", describe(f.config.Target()))
+	source, target := f.ends()
+	ctx, stop := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer stop(nil)
+	if lagger, ok := source.(connector.Lagger); ok {
+		watching.Go(func() { stop(f.watchLag(ctx, lagger)) })
+	}
+
+	return f.keepTrying(ctx, source, target)
+}
+
+// keepTrying makes one attempt after another.
+func (f *flow) keepTrying(ctx context.Context, source connector.Source, target connector.Target) error {
+	began, troubled := time.Now(), time.Now()
+	for {
+		started := time.Now()
+		err := f.attempt(ctx, source, target)
+		if f.sampler != nil {
+			f.sampler.Rewind()
+		}
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case err == nil, errors.Is(err, connector.ErrFatal):
+			return err
+		}
+		f.health.fault(err)
+		f.health.setState(Retrying)
+
+		policy, down := whileHeld, errors.Is(err, connector.ErrUnreachable) || errors.Is(err, connector.ErrLogin)
+		switch {
+		case down:
+			policy = whileDown
+		case errors.Is(err, connector.ErrRival):
+			policy = whileRival
+		}
+		if f.health.soundSince(started) {
+			f.failures, troubled = 0, time.Now()
+		}
+		switch {
+		case f.once != nil && (time.Since(troubled) > oncePatience || f.failures >= onceTries && !f.health.soundSince(began) && !errors.Is(err, connector.ErrRival)):
+			return err
+		case f.ballot.held() && down && time.Since(troubled) > handOverAfter:
+			return err
+		}
+		if f.ballot.held() { // a standby may be able to do what this node cannot
+			policy.Max = min(policy.Max, handOverAfter)
+		}
+		if backoff.Sleep(ctx, policy.Delay(f.failures)) != nil {
+			return context.Cause(ctx)
+		}
+		f.failures++
+	}
+}
+
+// persist tries to get something until it has it, or ctx ends.
+func persist[T any](ctx context.Context, failed func(error), get func() (T, func(), error)) (T, func(), error) {
+	for attempt := 0; ; attempt++ {
+		value, release, err := get()
+		if err == nil {
+			return value, release, nil
+		}
+		failed(err)
+		if err := backoff.Sleep(ctx, whileDown.Delay(attempt)); err != nil {
+			return value, nil, err
+		}
+	}
+}
