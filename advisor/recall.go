@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/segmentio/ksuid"
 
+	"github.com/streamreplicator/sr/internal/natsconn"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
 
@@ -47,19 +47,18 @@ func lasting(err error) bool {
 	return errors.Is(err, nats.ErrPermissionViolation) || refused != nil && refused.Code == http.StatusBadRequest
 }
 
-// ask runs one request to the JetStream API. A server does not answer what it
-// forbids, but tells the connection, so that is watched for.
+// ask runs one request to the JetStream API, and ends it early if the server forbids it.
 func (a *Advisor) ask(ctx context.Context, about string, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
-	result := make(chan error)
+	result, denials := make(chan error), natsconn.WatchDenials(a.Conn)
 	go func() { result <- request(ctx) }()
 	for check := time.Tick(pollInterval); ; {
 		select {
 		case err := <-result:
 			return err
 		case <-check:
-			if err := a.Conn.LastError(); errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), about) {
+			if err := denials.Next(about); err != nil {
 				cancel()
 				<-result
 				return err

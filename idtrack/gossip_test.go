@@ -23,7 +23,8 @@ type node struct {
 }
 
 func startNode(t *testing.T, url string) *node {
-	conn, err := nats.Connect(url, nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.ReconnectBufSize(-1))
+	conn, err := nats.Connect(url, nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.ReconnectBufSize(-1),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	natstest.Must(t, err)
 	n := &node{Table: NewTable(Rules{Warn: time.Minute, Forget: time.Hour, MaxSenders: 1 << 20, MaxEvents: 1 << 20})}
 	n.gossip = NewGossip(n.Table, GossipOptions{
@@ -164,6 +165,16 @@ func TestGossipDoesNotGrowWithTheMessageRate(t *testing.T) {
 			t.Errorf("%+v was last announced as %+v", e, announced[e.Name])
 		}
 	}
+}
+
+func TestEntriesAloneServeWhereRoundsAreForbidden(t *testing.T) {
+	t.Parallel()
+	site := natstest.Server(t, natstest.Client(nats.UserInfo("sr", "s")), natstest.Config(
+		`authorization { users: [{user: sr, password: s, permissions: {publish: {deny: "choria.stream-replicator.table.>"}}}] }`))
+	url := "nats://sr:s@" + site.Nodes[0].Addr
+	standby, leader := startNode(t, url), startNode(t, url).lead(t)
+	leader.see("n", 10)
+	natstest.Eventually(t, natstest.Patience, "the entries", func() bool { return slices.Equal(sorted(standby.Snapshot()), sorted(leader.Snapshot())) })
 }
 
 func TestAStandbyLearnsFromTheOldTool(t *testing.T) {

@@ -96,12 +96,11 @@ func (t *Table) Observe(sightings ...Sighting) {
 	defer t.mu.Unlock()
 	t.revision++
 	for _, s := range sightings {
-		t.advance(s.At, true)
-		if t.forgotten(s.At) {
-			continue
+		// A replay does not set the position back, but a recreated source does.
+		if s.At > t.mark.Through || s.Seq > t.mark.Seq && !t.forgotten(s.At) {
+			t.mark.Seq = s.Seq
 		}
-		t.mark.Seq = s.Seq
-		if s.Name != "" {
+		if t.advance(s.At, true); s.Name != "" && !t.forgotten(s.At) {
 			t.observe(s)
 		}
 	}

@@ -113,13 +113,19 @@ func (l *Limiter) judge(s *idtrack.Sighting, eligible, forced bool) Verdict {
 		s.Size = cmp.Or(sender.Size, s.Size) // a change is left for a message that can be copied
 	case forced:
 		verdict = Forced
-	case l.rules.due(sender.Entry, *s):
+	case l.rules.due(sender.Entry, *s) || l.sampledBefore(sender.Entry, *s):
 		verdict = Sample
 	}
 	s.Name, s.Copied = sender.Name, verdict != Skip
 	sender.Entry, sender.last = sender.After(*s), l.confirmed+uint64(len(l.pending)-l.head)+1
 	l.ahead[s.Name] = sender
 	return verdict
+}
+
+// sampledBefore reports whether s is the sender's last sample, read again. The
+// verdict must be the same, since a flow also goes back when its target has lost it.
+func (l *Limiter) sampledBefore(sender idtrack.Entry, s idtrack.Sighting) bool {
+	return s.At == sender.Copied && s.Seq != 0 && s.Seq <= l.table.Stats().Seq
 }
 
 func unsampled(standing idtrack.Standing, forced bool) Verdict {
