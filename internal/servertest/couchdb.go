@@ -1,11 +1,8 @@
 package servertest
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -87,17 +84,5 @@ func (c *CouchDB) Do(t testing.TB, method, path string, body any) []byte {
 		text, err = json.Marshal(body)
 		natstest.Must(t, err)
 	}
-	req, err := http.NewRequest(method, c.URL("http", path), bytes.NewReader(text))
-	natstest.Must(t, err)
-	req.Header.Set("Content-Type", "application/json")
-	req.Close = true
-	resp, err := http.DefaultClient.Do(req)
-	natstest.Must(t, err)
-	defer resp.Body.Close()
-	reply, err := io.ReadAll(resp.Body)
-	natstest.Must(t, err)
-	if resp.StatusCode/100 != 2 {
-		t.Fatalf("%s %s: %s: %s", method, path, resp.Status, reply)
-	}
-	return reply
+	return exchange(t, method, c.URL("http", path), text)
 }
