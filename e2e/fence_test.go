@@ -175,3 +175,21 @@ func TestResumesBehindManyForeignMessages(t *testing.T) {
 	p.replicate()
 	p.target.Expect("ORDERS", "orders.ours", 1, 110)
 }
+
+// Started together beside a writer that lets some guards pass, the two may come in under different guards.
+func TestRivalsStartTogetherBesideAnotherWriter(t *testing.T) {
+	t.Parallel()
+	for _, interval := range []time.Duration{5, 10, 15, 20} {
+		t.Run(fmt.Sprint(interval*time.Millisecond), func(t *testing.T) {
+			p := ordersPair(t, 0)
+			p.target.Stream(orders())
+			p.linkTo("target", 20*time.Millisecond)
+			startForeignWriter(t, p.target, sharedSubject, interval*time.Millisecond)
+			traffic := startTraffic(t, p.source, 5*time.Millisecond)
+			p.replicate()
+			p.replicate()
+			waitForCopyAfter(t, p.target, 300)
+			traffic.finish(p.target)
+		})
+	}
+}
