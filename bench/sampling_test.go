@@ -73,5 +73,5 @@ func timeFlow(b *testing.B, source *natstest.Site, count, copies int, topLevel s
 	if got := target.Count("ORDERS"); got != copies {
 		b.Fatalf("%d messages were copied, want %d", got, copies)
 	}
-	return rate, peakMiB(b, sr)
+	return rate, sr.PeakMiB()
 }

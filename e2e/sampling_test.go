@@ -1,0 +1,285 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/advisor"
+	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/srtest"
+)
+
+const reliableAdvice = `advisory: {subject: "advice.%s.%v", reliable: true}`
+
+// fleetPair has an empty ORDERS for reports, and an ADVICE whose duplicate window hides no repeat.
+func fleetPair(t *testing.T) *pair {
+	p := newPair(t)
+	p.source.Stream(orders())
+	p.source.Stream(jetstream.StreamConfig{Name: "ADVICE", Subjects: []string{"advice.>"}, Duplicates: 100 * time.Millisecond})
+	return p
+}
+
+func (p *pair) sampling(settings ...string) string {
+	return p.config(append(settings, "inspect_field: sender")...)
+}
+
+// report has the senders n0 and up report once each.
+func (p *pair) report(senders int) {
+	p.t.Helper()
+	for n := range senders {
+		_, err := p.source.JS.PublishAsync("orders.report", fmt.Appendf(nil, `{"sender":"n%d"}`, n))
+		natstest.Must(p.t, err)
+		if n%1000 == 999 || n == senders-1 {
+			<-p.source.JS.PublishAsyncComplete()
+		}
+	}
+}
+
+// expectSamples sends a message with no sender after the reports, and counts what was copied before it.
+func (p *pair) expectSamples(want int) {
+	p.t.Helper()
+	number := p.source.Count("ORDERS") + 1
+	p.fill(number, number)
+	natstest.Eventually(p.t, natstest.Patience, "the copy to catch up", func() bool { return p.target.Newest("ORDERS", "orders.new") == number })
+	if got := len(p.target.Messages("ORDERS", "orders.report")); got != want {
+		p.t.Fatalf("%d reports were copied, want %d", got, want)
+	}
+}
+
+// expectStories waits for each sender to have had exactly these advisories.
+func (p *pair) expectStories(senders int, story string) {
+	p.t.Helper()
+	p.source.WaitFor("ADVICE", senders*len(strings.Fields(story)))
+	stories, counts := map[string]string{}, map[string]int{}
+	p.source.Each("ADVICE", "", func(m *nats.Msg) {
+		a, err := advisor.Parse(m.Data)
+		natstest.Must(p.t, err)
+		stories[a.Value] = strings.TrimSpace(stories[a.Value] + " " + a.Event)
+	})
+	for _, story := range stories {
+		counts[story]++
+	}
+	if !maps.Equal(counts, map[string]int{story: senders}) {
+		p.t.Fatalf("senders by their advisories: %v, want %d with %q", counts, senders, story)
+	}
+}
+
+func TestSamplingGoesOnThroughKills(t *testing.T) {
+	p := fleetPair(t)
+	config := p.sampling("inspect_duration: 1h", reliableAdvice) + "state_store: " + t.TempDir() + "\n"
+	for round := 1; round <= 3; round++ {
+		p.report(500 * round)
+		sr := replicate(t, config)
+		p.target.WaitFor("ORDERS", 500*round-250)
+		sr.Kill()
+	}
+	p.report(1500)
+	replicate(t, config)
+	p.expectSamples(1500)
+	p.expectStories(1500, "new")
+}
+
+func TestSamplingStandbyFinishesTheAdvisories(t *testing.T) {
+	p := fleetPair(t)
+	const senders = 3000
+	port, monitor := srtest.Monitor(t)
+	config := p.sampling("inspect_duration: 8s", "warn_duration: 6s", "leader_election_name: x", reliableAdvice) + "election: {lease: 1s}\n"
+	leader := replicate(t, config)
+	p.report(senders)
+	p.expectSamples(senders)
+	replicate(t, config+monitor)
+	natstest.Eventually(t, natstest.Patience, "the standby's table", func() bool { return srtest.Scrape(t, port)["tracker_seen_by_gossip"] >= senders })
+
+	p.source.WaitFor("ADVICE", senders+1)
+	leader.Kill()
+	p.expectStories(senders, "new timeout expire")
+	p.expectSamples(senders)
+}
+
+func TestSamplingTimesOutNobodyWhileItIsNotReading(t *testing.T) {
+	for name, maxAge := range map[string]string{"backlog": "max_age: 1h", "backlog past max_age": "max_age: 1s"} {
+		t.Run(name, func(t *testing.T) {
+			p := fleetPair(t)
+			sr := replicate(t, p.sampling("inspect_duration: 1h", "warn_duration: 3s", maxAge, reliableAdvice))
+			sr.WaitOutput("(?i)starting")
+			p.report(3)
+			p.source.WaitFor("ADVICE", 3)
+
+			// Heartbeats queue up for the frozen process, and then reports.
+			sr.Signal(syscall.SIGSTOP)
+			for tick, rounds := time.Tick(500*time.Millisecond), 9; rounds > 0; rounds-- {
+				<-tick
+				p.report(3)
+			}
+			sr.Signal(syscall.SIGCONT)
+			p.expectStories(3, "new timeout")
+			last := p.source.Info("ORDERS").State.LastTime.Unix()
+			for _, m := range p.source.Messages("ADVICE", "advice.timeout.>") {
+				if a, err := advisor.Parse(m.Data); err != nil || a.Seen < last-1 {
+					t.Errorf("the last report was at %d: %s", last, m.Data)
+				}
+			}
+		})
+	}
+}
+
+func TestSamplingRefillsARecreatedTarget(t *testing.T) {
+	p := fleetPair(t)
+	replicate(t, p.sampling("inspect_duration: 1h", reliableAdvice))
+	p.report(20)
+	p.report(20)
+	p.expectSamples(20)
+	p.target.DeleteStream("ORDERS")
+	p.report(21)
+	p.expectSamples(21)
+	p.expectStories(21, "new")
+}
+
+func TestSamplingRefillsATargetThatWasWipedWhileItWasStopped(t *testing.T) {
+	p := fleetPair(t)
+	config := p.sampling("inspect_duration: 1h", "ephemeral: true") + "state_store: " + t.TempDir() + "\n"
+	for _, wipe := range []bool{false, false, true} {
+		if wipe {
+			p.target.DeleteStream("ORDERS")
+		}
+		p.report(20)
+		sr := replicate(t, config)
+		p.expectSamples(20)
+		sr.Stop()
+	}
+}
+
+func TestSamplingOwesASenderWhoseReportWasSetAside(t *testing.T) {
+	p := fleetPair(t)
+	small := orders()
+	small.MaxMsgSize = 1000
+	p.target.Stream(small)
+	replicate(t, p.sampling("inspect_duration: 1h", "no_target_create: true", "on_error: dead_letter", "dead_letter: {file: "+filepath.Join(t.TempDir(), "dead")+"}"))
+	p.source.Publish("orders.report", nil, fmt.Appendf(nil, `{"sender":"n0","facts":"%2000s"}`, ""))
+	p.expectSamples(0)
+	p.report(1)
+	p.expectSamples(1)
+}
+
+// admin runs an admin command to its end, and returns what it printed.
+func admin(t *testing.T, status int, args ...string) string {
+	t.Helper()
+	sr := start(t, append([]string{"admin"}, args...)...)
+	if got := sr.Wait(); got != status {
+		t.Fatalf("%v: exit status %d, want %d", args, got, status)
+	}
+	if status != 0 {
+		return sr.Output()
+	}
+	return sr.Stdout()
+}
+
+func TestAdminState(t *testing.T) {
+	t.Parallel()
+	folder, recent := t.TempDir(), time.Now().UTC().Format(time.RFC3339)
+	write := func(name, text string) string {
+		natstest.Must(t, os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600))
+		return filepath.Join(folder, name)
+	}
+	first := write("A_f.json", `{"Items":{"web2":{"seen":"2020-01-02T06:13:54Z","advised":true,"size":222},"db\n1":{"seen":"`+recent+`"}}}`)
+	write("B_f.json", `{"Items":{"web2":{"seen":"2020-01-01T00:00:00Z"},"web1":{"seen":"`+recent+`"}}}`)
+	write("notes.txt", "not state")
+	for args, want := range map[string]string{
+		"--values":                     `"db\n1"` + "\nweb1\nweb2",
+		"web --values --json":          `["web1","web2"]`,
+		"--since 1d --values --json":   `["db\n1","web1"]`,
+		"--value none --values --json": `[]`,
+		"--value none":                 "No items matched",
+	} {
+		if got := admin(t, 0, append([]string{"state", folder}, strings.Fields(args)...)...); got != want+"\n" {
+			t.Errorf("%s printed %s", args, got)
+		}
+	}
+	want := `[{"seen":"2020-01-02T06:13:54Z","copied":"0001-01-01T00:00:00Z","advised":true,"size":222,"value":"web2","file":"` + first + `"}]` + "\n"
+	if got := admin(t, 0, "state", first, "web", "--json"); got != want {
+		t.Errorf("as JSON: %s", got)
+	}
+	if got := admin(t, 0, "state", folder, "web2", "--no-advised"); !strings.Contains(got, "B_f.json") || strings.Contains(got, "A_f.json") {
+		t.Errorf("with --no-advised: %s", got)
+	}
+	write("C_f.json", "{")
+	if got := admin(t, 1, "state", folder, "--values"); !strings.Contains(got, "web1") || !strings.Contains(got, "C_f.json") {
+		t.Errorf("with a damaged file: %s", got)
+	}
+}
+
+func TestAdminAdvisories(t *testing.T) {
+	p := fleetPair(t)
+	advise := func(event, sender string, at int) {
+		p.source.Publish("advice.x", nil, fmt.Appendf(nil, `{"event":%q,"value":%q,"replicator":"EAST","seen":1798870432,"timestamp":%d}`, event, sender, 1798870432+at))
+	}
+	if got := admin(t, 0, "adv", "ADVICE", "--server", p.sourceURL); got != "No advisories matched\n" {
+		t.Errorf("of an empty stream: %s", got)
+	}
+	advise("timeout", "n2", 21)
+	p.source.Publish("advice.junk", nats.Header{"Status": {"404"}}, nil)
+	advise("new", "n1", 0)
+
+	home := t.TempDir()
+	natstest.Must(t, os.MkdirAll(filepath.Join(home, "nats", "context"), 0o700))
+	natstest.Must(t, os.WriteFile(filepath.Join(home, "nats", "context", "east.json"), fmt.Appendf(nil, `{"url":%q}`, p.sourceURL), 0o600))
+	follower := srtest.Start(t, []string{"XDG_CONFIG_HOME=" + home, "TZ=UTC"}, programs.SR(t), "admin", "advisories", "ADVICE", "--context", "east", "--since", "1h", "-f")
+	follower.WaitOutput("n2")
+
+	got := admin(t, 0, "advisories", "ADVICE", "n1", "--json", "--since", "0", "--config", srtest.File(t, "sr.yaml", p.sampling("inspect_duration: 1h")))
+	if a, err := advisor.Parse([]byte(got)); err != nil || a.Value != "n1" || !strings.Contains(got, `"subject":"advice.x"`) {
+		t.Errorf("as JSON: %s", got)
+	}
+	if got := admin(t, 1, "advisories", "MISSING", "--server", p.sourceURL); !strings.Contains(got, "MISSING") {
+		t.Errorf("of a missing stream: %s", got)
+	}
+
+	p.source.Stop()
+	if got := admin(t, 1, "advisories", "ADVICE", "--server", strings.Replace(p.sourceURL, "//", "//u:hunter2@", 1)); strings.Contains(got, "hunter2") {
+		t.Errorf("with no server: %s", got)
+	}
+	p.source.Start()
+	advise("expire", "n2", 42)
+	follower.WaitOutput("expire")
+	follower.Stop()
+	if want := []string{
+		"[2027-01-02 06:13:52] new n1 seen 0s earlier on EAST",
+		"[2027-01-02 06:14:13] timeout n2 seen 21s earlier on EAST",
+		"[2027-01-02 06:14:34] expire n2 seen 42s earlier on EAST", "",
+	}; !slices.Equal(strings.Split(follower.Stdout(), "\n"), want) {
+		t.Errorf("following printed %s", follower.Stdout())
+	}
+}
+
+func TestAdminGossip(t *testing.T) {
+	p := fleetPair(t)
+	config := p.sampling("inspect_duration: 1h")
+	replicate(t, config)
+	text := start(t, "admin", "gossip", "--server", p.sourceURL)
+	asJSON := start(t, "admin", "gossip", "--json", "--config", srtest.File(t, "sr.yaml", config))
+	natstest.Eventually(t, natstest.Patience, "gossip", func() bool {
+		natstest.Must(t, p.source.Conn.Publish("choria.stream-replicator.sync.ORDERS.EAST", []byte("junk")))
+		p.report(1)
+		return text.Line(`^\[ORDERS.EAST\] size: 15 .* n0$`) != "" && asJSON.Line(`"size":15,"value":"n0","flow":"ORDERS.EAST"}$`) != ""
+	})
+	text.Stop()
+	asJSON.Stop()
+}
+
+func TestDemoHasASilentSender(t *testing.T) {
+	t.Parallel()
+	sr := start(t, "demo")
+	sr.WaitOutput("timeout", "node20")
+	sr.WaitOutput(`sampled [1-9]\d* of \d\d\d`)
+	sr.Stop()
+}
