@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 
@@ -81,7 +82,7 @@ func (w *tripwire) InProcessConn() (net.Conn, error) {
 		return nil, errors.New("the link is down")
 	}
 	conn, err := w.server.InProcessConn()
-	return &wiredConn{conn, w}, err
+	return &wiredConn{Conn: conn, wire: w}, err
 }
 
 // mend lets connections through, until body is next written. A nil body is never seen.
@@ -113,13 +114,17 @@ func (w *tripwire) trip(data []byte) (length int, tripped bool) {
 type wiredConn struct {
 	net.Conn
 	wire *tripwire
+	// tail is the end of the last write, where the body may have begun.
+	tail []byte
 }
 
 func (c *wiredConn) Write(data []byte) (int, error) {
-	length, tripped := c.wire.trip(data)
+	seen := slices.Concat(c.tail, data)
+	length, tripped := c.wire.trip(seen)
 	if !tripped {
+		c.tail = seen[max(0, len(seen)-32):]
 		return c.Conn.Write(data)
 	}
-	n, _ := c.Conn.Write(data[:length])
+	n, _ := c.Conn.Write(data[:max(0, length-len(c.tail))])
 	return n, errors.Join(net.ErrClosed, c.Close())
 }
