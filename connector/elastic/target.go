@@ -92,6 +92,9 @@ type writer struct {
 	lanes  map[string]*lanes.Writer
 }
 
+// Overhead implements [connector.Weigher].
+func (w *writer) Overhead() int { return w.lanes[""].Overhead() }
+
 func (w *writer) Write(msgs []*connector.Message) {
 	if len(w.lanes) == 1 {
 		w.lanes[""].Write(msgs)

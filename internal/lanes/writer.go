@@ -99,6 +99,10 @@ func Start(cfg Config, origin connector.Origin, results connector.Results) *Writ
 	return w
 }
 
+// Overhead is what a message may cost here: its item, a lane of its own and
+// that lane's retry timer, with the garbage that they let gather.
+func (w *Writer) Overhead() int { return 768 }
+
 // Write implements [connector.Writer].
 func (w *Writer) Write(msgs []*connector.Message) {
 	items, bytes := make([]Item, len(msgs)), 0
@@ -294,6 +298,9 @@ func (w *Writer) report(ctx context.Context, items []*Item, msgs []*connector.Me
 		default:
 			out.retried = true
 			w.results.Retrying(item.Message, item.cause)
+		}
+		if !item.unfit {
+			item.cause = nil // a whole window of messages may be waiting
 		}
 	}
 	if len(msgs) > 0 {
