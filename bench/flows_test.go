@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -19,6 +20,7 @@ type crowd struct {
 	b              *testing.B
 	source, target *natstest.Site
 	sr             *srtest.Process
+	config         string // without the monitor
 	port, flows    int
 	startSeconds   float64
 	arrived        chan string
@@ -46,12 +48,18 @@ func startCrowd(b *testing.B, setting string, prepare func(*crowd)) *crowd {
 	var monitor string
 	c.port, monitor = srtest.Monitor(b)
 	began := time.Now()
-	c.sr = replicate(b, srtest.Config("BENCH", flows.String())+monitor+"loglevel: warn\nprofiling: true\n")
+	c.config = srtest.Config("BENCH", flows.String()) + "loglevel: warn\nprofiling: true\n"
+	c.sr = replicate(b, c.config+monitor)
+	c.awaitAll()
+	c.startSeconds = time.Since(began).Seconds()
+	return c
+}
+
+// awaitAll waits for a copy from each of the flows.
+func (c *crowd) awaitAll() {
 	for copied := map[string]bool{}; len(copied) < c.flows; {
 		copied[c.next()] = true
 	}
-	c.startSeconds = time.Since(began).Seconds()
-	return c
 }
 
 func (c *crowd) next() string {
@@ -134,4 +142,30 @@ func takingOne() jetstream.StreamConfig {
 	cfg := orders(1)
 	cfg.MaxMsgs, cfg.Discard = 1, jetstream.DiscardNew
 	return cfg
+}
+
+// BenchmarkManyFlowsTakeover times a signal to one of two nodes to every flow's next copy.
+func BenchmarkManyFlowsTakeover(b *testing.B) {
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+		once(b, signal.String(), func(b *testing.B) map[string]float64 {
+			c := startCrowd(b, "leader_election_name: BENCH", func(*crowd) {})
+			port, monitor := srtest.Monitor(b)
+			began := time.Now()
+			replicate(b, c.config+monitor)
+			natstest.Eventually(b, natstest.Patience, "an even spread", func() bool {
+				time.Sleep(500 * time.Millisecond) // a scrape is not cheap
+				return srtest.Scrape(b, port)["replicator_connected"] >= float64(c.flows/2*2)
+			})
+			spread := time.Since(began)
+
+			began = time.Now()
+			c.sr.Signal(signal)
+			c.sr.Wait()
+			for i := range c.flows {
+				natstest.Must(b, c.source.Conn.Publish(fmt.Sprint("idle.", i), natstest.Payload(2, 256)))
+			}
+			c.awaitAll()
+			return map[string]float64{"spread-s": spread.Seconds(), "takeover-s": time.Since(began).Seconds()}
+		})
+	}
 }
