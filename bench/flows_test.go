@@ -41,7 +41,11 @@ func startCrowd(b *testing.B, setting string, prepare func(*crowd)) *crowd {
 		flows.WriteString(srtest.Flow(name, c.source.URL(), c.target.URL(), setting))
 	}
 	prepare(c)
-	_, err := c.target.Conn.Subscribe("idle.*", func(m *nats.Msg) { c.arrived <- m.Subject })
+	_, err := c.target.Conn.Subscribe("idle.*", func(m *nats.Msg) {
+		if natstest.Number(m.Data) > 0 { // a batch's pings have the subject too
+			c.arrived <- m.Subject
+		}
+	})
 	natstest.Must(b, err)
 	natstest.Must(b, c.target.Conn.Flush())
 
