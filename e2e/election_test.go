@@ -171,3 +171,37 @@ func TestOneNodeSendsEveryHeartbeat(t *testing.T) {
 	leader.Stop()
 	natstest.Eventually(t, natstest.Patience, "the standby to publish", func() bool { return standby.metric("heartbeat_published_count") >= 2 })
 }
+
+func TestANodeStaysUnreadyWhileItsTargetIsAwayWhoeverLeads(t *testing.T) {
+	p := ordersPair(t, 1)
+	link := p.linkTo("target", 0)
+	sr := monitor(t, p.config(elected)+endlessLease)
+	sr.reaches(srtest.Metrics{"replicator_copied_messages": 1})
+	link.Silence()
+	link.Cut()
+	p.fill(2, 5)
+	sr.readiness(http.StatusServiceUnavailable, "target")
+	unreadyUntil := func(what string, holds func() bool) {
+		t.Helper()
+		natstest.Eventually(t, natstest.Patience, what, func() bool {
+			held := holds()
+			if code, _ := sr.request(http.MethodGet, "/readyz", ""); code == http.StatusOK {
+				t.Fatalf("ready before %s, with %+v", what, sr.flows())
+			}
+			return held
+		})
+	}
+	unreadyUntil("a connection times out", func() bool { return sr.Line("timeout") != "" })
+	sr.reaches(srtest.Metrics{"replicator_lag_messages": 4, "replicator_active": 1})
+	if line := sr.Line("no longer leading"); line != "" {
+		t.Errorf("with no standby: %s", line)
+	}
+
+	other := replicate(t, p.config(elected)+endlessLease)
+	unreadyUntil("the other node leads", func() bool { return other.Line("won the election") != "" })
+	other.Stop()
+	unreadyUntil("the flow is back", func() bool { return sr.metric("replicator_active") == 1 })
+	link.Heal()
+	p.expect(1, 5)
+	sr.readiness(http.StatusOK)
+}

@@ -165,3 +165,11 @@ func (f *flow) run(ctx context.Context) (err error) {
 	})
 	return err
 }
+
+// hasStandby reports whether another node would take the flow if this one gave it up.
+func (f *flow) hasStandby() bool {
+	f.mu.Lock()
+	elector := f.elector
+	f.mu.Unlock()
+	return elector != nil && elector.Contested(election.FlowKey(f.config.Name, f.config.Stream))
+}

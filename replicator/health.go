@@ -68,8 +68,13 @@ func (h *health) lead(leading bool, state State) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
+	// A flow that comes back to the node that gave it up is not well until it has reached that end.
+	var down [2]error
+	if at, ok := errors.AsType[*endError](h.failing); ok && leading {
+		down[at.end] = h.failing
+	}
 	h.leading, h.state, h.soundAt = leading, state, now
-	h.down, h.connected, h.failing, h.lag = [2]error{}, [2]bool{}, nil, connector.Lag{}
+	h.down, h.connected, h.failing, h.lag = down, [2]bool{}, nil, connector.Lag{}
 	h.rate = [2]rateSample{{now, copied}, {now, copied}}
 }
 

@@ -83,7 +83,7 @@ func (f *flow) keepTrying(ctx context.Context, source connector.Source, target c
 		switch {
 		case f.once != nil && (time.Since(troubled) > oncePatience || f.failures >= onceTries && !f.health.soundSince(began) && !errors.Is(err, connector.ErrRival)):
 			return err
-		case f.ballot.held() && down && time.Since(troubled) > handOverAfter:
+		case down && time.Since(troubled) > handOverAfter && f.hasStandby():
 			return err
 		}
 		if f.ballot.held() { // a standby may be able to do what this node cannot

@@ -237,7 +237,7 @@ func (a *attempt) Retrying(m *connector.Message, cause error) {
 	}
 	a.health.fault(&endError{targetEnd, cause})
 	answered := a.window.retrying()
-	if a.ballot.held() && errors.Is(cause, connector.ErrUnreachable) && time.Since(answered) > handOverAfter {
+	if errors.Is(cause, connector.ErrUnreachable) && time.Since(answered) > handOverAfter && a.hasStandby() {
 		a.Failed(cause) // a standby may be able to reach it
 	}
 }
