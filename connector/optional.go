@@ -14,6 +14,12 @@ type Resumer interface {
 	Resume(ctx context.Context) error
 }
 
+// Weigher is a [Writer] that needs memory of its own for each message that it holds.
+type Weigher interface {
+	// Overhead is that memory in bytes, which counts against max_buffer.
+	Overhead() int
+}
+
 // Screener is a [Writer] that must not be given some messages.
 type Screener interface {
 	// Loops reports whether m has been in the target before.

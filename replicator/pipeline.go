@@ -69,6 +69,9 @@ func (f *flow) attempt(parent context.Context, source connector.Source, target c
 			return &endError{targetEnd, err}
 		}
 	}
+	if weigher, ok := a.writer.(connector.Weigher); ok {
+		a.window.overhead = weigher.Overhead()
+	}
 	if screener, ok := a.writer.(connector.Screener); ok {
 		a.loops = screener.Loops
 	}

@@ -35,6 +35,8 @@ type entry struct {
 type window struct {
 	share *buffer.Share
 	freed wake.Signal
+	// overhead is what the writer needs for each entry.
+	overhead int
 	// next is the ticket of the next entry to be added. It belongs to the goroutine that adds.
 	next uint64
 
@@ -64,7 +66,7 @@ func (w *window) add(entries []entry, now time.Time) {
 			owed++
 		}
 	}
-	w.share.Add(size)
+	w.share.Add(size + len(entries)*w.overhead)
 	w.next += uint64(len(entries))
 
 	w.mu.Lock()
@@ -110,7 +112,7 @@ func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error,
 	if n == 0 {
 		return
 	}
-	w.share.Add(-size) // first, so that the source sees the room when it is told
+	w.share.Add(-size - n*w.overhead) // first, so that the source sees the room when it is told
 	commit(held[:n])
 	for i := range n {
 		// Messages are allocated in slabs, which must not keep the bodies alive.
