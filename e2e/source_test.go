@@ -265,3 +265,61 @@ func TestEditedFilterTakesEffectWithNoRepeat(t *testing.T) {
 		})
 	}
 }
+
+func TestRecreatedSourceIsCopiedWholeWhateverTheStartSetting(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		retention jetstream.RetentionPolicy
+		settings  []string
+	}{
+		"start_at_end":  {jetstream.LimitsPolicy, []string{"start_at_end: true"}},
+		"ephemeral":     {jetstream.LimitsPolicy, []string{"start_at_end: true", "ephemeral: true"}},
+		"one at a time": {jetstream.LimitsPolicy, []string{"start_at_end: true", "no_target_create: true"}},
+		"a work queue":  {jetstream.WorkQueuePolicy, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			p.source.Stream(ordersWith(c.retention))
+			p.target.Stream(orders())
+			sr := p.replicate(c.settings...)
+			natstest.Eventually(t, natstest.Patience, "the flow to start", func() bool {
+				p.source.Publish("orders.probe", nil, nil)
+				return p.target.Count("ORDERS") > 0
+			})
+			p.fill(1, 10)
+			p.target.Expect("ORDERS", "orders.new", 1, 10)
+			sr.Kill()
+
+			p.source.DeleteStream("ORDERS")
+			p.source.Stream(ordersWith(c.retention))
+			p.fill(11, 60)
+			p.replicate(c.settings...)
+			p.target.Expect("ORDERS", "orders.new", 1, 60)
+		})
+	}
+}
+
+func TestRetentionOvertakesARunningFlow(t *testing.T) {
+	t.Parallel()
+	for _, retention := range retentions() {
+		t.Run(retention.String(), func(t *testing.T) {
+			p := newPair(t)
+			cfg := ordersWith(retention)
+			cfg.MaxMsgs = 100
+			p.source.Stream(cfg)
+			p.target.Stream(orders())
+			link := p.linkTo("source", 0)
+			sr := p.replicate()
+			p.waitStarted()
+			p.fill(1, 70)
+			p.expect(1, 70)
+
+			link.Refuse()
+			p.fill(71, 345)
+			link.Heal()
+			sr.WaitOutput("level=WARN", `=71\b`, `=245\b`)
+			p.target.WaitFor("ORDERS", 170)
+			natstest.Must(t, natstest.Audit(p.target.Numbers("ORDERS", "")[70:], 246, 345))
+		})
+	}
+}

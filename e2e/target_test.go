@@ -273,3 +273,42 @@ func TestCopyToAnotherStreamOfTheSameServer(t *testing.T) {
 	p.replicate("target_stream: COPY", "target_subject_prefix: copy")
 	site.Expect("COPY", "copy.orders.new", 1, 5)
 }
+
+// A work queue keeps no copy to resume from, so a clean stop has to leave the position on the source.
+func TestQueueTargetGetsNoRepeatOverCleanStops(t *testing.T) {
+	p := ordersPair(t, 0)
+	queue := p.target.Stream(ordersWith(jetstream.WorkQueuePolicy))
+	worker, err := queue.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "worker", AckWait: time.Hour})
+	natstest.Must(t, err)
+	p.linkTo("target", 20*time.Millisecond)
+
+	var taken []int
+	for last := 30; last <= 90; last += 30 {
+		p.fill(last-29, last)
+		sr := p.replicate()
+		for len(taken) < last {
+			m, err := worker.Next()
+			natstest.Must(t, err)
+			natstest.Must(t, m.DoubleAck(t.Context()))
+			taken = append(taken, natstest.Number(m.Data()))
+		}
+		sr.Stop()
+	}
+	natstest.Must(t, natstest.Audit(taken, 1, 90))
+}
+
+func TestTwoStreamsOfOneSiteIntoOneTarget(t *testing.T) {
+	p := ordersPair(t, 50)
+	p.source.Stream(jetstream.StreamConfig{Name: "RETURNS", Subjects: []string{"returns.>"}})
+	p.source.Fill("returns.new", 1, 20, 50)
+	config := p.config() + srtest.Flow("RETURNS", p.sourceURL, p.targetURL, "target_stream: ORDERS")
+	sr := replicate(t, config)
+	p.target.WaitFor("ORDERS", 70)
+	sr.Kill()
+
+	p.fill(51, 60)
+	p.source.Fill("returns.new", 21, 30, 50)
+	replicate(t, config)
+	p.target.Expect("ORDERS", "orders.new", 1, 60)
+	p.target.Expect("ORDERS", "returns.new", 1, 30)
+}
