@@ -31,14 +31,37 @@ type producer struct {
 	results connector.Results
 	// topics are those whose partitions the client knows.
 	topics map[string]bool
+	// stale is set when one of them has gone.
+	stale bool
 
 	sheet sheet
 	// stopped holds the keys with a failure in this batch, whose later items are left unanswered.
 	stopped map[string]bool
 }
 
+// renew gives p a new client, and so a new producer id. A client that only
+// forgot a topic would number its records from 0 again, and a broker that still
+// had the topic would confirm them as repeats without storing them.
+func (p *producer) renew() error {
+	client, err := p.target.newClient()
+	if err != nil {
+		return err
+	}
+	if p.client != nil {
+		p.client.Close()
+	}
+	p.client, p.topics, p.stale = client, map[string]bool{}, false
+	return nil
+}
+
 // Send implements [lanes.Sender].
 func (p *producer) Send(ctx context.Context, items []*lanes.Item) {
+	if p.stale {
+		if err := p.renew(); err != nil {
+			items[0].Pause(err, 0)
+			return
+		}
+	}
 	p.stopped = map[string]bool{}
 	unusable := map[string]error{}
 	pending := make([]*lanes.Item, 0, len(items))
@@ -97,7 +120,7 @@ func (p *producer) produce(ctx context.Context, items []*lanes.Item) {
 			suspect[item.Lane] = true
 			suspects = append(suspects, item)
 		case err != nil:
-			p.fail(item, explain(err))
+			p.fail(item, err)
 		default:
 			item.Store()
 		}
@@ -134,6 +157,17 @@ func (p *producer) flush(ctx context.Context, items []*lanes.Item) (failures map
 		return nil, false
 	}
 
+	var why error
+	for record, err := range failed {
+		if !errors.Is(err, kgo.ErrRecordTimeout) {
+			failed[record] = explain(err)
+			continue
+		}
+		if why == nil {
+			why = p.whyWaiting(ctx)
+		}
+		failed[record] = why
+	}
 	failures = map[int]error{}
 	for i, next := 0, 0; len(failed) > 0 && i < len(items); i++ {
 		for ; next < ends[i]; next++ {
@@ -158,11 +192,15 @@ func (p *producer) await(ctx context.Context, oldest *lanes.Item) (finished bool
 		case err := <-flushed:
 			return err == nil
 		case <-ticker.C:
-			if err := p.target.ping(flushing, p.client); flushing.Err() == nil {
-				p.results.Retrying(oldest.Message, cmp.Or(err, errUnconfirmed))
+			if why := p.whyWaiting(flushing); flushing.Err() == nil {
+				p.results.Retrying(oldest.Message, why)
 			}
 		}
 	}
+}
+
+func (p *producer) whyWaiting(ctx context.Context) error {
+	return cmp.Or(p.target.ping(ctx, p.client), errUnconfirmed)
 }
 
 // fail answers the item, and stops its key for this batch.
@@ -173,16 +211,14 @@ func (p *producer) fail(item *lanes.Item, err error) {
 	switch {
 	case aboutARecord(err):
 		item.Refuse(err)
-		return
 	case errors.Is(err, connector.ErrUnreachable), errors.Is(err, kerr.SaslAuthenticationFailed):
 		item.Pause(err, 0)
 	default:
 		item.Retry(err, 0)
 	}
-	// It may have been deleted, or made anew with another id.
-	if p.topics[topic] {
-		delete(p.topics, topic)
-		p.client.PurgeTopicsFromClient(topic)
+	// The client cannot go on with a topic that was made anew.
+	if p.topics[topic] && (errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID)) {
+		p.stale = true
 	}
 }
 

@@ -102,17 +102,17 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	if !at.tls && flow.TargetTLS != nil && *flow.TargetTLS != (config.TLS{}) && (flow.TLS == nil || *flow.TLS != *flow.TargetTLS) {
 		mistake("target_tls", "has no effect unless target_url begins with kafka+tls://")
 	}
-	if s.Auth == nil {
+	if s.Auth == nil && at.username == "" {
 		return
 	}
-	if at.username != "" && s.Auth.Username != "" && at.username != s.Auth.Username {
-		mistake("target_auth.username", "differs from the user in the URL; give only one of them")
-	}
-	login := s.login(at)
-	if login.Username == "" {
+	switch login := s.login(at); {
+	case login.Username == "":
 		mistake("target_auth.username", "is required, here or in the URL")
-	}
-	if login.Mechanism != Plain && login.Mechanism != ScramSHA256 && login.Mechanism != ScramSHA512 {
+	case at.username != "" && at.username != login.Username:
+		mistake("target_auth.username", "differs from the user in the URL; give only one of them")
+	case login.Password == "":
+		mistake("target_auth.password", "is required, here or in the URL")
+	case login.Mechanism != Plain && login.Mechanism != ScramSHA256 && login.Mechanism != ScramSHA512:
 		mistake("target_auth.mechanism", "must be %s, %s or %s", Plain, ScramSHA256, ScramSHA512)
 	}
 }

@@ -33,6 +33,9 @@ import (
 const (
 	// askLimit bounds a connection attempt, and a request other than a produce.
 	askLimit = 10 * time.Second
+	// deliveryLimit is how long one sick partition may hold up the rest of a
+	// batch. The client gives up only on records that it knows were not written.
+	deliveryLimit = 5 * time.Second
 	// metadataPace lets the client find a partition's new leader soon.
 	metadataPace = 250 * time.Millisecond
 )
@@ -60,42 +63,36 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 }
 
 func (t *target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
-	w := &writer{}
+	results = lanes.HandingOver(&t.env.Flow, results)
+	records, w := newRecords(t.settings, from.Origin()), &writer{}
+	idle := make(chan *producer, t.settings.Concurrency)
 	// Each worker has a client of its own, so that a flush sends its batch and nobody's half.
 	for range t.settings.Concurrency {
-		client, err := t.newClient()
-		if err != nil {
+		p := &producer{target: t, records: records, results: results}
+		if err := p.renew(); err != nil {
 			w.closeClients()
 			return nil, err
 		}
-		w.clients = append(w.clients, client)
+		w.producers = append(w.producers, p)
+		idle <- p
 	}
-	if err := t.ping(ctx, w.clients[0]); err != nil {
+	if err := t.ping(ctx, w.producers[0].client); err != nil {
 		w.closeClients()
 		return nil, err
 	}
-
-	idle := make(chan *kgo.Client, len(w.clients))
-	for _, client := range w.clients {
-		idle <- client
-	}
-	results = lanes.HandingOver(&t.env.Flow, results)
-	records := newRecords(t.settings, from.Origin())
 	w.Writer = lanes.Start(lanes.Config{
-		Settings: t.settings.Settings,
-		Batch:    t.settings.Batch,
-		Metrics:  t.metrics,
-		Prepare:  records.admit,
-		NewSender: func() lanes.Sender {
-			return &producer{target: t, client: <-idle, records: records, results: results, topics: map[string]bool{}}
-		},
+		Settings:  t.settings.Settings,
+		Batch:     t.settings.Batch,
+		Metrics:   t.metrics,
+		Prepare:   records.admit,
+		NewSender: func() lanes.Sender { return <-idle },
 	}, from.Origin(), results)
 	return w, nil
 }
 
 type writer struct {
 	*lanes.Writer
-	clients []*kgo.Client
+	producers []*producer
 }
 
 func (w *writer) Close(ctx context.Context) error {
@@ -106,8 +103,8 @@ func (w *writer) Close(ctx context.Context) error {
 // closeClients drops what the clients still hold, without waiting for a broker.
 func (w *writer) closeClients() {
 	var closing sync.WaitGroup
-	for _, client := range w.clients {
-		closing.Go(client.Close)
+	for _, p := range w.producers {
+		closing.Go(p.client.Close)
 	}
 	closing.Wait()
 }
@@ -126,6 +123,7 @@ func (t *target) newClient() (*kgo.Client, error) {
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.RecordPartitioner(partitioner(s.Partitioner)),
 		kgo.ProducerBatchMaxBytes(int32(s.MaxMessageBytes)),
+		kgo.RecordDeliveryTimeout(deliveryLimit),
 		kgo.ManualFlushing(),
 		// The lanes bound what a client holds.
 		kgo.MaxBufferedRecords(math.MaxInt32),

@@ -147,6 +147,29 @@ func TestAMissingTopicHoldsOnlyItsKeys(t *testing.T) {
 	}
 }
 
+func TestASickPartitionHoldsOnlyItsKeys(t *testing.T) {
+	t.Parallel()
+	for _, cause := range []*kerr.Error{kerr.NotEnoughReplicas, kerr.UnknownTopicOrPartition, kerr.UnknownServerError} {
+		t.Run(cause.Message, func(t *testing.T) {
+			t.Parallel()
+			k := targettest.NewKafka(t)
+			a := open(t, k.URL, docs)
+			a.SetAside()
+			a.Deliver(ct.Put(1, "1", "first"))
+			sick := k.Records(targettest.Topic)[0].Partition
+			fault := k.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Partitions: []int32{sick}, Err: cause, Count: -1})
+			// The keys 1 to 3 have a partition each.
+			a.Write(ct.Put(2, "1", "second"), ct.Put(3, "2", "v"), ct.Put(4, "3", "v"))
+			a.WaitFault(nil)
+			a.WaitOpen(1)
+			fault.Remove()
+			if a.WaitOpen(0); len(k.Changes()) != 4 || k.Documents()["1"] != "second" {
+				t.Errorf("the topic holds %v", k.Changes())
+			}
+		})
+	}
+}
+
 func TestBrokersMayCreateATopic(t *testing.T) {
 	t.Parallel()
 	k := targettest.NewKafka(t, kfake.AllowAutoTopicCreation())
@@ -209,6 +232,7 @@ func TestMistakes(t *testing.T) {
 		{URL: url, Settings: docs + "\nretry: {statuses: [500]}", Want: "HTTP statuses"},
 		{URL: url, Settings: docs + "\nformat: xml", Want: "format"},
 		{URL: url, Settings: docs + "\ntarget_auth: {mechanism: GSSAPI}", Want: "must be PLAIN"},
+		{URL: "kafka://u@127.0.0.1", Settings: docs, Want: "target_auth.password"},
 		{URL: url + "/docs", Settings: docs, Want: "has a path"},
 		{URL: url + "?password=hush", Settings: docs, Want: "only the option"},
 		{URL: "kafka://u:1,hush@127.0.0.1", Settings: docs, Want: "%2C"},

@@ -99,9 +99,9 @@ func Start(cfg Config, origin connector.Origin, results connector.Results) *Writ
 	return w
 }
 
-// Overhead is what a message may cost here: its item, a lane of its own and
+// Overhead implements [connector.Weigher]. A message may need an item, a lane of its own and
 // that lane's retry timer, with the garbage that they let gather.
-func (w *Writer) Overhead() int { return 768 }
+func (w *Writer) Overhead() int { return 1024 }
 
 // Write implements [connector.Writer].
 func (w *Writer) Write(msgs []*connector.Message) {

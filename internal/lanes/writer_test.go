@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"pgregory.net/rapid"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 )
 
@@ -372,6 +373,43 @@ func TestABatchWaitsOnlyUntilItIsFull(t *testing.T) {
 			t.Errorf("sent at %v and %v", alone, filled)
 		}
 	})
+}
+
+// failures is a pipeline that only counts the attempts that end.
+type failures struct {
+	connector.Results
+	count int
+}
+
+func (*failures) Stored(...*connector.Message)       {}
+func (*failures) Retrying(*connector.Message, error) {}
+func (f *failures) Failed(error)                     { f.count++ }
+
+func TestOnlyALostTargetEndsAnElectedAttempt(t *testing.T) {
+	for _, c := range []struct {
+		election  string
+		cause     error
+		othersGet bool
+		want      int
+	}{
+		{"node", connector.ErrUnreachable, false, 1},
+		{"node", connector.ErrUnreachable, true, 0},
+		{"node", errBusy, false, 0},
+		{"", connector.ErrUnreachable, false, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			pipeline, m := &failures{}, &connector.Message{}
+			results := HandingOver(&config.Flow{LeaderElectionName: c.election}, pipeline)
+			if results.Retrying(m, c.cause); c.othersGet {
+				results.Stored(&connector.Message{})
+			}
+			results.Retrying(m, c.cause)
+			time.Sleep(time.Minute)
+			if results.Retrying(m, c.cause); pipeline.count != c.want {
+				t.Errorf("%+v: %d attempts ended", c, pipeline.count)
+			}
+		})
+	}
 }
 
 func TestCloseLeavesAPrefix(t *testing.T) {
