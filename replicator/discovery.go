@@ -1,8 +1,11 @@
 package replicator
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -149,4 +152,35 @@ func (r *Replicator) discover(ctx context.Context, d *discovery) error {
 		r.log.Warn("streams cannot be discovered", "stream", d.template.Stream, "error", err)
 	}
 	return err
+}
+
+// Flows gives the flows that a validated configuration stands for at this
+// moment: those that name their stream, and one for each stream that a pattern finds.
+func Flows(ctx context.Context, cfg *config.Config) ([]config.Flow, error) {
+	conns := natsconn.NewPool("sr "+cfg.Name, nil)
+	defer conns.Close()
+	discoveries := planDiscoveries(cfg, nil)
+	var errs []error
+	for _, d := range discoveries {
+		_, err := d.look(ctx, conns)
+		errs = append(errs, err)
+	}
+	return slices.SortedFunc(maps.Values(wantedFlows(cfg, discoveries)), func(a, b config.Flow) int {
+		return cmp.Or(cmp.Compare(a.Stream, b.Stream), cmp.Compare(a.Name, b.Name))
+	}), errors.Join(errs...)
+}
+
+func wantedFlows(cfg *config.Config, discoveries []*discovery) map[flowKey]config.Flow {
+	wanted := map[flowKey]config.Flow{}
+	for _, d := range discoveries {
+		for _, flow := range d.flows() {
+			wanted[flowKey{flow.Stream, flow.Name}] = flow
+		}
+	}
+	for _, flow := range cfg.Streams { // one that names its stream wins over a pattern
+		if !flow.Discovers() {
+			wanted[flowKey{flow.Stream, flow.Name}] = flow
+		}
+	}
+	return wanted
 }

@@ -94,18 +94,7 @@ func (r *Replicator) apply(cfg *config.Config) error {
 
 // reconcile makes the flows those that cfg and the discoveries ask for, or changes nothing.
 func (r *Replicator) reconcile(cfg *config.Config, discoveries []*discovery, revive bool) error {
-	wanted := map[flowKey]config.Flow{}
-	for _, d := range discoveries {
-		for _, flow := range d.flows() {
-			wanted[flowKey{flow.Stream, flow.Name}] = flow
-		}
-	}
-	for _, flow := range cfg.Streams { // one that names its stream wins over a pattern
-		if !flow.Discovers() {
-			wanted[flowKey{flow.Stream, flow.Name}] = flow
-		}
-	}
-
+	wanted := wantedFlows(cfg, discoveries)
 	fresh := map[flowKey]*flow{}
 	for key, flow := range wanted {
 		spec := flowSpec{config: flow, stateStore: cfg.StateStore}

@@ -23,11 +23,16 @@ func commands() []func(*cli) {
 	return []func(*cli){
 		addReplicate,
 		addStatus,
+		addCheck,
+		addCopy,
+		addVerify,
+		addCutover,
 		addDemo,
 		addDropSlot,
 		addAdminState,
 		addAdminAdvisories,
 		addAdminGossip,
+		addDeadLetters,
 	}
 }
 
@@ -56,7 +61,7 @@ func newCLI() *cli {
 	c.app.Version(buildVersion()).UsageWriter(os.Stdout)
 	c.app.HelpFlag.Short('h')
 	c.app.Flag("debug", "Log at the debug level").UnNegatableBoolVar(&c.debug)
-	c.admin = c.app.Command("admin", "Inspects sampling state, advisories and gossip, and drops retired slots")
+	c.admin = c.app.Command("admin", "Inspects sampling state, advisories, gossip and dead letters, and drops retired slots")
 	for _, add := range commands() {
 		add(c)
 	}

@@ -26,6 +26,8 @@ type Range struct {
 	From uint64
 	// HeadersOnly may leave the bodies out.
 	HeadersOnly bool
+	// Ahead is how many bytes a [Scan] may read ahead; 0 for a few MiB.
+	Ahead int
 }
 
 // NewFeed reads a range through a consumer of its own, which needs no acknowledgements.

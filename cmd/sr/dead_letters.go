@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/choria-io/fisk"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/deadletter"
+	"github.com/streamreplicator/sr/internal/migrate"
+)
+
+func addDeadLetters(c *cli) {
+	group := c.admin.Command("dead-letters", "Lists and replays the messages that flows have set aside")
+	list := group.Command("list", "Lists dead letters, oldest first")
+	list.HelpLong(`With --json it prints whole letters, bodies included.
+
+Examples:
+
+  sr admin dead-letters list --config sr.yaml
+  sr admin dead-letters list ORDERS --config sr.yaml --json`)
+	c.handleLetters(list, listLetters)
+
+	replay := group.Command("replay", "Sends dead letters to their targets again")
+	replay.HelpLong(`The flow may be running. Exits with 1 if a target refuses a letter again.
+
+Examples:
+
+  sr admin dead-letters replay --config sr.yaml
+  sr admin dead-letters replay --config sr.yaml --id Zm9vYmE-42-m3k1x9c0`)
+	c.handleLetters(replay, replayLetters)
+}
+
+func (c *cli) handleLetters(cmd *fisk.CmdClause, run func(ctx context.Context, job *migrate.Job, ids []string, asJSON bool) error) {
+	which := cmd.Arg("flow", "Only the flows of this stream or name, or STREAM/NAME").String()
+	path := configFlag(cmd)
+	ids := cmd.Flag("id", "Only this letter; may be repeated").PlaceHolder("ID").Strings()
+	asJSON := jsonFlag(cmd)
+	c.handle(cmd, func(ctx context.Context) error {
+		cfg, err := loadFlows(*path, *which)
+		if err != nil {
+			return err
+		}
+		job := migrate.NewJob(cfg, c.terminalLogger(slog.LevelError))
+		defer job.Close()
+		return run(ctx, job, *ids, *asJSON)
+	})
+}
+
+// listLetters prints each as it comes, since there may be more than memory holds.
+func listLetters(ctx context.Context, job *migrate.Job, ids []string, asJSON bool) error {
+	count := 0
+	err := job.Letters(ctx, ids, func(_ *config.Flow, l deadletter.Letter) error {
+		if count++; !asJSON {
+			place := fmt.Sprintf("sequence %d", l.Position.Seq)
+			if l.Position.Seq == 0 {
+				place = "key " + l.Key
+			}
+			fmt.Println(oneLine(fmt.Sprintf("[%s] %s  %s/%s %s, %s, %d bytes: %s",
+				l.Time.Local().Format(time.DateTime), l.ID, l.Stream, l.Flow, place, l.Subject, len(l.Body), l.Cause)))
+			return nil
+		}
+		line, err := l.MarshalJSON()
+		if err != nil {
+			return err
+		}
+		before := ",\n"
+		if count == 1 {
+			before = "[\n"
+		}
+		_, err = fmt.Printf("%s%s", before, line)
+		return err
+	})
+	switch {
+	case asJSON && count > 0:
+		fmt.Println("\n]")
+	case asJSON:
+		fmt.Println("[]")
+	case count == 0 && err == nil:
+		fmt.Println("No dead letters.")
+	}
+	return err
+}
+
+func replayLetters(ctx context.Context, job *migrate.Job, ids []string, asJSON bool) error {
+	outcomes, counts := []migrate.Outcome{}, map[migrate.Fate]int{}
+	stop := showProgress("letters", job.Progress)
+	err := job.Replay(ctx, ids, func(o migrate.Outcome) {
+		outcomes = append(outcomes, o)
+		counts[o.Fate]++
+	})
+	stop()
+	if refused := counts[migrate.Refused]; refused > 0 {
+		err = errors.Join(err, fmt.Errorf("the target refused %d letters again", refused))
+	}
+	if asJSON {
+		return errors.Join(err, printJSON(outcomes))
+	}
+	for _, o := range outcomes {
+		switch o.Fate {
+		case migrate.Refused:
+			fmt.Println(oneLine(fmt.Sprintf("refused %s on %s: %s", o.ID, o.Subject, o.Cause)))
+		case migrate.Superseded:
+			fmt.Println(oneLine(fmt.Sprintf("left out %s: the target has a newer value on %s", o.ID, o.Subject)))
+		}
+	}
+	fmt.Printf("Replayed %d of %d dead letters; %d had been replayed before.\n", counts[migrate.Replayed], len(outcomes), counts[migrate.Already])
+	return err
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/choria-io/fisk"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/migrate"
+	"github.com/streamreplicator/sr/internal/subjects"
+)
+
+// flowFlags say which flows a command is about: those of a file, or one that is spelled out.
+type flowFlags struct {
+	path, name, rateLimit string
+	flow                  config.Flow
+}
+
+func (f *flowFlags) add(cmd *fisk.CmdClause) {
+	cmd.Arg("stream", "The source stream, or a pattern with *; with --config, only the flows of this stream or name").StringVar(&f.flow.Stream)
+	cmd.Flag("config", "The configuration file").PlaceHolder("FILE").StringVar(&f.path)
+	cmd.Flag("from", "The source, as in source_url").PlaceHolder("URL").StringVar(&f.flow.SourceURL)
+	cmd.Flag("to", "The target, as in target_url").PlaceHolder("URL").StringVar(&f.flow.TargetURL)
+	cmd.Flag("target-stream", "The target's name, if not the source's").PlaceHolder("NAME").StringVar(&f.flow.TargetStream)
+	cmd.Flag("filter", "Only these subjects").PlaceHolder("SUBJECT").StringVar(&f.flow.FilterSubject)
+	cmd.Flag("prefix", "Goes before each subject at the target").PlaceHolder("TEXT").StringVar(&f.flow.TargetSubjectPrefix)
+	cmd.Flag("remove", "Is removed from each subject at the target").PlaceHolder("TEXT").StringVar(&f.flow.TargetSubjectRemove)
+	cmd.Flag("exclude", "Streams that a pattern passes over; may be repeated").PlaceHolder("PATTERN").StringsVar(&f.flow.Exclude)
+	cmd.Flag("name", "The names on the copies, as in a configuration").PlaceHolder("SITE[/FLOW]").StringVar(&f.name)
+}
+
+// job must be closed.
+func (f *flowFlags) job(log *slog.Logger) (job *migrate.Job, err error) {
+	var cfg *config.Config
+	if f.path != "" {
+		cfg, err = f.fromFile()
+	} else {
+		cfg, err = f.fromFlags()
+	}
+	if err != nil {
+		return nil, err
+	}
+	job = migrate.NewJob(cfg, log)
+	job.AnyNames = f.path == "" && f.name == ""
+	return job, nil
+}
+
+func (f *flowFlags) fromFile() (*config.Config, error) {
+	given := &f.flow
+	if given.SourceURL+given.TargetURL+given.TargetStream+given.FilterSubject+given.TargetSubjectPrefix+given.TargetSubjectRemove+f.name != "" ||
+		len(given.Exclude) > 0 || given.TargetReplicas > 0 {
+		return nil, errors.New("--config describes the flows by itself; leave out --from, --to and the flags that go with them")
+	}
+	cfg, err := loadFlows(f.path, given.Stream)
+	if err != nil {
+		return nil, err
+	}
+	for i := range cfg.Streams {
+		if err := f.limitRate(&cfg.Streams[i]); err != nil {
+			return nil, err
+		}
+	}
+	return cfg, nil
+}
+
+// loadFlows reads a file, and keeps the flows that a stream's name, a flow's name or STREAM/NAME stands for; "" for all.
+func loadFlows(path, which string) (*config.Config, error) {
+	cfg, err := config.Load(path, connectors()...)
+	if err != nil {
+		return nil, err
+	}
+	var chosen []config.Flow
+	for _, flow := range cfg.Streams {
+		if which == "" || slices.Contains([]string{flow.Stream, flow.Name, flow.Stream + "/" + flow.Name}, which) {
+			chosen = append(chosen, flow)
+		}
+	}
+	for _, flow := range cfg.Streams {
+		matches := func(pattern string) bool { return subjects.MatchName(pattern, which) }
+		named := func(other config.Flow) bool { return other.Name == flow.Name }
+		if flow.Discovers() && matches(flow.Stream) && !slices.ContainsFunc(flow.Exclude, matches) && !slices.ContainsFunc(chosen, named) {
+			chosen = append(chosen, flow.ForStream(which))
+		}
+	}
+	if cfg.Streams = chosen; len(chosen) == 0 {
+		return nil, fmt.Errorf("%s has no flow %s", path, cmp.Or(which, "at all"))
+	}
+	return cfg, nil
+}
+
+func (f *flowFlags) fromFlags() (*config.Config, error) {
+	flow := f.flow
+	if flow.Stream == "" || flow.SourceURL == "" || flow.TargetURL == "" {
+		return nil, errors.New("give --config FILE, or STREAM --from URL --to URL")
+	}
+	// Copies with other subjects have a position of their own.
+	site := "sr"
+	if flow.Name = "copy"; flow.FilterSubject+flow.TargetSubjectPrefix+flow.TargetSubjectRemove != "" {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", flow.FilterSubject, flow.TargetSubjectPrefix, flow.TargetSubjectRemove))
+		flow.Name += fmt.Sprintf("-%x", sum[:4])
+	}
+	if f.name != "" {
+		site, flow.Name, _ = strings.Cut(f.name, "/")
+	}
+	if err := f.limitRate(&flow); err != nil {
+		return nil, err
+	}
+	cfg := &config.Config{Name: site, Streams: []config.Flow{flow}}
+	if err := cfg.Validate(); err != nil {
+		return nil, errors.New(strings.NewReplacer(
+			"streams[0].source_url", "--from", "streams[0].target_url", "--to", "streams[0].target_stream", "--target-stream",
+			"streams[0].filter_subject", "--filter", "streams[0].target_subject_prefix", "--prefix", "streams[0].target_subject_remove", "--remove",
+			"streams[0].target_replicas", "--replicas", "streams[0].stream", "STREAM", "streams[0].", "--").Replace(err.Error()))
+	}
+	return cfg, nil
+}
+
+func (f *flowFlags) limitRate(flow *config.Flow) (err error) {
+	if f.rateLimit != "" {
+		if flow.RateLimit, err = config.ParseRateLimit(f.rateLimit); err != nil {
+			return fmt.Errorf("--rate-limit: %w", err)
+		}
+	}
+	return nil
+}
+
+func jsonFlag(cmd *fisk.CmdClause) *bool { return cmd.Flag("json", "Print JSON").UnNegatableBool() }
+
+func printJSON[T any](value T) error {
+	out := json.NewEncoder(os.Stdout)
+	out.SetIndent("", "  ")
+	out.SetEscapeHTML(false)
+	return out.Encode(value)
+}

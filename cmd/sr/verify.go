@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/streamreplicator/sr/internal/migrate"
+)
+
+// The exit statuses of verify, besides 0.
+const (
+	streamsDiffer = 1
+	couldNotRun   = 2
+)
+
+func addVerify(c *cli) {
+	cmd := c.app.Command("verify", "Proves that the target holds what a flow selects")
+	cmd.HelpLong(`Compares order, subjects, headers and bodies. Exits with 0 if they match,
+1 if they do not, and 2 if it could not run.
+
+Examples:
+
+  sr verify ORDERS --from nats://old:4222 --to nats://new:4222
+  sr verify --config sr.yaml --json`)
+	var flows flowFlags
+	flows.add(cmd)
+	wait := cmd.Flag("wait", "How long to wait for a copy that may be on its way").Default("3s").Duration()
+	asJSON := jsonFlag(cmd)
+
+	c.handle(cmd, func(ctx context.Context) error {
+		reports, err := c.verify(ctx, &flows, *wait)
+		differs := slices.ContainsFunc(reports, func(r migrate.Report) bool { return r.Differs() })
+		if *asJSON {
+			result := struct {
+				OK    bool             `json:"ok"`
+				Error string           `json:"error,omitempty"`
+				Flows []migrate.Report `json:"flows"`
+			}{OK: err == nil && !differs, Flows: append([]migrate.Report{}, reports...)}
+			if err != nil {
+				result.Error = err.Error()
+			}
+			err = errors.Join(err, printJSON(result))
+		} else {
+			for i := range reports {
+				printReport(&reports[i])
+			}
+		}
+		switch {
+		case err != nil:
+			return exitWith(couldNotRun, err)
+		case differs:
+			return exitWith(streamsDiffer, nil)
+		}
+		return nil
+	})
+}
+
+func (c *cli) verify(ctx context.Context, flows *flowFlags, wait time.Duration) ([]migrate.Report, error) {
+	job, err := flows.job(c.terminalLogger(slog.LevelWarn))
+	if err != nil {
+		return nil, err
+	}
+	defer job.Close()
+	defer showProgress("sequences", job.Progress)()
+	reports, err := job.Verify(ctx, wait)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(reports, func(r migrate.Report) bool { return r.NotApplicable == "" }) {
+		return reports, errors.New("there is no flow from one stream to another to verify")
+	}
+	for _, r := range reports {
+		if r.Error != "" {
+			err = errors.Join(err, fmt.Errorf("%s: %s", r.Name, r.Error))
+		}
+	}
+	return reports, err
+}
+
+func printReport(r *migrate.Report) {
+	say := func(indent, format string, args ...any) { fmt.Println(indent + oneLine(fmt.Sprintf(format, args...))) }
+	switch {
+	case r.NotApplicable != "":
+		say("", "%s: not judged: %s", r.Name, r.NotApplicable)
+	case r.Differs():
+		say("", "%s: %s DIFFERS: %d missing, %d extra, %d altered, and %d as they should be", r.Name, r.TargetStream, r.Missing, r.Extra, r.Altered, r.Matched)
+	case r.Error == "":
+		say("", "%s: %s matches: %d messages, up to source sequence %d", r.Name, r.TargetStream, r.Matched, r.Through)
+	}
+	for _, d := range r.Differences {
+		line := fmt.Sprintf("%s: source sequence %d", d.Kind, d.SourceSeq)
+		if d.TargetSeq > 0 {
+			line += fmt.Sprintf(", target sequence %d", d.TargetSeq)
+		}
+		if line += ", on " + d.Subject; d.Detail != "" {
+			line += ": " + d.Detail
+		}
+		say("  ", "%s", line)
+	}
+	for _, why := range slices.Sorted(maps.Keys(r.Unjudged)) {
+		say("  ", "not judged: %s: %d", why, r.Unjudged[why])
+	}
+}

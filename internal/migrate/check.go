@@ -1,0 +1,141 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/finding"
+	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/replicator"
+)
+
+const (
+	checkWidth = 16
+	// checkTime is how long one flow's checks may take.
+	checkTime = time.Minute
+)
+
+// Finding is the result of trying one thing, for a flow or, with no name, for the site.
+type Finding struct {
+	Stream   string             `json:"stream,omitempty"`
+	Flow     string             `json:"flow,omitempty"`
+	What     string             `json:"check"`
+	Severity connector.Severity `json:"result"`
+	Detail   string             `json:"detail"`
+	Remedy   string             `json:"remedy,omitempty"`
+}
+
+// About says which flow some findings concern.
+func About(name Name, found ...connector.Finding) (all []Finding) {
+	for _, f := range found {
+		all = append(all, Finding{name.Stream, name.Flow, f.What, f.Severity, f.Detail, f.Remedy})
+	}
+	return all
+}
+
+// CheckOffline says what the configuration alone shows.
+func (j *Job) CheckOffline() (found []Finding) {
+	for i := range j.Config.Streams {
+		flow := &j.Config.Streams[i]
+		found = append(found, About(nameOf(flow), differencesBySettings(flow)...)...)
+	}
+	return found
+}
+
+// Check tries everything that the configuration needs, and changes nothing.
+func (j *Job) Check(ctx context.Context) []Finding {
+	found := slices.Concat(j.CheckOffline(), About(Name{}, j.checkSite(ctx)...))
+	flows, err := replicator.Flows(ctx, j.Config)
+	for i := range j.Config.Streams {
+		if pattern := &j.Config.Streams[i]; pattern.Discovers() {
+			found = append(found, About(nameOf(pattern), j.checkPattern(ctx, pattern, flows, err)...)...)
+		}
+	}
+
+	j.total.Add(uint64(len(flows)))
+	byFlow := make([][]Finding, len(flows))
+	var group errgroup.Group
+	group.SetLimit(checkWidth)
+	for i := range flows {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, checkTime)
+			defer cancel()
+			byFlow[i] = About(nameOf(&flows[i]), j.checkFlow(ctx, &flows[i])...)
+			j.done.Add(1)
+			return nil
+		})
+	}
+	_ = group.Wait() // faults are findings
+	return append(found, slices.Concat(byFlow...)...)
+}
+
+func (j *Job) checkPattern(ctx context.Context, pattern *config.Flow, flows []config.Flow, listing error) []connector.Finding {
+	const what = "discovery"
+	matches := 0
+	for i := range flows {
+		if flows[i].Name == pattern.Name && subjects.MatchName(pattern.Stream, flows[i].Stream) {
+			matches++
+		}
+	}
+	if matches > 0 {
+		return []connector.Finding{finding.OK(what, "%d streams match", matches)}
+	}
+	conn, found := j.conns.Probe(ctx, "source", pattern.Source())
+	switch {
+	case conn == nil:
+		return found
+	case listing != nil:
+		return append(found, finding.Failure(what, listing, "let the user publish to $JS.API.STREAM.LIST"))
+	}
+	if pattern.TargetSettings == nil {
+		_, target := j.conns.Probe(ctx, "target", pattern.Target())
+		found = append(found, target...)
+	}
+	return append(found, finding.Warning(what, "no stream matches yet", "check stream and exclude; a work queue never matches"))
+}
+
+func (j *Job) checkFlow(ctx context.Context, flow *config.Flow) []connector.Finding {
+	env := j.env(flow, true)
+	env.Logger = slog.New(slog.DiscardHandler) // the findings say it all
+	source, sourceErr := j.source(env)
+	target, targetErr := j.target(env)
+	if err := errors.Join(sourceErr, targetErr); err != nil {
+		return []connector.Finding{finding.Failure("settings", err, "")}
+	}
+	var found []connector.Finding
+	if checker, ok := source.(connector.Checker); ok {
+		found = checker.Check(ctx)
+	}
+	if checker, ok := target.(connector.Checker); ok {
+		found = append(found, checker.Check(ctx)...)
+	}
+	if flow.LeaderElectionName != "" {
+		found = append(found, j.checkElection(ctx, j.Config.ElectionEndpoint(flow))...)
+	}
+	if flow.Advisory != nil {
+		found = append(found, j.checkAdvisories(ctx, flow)...)
+	}
+	if flow.DeadLetter != nil {
+		found = append(found, j.checkDeadLetters(ctx, flow))
+	}
+	if betweenStreams(flow) {
+		found = append(found, j.differencesByStreams(ctx, flow)...)
+	}
+	return found
+}
+
+// judge words the outcome of one try.
+func judge(what string, err error, remedy, format string, args ...any) connector.Finding {
+	if err != nil {
+		return finding.Failure(what, err, remedy)
+	}
+	return finding.OK(what, "%s", fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,116 @@
+// Package migrate checks a configuration, verifies a copy, moves consumers to
+// it and replays dead letters. Only a cutover that is applied and a replay
+// change anything, and neither moves a flow's position.
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+
+	js "github.com/nats-io/nats.go/jetstream"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/connector/jetstream"
+	"github.com/streamreplicator/sr/internal/buffer"
+	"github.com/streamreplicator/sr/internal/jsapi"
+	"github.com/streamreplicator/sr/internal/natsconn"
+)
+
+// Job is one command's work on a validated configuration.
+type Job struct {
+	Config *config.Config
+	// AnyNames says that the configuration's names were made up for this
+	// command, so that the copies on a target may bear others.
+	AnyNames bool
+
+	log         *slog.Logger
+	conns       *natsconn.Pool
+	done, total atomic.Uint64
+}
+
+// NewJob starts nothing. Close it when it is done.
+func NewJob(cfg *config.Config, log *slog.Logger) *Job {
+	return &Job{Config: cfg, log: log, conns: natsconn.NewPool("sr "+cfg.Name, log)}
+}
+
+// Close ends the job's connections.
+func (j *Job) Close() { j.conns.Close() }
+
+// Progress is how much of the work that is known so far has been done. It may be called at any time.
+func (j *Job) Progress() (done, total uint64) {
+	done = j.done.Load()
+	return done, max(done, j.total.Load())
+}
+
+// Name says which flow a result is about.
+type Name struct {
+	Stream string `json:"stream"`
+	Flow   string `json:"flow"`
+}
+
+func nameOf(flow *config.Flow) Name { return Name{Stream: flow.Stream, Flow: flow.Name} }
+
+func (n Name) String() string { return n.Stream + "/" + n.Flow }
+
+func betweenStreams(flow *config.Flow) bool {
+	return flow.SourceSettings == nil && flow.TargetSettings == nil
+}
+
+func (j *Job) env(flow *config.Flow, dryRun bool) connector.Env {
+	return connector.Env{
+		Site: j.Config.Name, StateStore: j.Config.StateStore, Flow: *flow, DryRun: dryRun,
+		Logger: j.log.With("stream", flow.Stream, "flow", flow.Name), Metrics: prometheus.NewRegistry(),
+	}
+}
+
+func (j *Job) streamOptions() jetstream.Options {
+	return jetstream.Options{Conns: j.conns, Buffer: new(buffer.Pool).Join(), Observer: jetstream.Unobserved{}}
+}
+
+func (j *Job) source(env connector.Env) (connector.Source, error) {
+	if settings, ok := env.Flow.SourceSettings.(connector.SourceSettings); ok {
+		return settings.NewSource(env)
+	}
+	return jetstream.NewSource(env, j.streamOptions()), nil
+}
+
+func (j *Job) target(env connector.Env) (connector.Target, error) {
+	if settings, ok := env.Flow.TargetSettings.(connector.TargetSettings); ok {
+		return settings.NewTarget(env)
+	}
+	return jetstream.NewTarget(env, j.streamOptions()), nil
+}
+
+// end is a stream, as it was when it was last asked about. Its connection lasts as long as the job.
+type end struct {
+	jsapi.Stream
+	info *js.StreamInfo
+}
+
+func (j *Job) openEnd(ctx context.Context, which string, at config.Endpoint, name string) (end, error) {
+	conn, err := j.conns.Get(ctx, at)
+	if err != nil {
+		return end{}, fmt.Errorf("%s: %w", which, err)
+	}
+	e := end{Stream: jsapi.Stream{Conn: conn, Name: name}}
+	if err := e.refresh(ctx); err != nil {
+		return e, fmt.Errorf("%s: %w", which, err)
+	}
+	return e, nil
+}
+
+func (e *end) refresh(ctx context.Context) error {
+	info, err := e.Info(ctx)
+	switch {
+	case err != nil:
+		return fmt.Errorf("stream %s: %w", e.Name, err)
+	case e.info != nil && !info.Created.Equal(e.info.Created):
+		return fmt.Errorf("stream %s was recreated meanwhile", e.Name)
+	}
+	e.info = info
+	return nil
+}

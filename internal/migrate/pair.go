@@ -1,0 +1,187 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/connector/jetstream"
+	"github.com/streamreplicator/sr/internal/copies"
+	"github.com/streamreplicator/sr/internal/jsapi"
+	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/streamread"
+	"github.com/streamreplicator/sr/internal/subjects"
+)
+
+// pair is the two streams of a flow, and what tells its copies from other messages.
+type pair struct {
+	flow           config.Flow
+	site           string
+	source, target end
+	// sourceID and targetID name the streams' present lives.
+	sourceID, targetID string
+	names              copies.Flow
+	mapping            subjects.Mapping
+	body               copies.BodyRules
+	// cover matches the subject of every copy, and limit is the most that one can take.
+	cover string
+	limit int
+	// unstamped says that the target has no copy under any names, where any would do.
+	unstamped bool
+	// durable is the flow's, or nil. saved is zero unless that is about this very source.
+	durable *js.ConsumerInfo
+	saved   jetstream.Saved
+}
+
+// openPair asks about the target first, so that the source has every message that it has a copy of.
+func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err error) {
+	p = &pair{flow: *flow, site: j.Config.Name}
+	if p.target, err = j.openEnd(ctx, "target", flow.Target(), flow.TargetStream); err != nil {
+		return nil, err
+	}
+	if p.source, err = j.openEnd(ctx, "source", flow.Source(), flow.Stream); err != nil {
+		return nil, err
+	}
+	p.sourceID, p.targetID = copies.StreamID(flow.Stream, p.source.info.Created), copies.StreamID(flow.TargetStream, p.target.info.Created)
+	if p.sourceID == p.targetID {
+		return nil, fmt.Errorf("both ends are one stream, %s", flow.Stream)
+	}
+	p.mapping = subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream)
+	p.body, p.limit = copies.NewBodyRules(flow.Stream, flow.TargetStream), p.target.SizeLimit(p.target.info)
+	p.cover = p.mapping.Cover(cmp.Or(flow.FilterSubject, ">"))
+	oldToolDiffers := func(s string) bool { return p.mapping.Legacy(s) != p.mapping.Apply(s) }
+	if p.target.info.Config.SubjectTransform != nil || slices.ContainsFunc(p.source.info.Config.Subjects, oldToolDiffers) {
+		p.cover = ">"
+	}
+
+	if j.AnyNames {
+		if err := p.adoptNames(ctx); err != nil {
+			return nil, fmt.Errorf("target: %w", err)
+		}
+	}
+	p.names = copies.NewFlow(p.site, p.flow.Name, flow.Stream)
+	p.durable, err = p.source.Consumer(ctx, jetstream.DurableName(&p.flow))
+	if err != nil && !errors.Is(err, natsconn.ErrDenied) {
+		return nil, fmt.Errorf("source: %w", err)
+	}
+	if saved := jetstream.SavedIn(p.durable); saved.Source == p.sourceID {
+		p.saved = saved
+	}
+	return p, nil
+}
+
+// adoptNames takes the names on the target's newest copy from this source.
+func (p *pair) adoptNames(ctx context.Context) error {
+	p.unstamped = true
+	return p.target.backwards(ctx, p.cover, p.target.info.State.LastSeq, func(m *connector.Message) {
+		stream, site, name, ok := copies.LastHop(m.Header)
+		if !ok || stream != p.flow.Stream {
+			return
+		}
+		if stamp, ok := copies.NewFlow(site, name, stream).Stamp(m.Header); ok && p.fromThisLife(stamp) {
+			p.site, p.flow.Name, p.unstamped = site, name, false
+		}
+	}, func() bool { return !p.unstamped })
+}
+
+// fromThisLife reports whether a copy under the flow's names is of a message of the source as it is now.
+func (p *pair) fromThisLife(stamp copies.Stamp) bool {
+	if stamp.StreamID == p.sourceID {
+		return true
+	}
+	info := p.source.info
+	if stamp.Millis >= info.Created.UnixMilli() {
+		return stamp.StreamID == "" // the old tool's; any other is from another site of the same name
+	}
+	// A restored stream holds messages from before it was made.
+	return info.State.Msgs > 0 && stamp.Millis >= info.State.FirstTime.UnixMilli()
+}
+
+// copyOf reads the stamp of one of the flow's copies.
+func (p *pair) copyOf(m *connector.Message) (copies.Stamp, bool) {
+	stamp, ok := p.names.Stamp(m.Header)
+	return stamp, ok && p.fromThisLife(stamp)
+}
+
+// loops reports whether the flow passes over a source message for having been in the target.
+func (p *pair) loops(m *connector.Message) bool {
+	return len(m.Header) > 0 && (copies.HasBeenIn(m.Header, p.targetID) || copies.HasBeenIn(m.Header, p.sourceID))
+}
+
+// mayBeBare reports whether a message of either end is so large that its copy may have no mark.
+func (p *pair) mayBeBare(m *connector.Message) bool {
+	return streamread.Size(m)+p.names.Room() > p.limit
+}
+
+// errStop ends a scan that has found what it was for.
+var errStop = errors.New("stop")
+
+// scan is [streamread.Scan], and goes on if the server drops a reader that had to wait.
+func (e *end) scan(ctx context.Context, r streamread.Range, last uint64, visit func(*connector.Message) error) error {
+	for retention := e.info.Config.Retention; ; {
+		began := r.From
+		err := streamread.Scan(ctx, e.Stream, retention, r, last, func(m *connector.Message) error {
+			r.From = m.Position.Seq + 1
+			return visit(m)
+		})
+		switch {
+		case err == nil, errors.Is(err, errStop):
+			return nil
+		case !errors.Is(err, streamread.ErrConsumerLost) || r.From == began:
+			return fmt.Errorf("reading stream %s: %w", e.Name, err)
+		}
+		if err := e.refresh(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// backwards reads headers up to last, in ever larger stretches from the newest
+// to the oldest, until enough says so. Within a stretch it reads forwards.
+func (e *end) backwards(ctx context.Context, filter string, last uint64, visit func(*connector.Message), enough func() bool) error {
+	first := max(e.info.State.FirstSeq, 1)
+	for length := uint64(8); last >= first && !enough(); length *= 16 {
+		from := last + 1 - min(length, last+1-first)
+		err := e.scan(ctx, streamread.Range{Filter: filter, From: from, HeadersOnly: true}, last, func(m *connector.Message) error {
+			visit(m)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		last = from - 1
+	}
+	return nil
+}
+
+// NameCopy makes sure that a copy under made-up names repeats nothing that another flow
+// has put on the target: it goes on under that flow's names, or refuses.
+func (j *Job) NameCopy(ctx context.Context) error {
+	flow := &j.Config.Streams[0]
+	if !j.AnyNames || flow.Discovers() || !betweenStreams(flow) {
+		return nil
+	}
+	if _, err := j.openEnd(ctx, "source", flow.Source(), flow.Stream); err != nil {
+		return err
+	}
+	p, err := j.openPair(ctx, flow)
+	switch {
+	case jsapi.Is(err, jsapi.StreamNotFound, jsapi.NotEnabled), errors.Is(err, natsconn.ErrDenied):
+		return nil // the copy makes the target, or writes to it unseen
+	case err != nil:
+		return err
+	case p.site == j.Config.Name && p.flow.Name == flow.Name:
+		return nil
+	case p.durable == nil || p.durable.Config.FilterSubject != flow.FilterSubject || p.source.info.Config.Retention != js.LimitsPolicy:
+		return fmt.Errorf("stream %s already has copies of these subjects by %s/%s, which may have selected other messages; "+
+			"give --name %[2]s/%[3]s to go on after them, or a new name to copy regardless", flow.TargetStream, p.site, p.flow.Name)
+	}
+	j.Config.Name, flow.Name = p.site, p.flow.Name
+	return nil
+}

@@ -1,0 +1,379 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/copies"
+	"github.com/streamreplicator/sr/internal/deadletter"
+	"github.com/streamreplicator/sr/internal/streamread"
+	"github.com/streamreplicator/sr/replicator"
+)
+
+const (
+	// verifyWidth flows are verified at once, and share verifyAhead bytes of reading ahead at each end.
+	verifyWidth = 8
+	verifyAhead = 48 << 20
+	// maxUnmarked bounds what is remembered of messages that can only be known by their content.
+	maxUnmarked  = 1 << 16
+	pollInterval = 100 * time.Millisecond
+)
+
+// Verify compares what each flow selects, up to its source's present end, with
+// its target. It waits for copies that are still to come, until none has for patience.
+func (j *Job) Verify(ctx context.Context, patience time.Duration) ([]Report, error) {
+	flows, err := replicator.Flows(ctx, j.Config)
+	if err != nil {
+		return nil, err
+	}
+	reports := make([]Report, len(flows))
+	var group errgroup.Group
+	group.SetLimit(verifyWidth)
+	for i := range flows {
+		flow, report := &flows[i], &reports[i]
+		*report = Report{Name: nameOf(flow), TargetStream: flow.TargetStream, Differences: []Difference{}, Unjudged: map[Reason]uint64{}}
+		if !betweenStreams(flow) {
+			report.NotApplicable = "only a flow from one stream to another can be verified"
+			continue
+		}
+		group.Go(func() error {
+			v := &verifier{job: j, Report: report, patience: patience, ahead: verifyAhead / min(len(flows), verifyWidth)}
+			if err := v.run(ctx, flow); err != nil {
+				report.Error = err.Error()
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // each report has its own error
+	return reports, ctx.Err()
+}
+
+// verifier walks both streams side by side. Copies stand in the order of their
+// originals, so each copy says how far the source is to be read.
+type verifier struct {
+	*pair
+	*Report
+	job      *Job
+	patience time.Duration
+	ahead    int
+	replays  copies.Flow
+
+	// head is the oldest source message that is not accounted for; nil at the end.
+	head *connector.Message
+	pull func() (*connector.Message, error, bool)
+	// sourceAt is the source sequence of the last copy that was in its place, and targetAt where that was.
+	sourceAt, targetAt uint64
+	// readTo is the last target sequence that has been dealt with.
+	readTo uint64
+	// counted is how much of the job's progress is this flow's.
+	counted, expected uint64
+
+	// unclaimed holds large messages of the target that have no mark, and owed
+	// large ones of the source that were found missing: either may turn up out of place.
+	unclaimed, owed map[content][]uint64
+	// replayedSeqs holds the source sequences that a replay has brought.
+	replayedSeqs map[uint64]bool
+	excuses
+}
+
+func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
+	if v.pair, err = v.job.openPair(ctx, flow); err != nil {
+		return err
+	}
+	v.Flow, v.Through = v.flow.Name, v.source.info.State.LastSeq
+	v.replays = copies.NewReplays(v.site, v.flow.Name, v.flow.Stream)
+	v.unclaimed, v.owed, v.replayedSeqs = map[content][]uint64{}, map[content][]uint64{}, map[uint64]bool{}
+	if v.source.Conn == v.target.Conn { // a server drops a connection that has too much waiting
+		v.ahead /= 2
+	}
+	first, err := v.firstSelected(ctx)
+	if err != nil {
+		return err
+	}
+	v.expected = v.Through + 1 - min(first, v.Through+1)
+	v.job.total.Add(v.expected)
+	defer func() { v.job.done.Add(v.expected - v.counted) }()
+
+	var stop func()
+	v.pull, stop = iter.Pull2(v.originals(ctx, first))
+	defer stop()
+	if err := v.next(); err != nil {
+		return err
+	}
+	if err := v.readTarget(ctx); err != nil {
+		return err
+	}
+	v.readTo = v.target.info.State.LastSeq
+	if err := v.passOver(ctx, v.Through+1); err != nil {
+		return err
+	}
+	return v.nameDeadLetters(ctx)
+}
+
+func (v *verifier) originals(ctx context.Context, first uint64) iter.Seq2[*connector.Message, error] {
+	source := v.source // this runs beside the rest, which refreshes its own
+	return func(yield func(*connector.Message, error) bool) {
+		err := source.scan(ctx, streamread.Range{Filter: v.flow.FilterSubject, From: first, Ahead: v.ahead}, v.Through, func(m *connector.Message) error {
+			if !yield(m, nil) {
+				return errStop
+			}
+			return nil
+		})
+		if err != nil {
+			yield(nil, fmt.Errorf("source: %w", err))
+		}
+	}
+}
+
+// next moves head to the next message that the flow would copy.
+func (v *verifier) next() (err error) {
+	for {
+		if v.head, err, _ = v.pull(); v.head == nil {
+			return err
+		}
+		if done := v.expected - (v.Through - v.head.Position.Seq); done-v.counted >= 256 {
+			v.job.done.Add(done - v.counted)
+			v.counted = done
+		}
+		if !v.loops(v.head) {
+			return nil
+		}
+		v.Unjudged[cameFromThere]++
+	}
+}
+
+// readTarget reads what the target held at the start, and then what arrives while copies are owed.
+func (v *verifier) readTarget(ctx context.Context) error {
+	for late, moved := false, time.Now(); ; late = true {
+		last, before := v.target.info.State.LastSeq, v.head
+		err := v.target.scan(ctx, streamread.Range{Filter: v.cover, From: v.readTo + 1, Ahead: v.ahead}, last, func(m *connector.Message) error {
+			err := v.see(ctx, m, late)
+			if v.readTo = m.Position.Seq; err == nil && late && v.head == nil {
+				return errStop
+			}
+			return err
+		})
+		if err != nil || v.head == nil {
+			return err
+		}
+		if v.readTo = last; !late || v.head != before {
+			moved = time.Now()
+		}
+		// A floor that was saved at the start speaks for a target that was asked about since.
+		if late && v.saved.Target == v.targetID && v.saved.Floor >= v.Through || time.Since(moved) >= v.patience {
+			return nil
+		}
+		if err := backoff.Sleep(ctx, pollInterval); err != nil {
+			return err
+		}
+		if err := v.target.refresh(ctx); err != nil {
+			return fmt.Errorf("target: %w", err)
+		}
+	}
+}
+
+// see accounts for one message of the target. late says that it came after the source's end was taken.
+func (v *verifier) see(ctx context.Context, m *connector.Message, late bool) error {
+	stamp, named := v.names.Stamp(m.Header)
+	switch {
+	case !named:
+		return v.seeUnstamped(ctx, m)
+	case !v.fromThisLife(stamp) && stamp.Millis < v.source.info.Created.UnixMilli():
+		v.Unjudged[earlierLife]++
+		return nil
+	case !v.fromThisLife(stamp):
+		v.Unjudged[otherWriter]++
+		return nil
+	case stamp.Seq > v.Through && late:
+		return v.passOver(ctx, stamp.Seq)
+	case stamp.Seq > v.Through:
+		v.extra(m, stamp, "the source has no such sequence")
+		return nil
+	case stamp.Seq <= v.sourceAt:
+		v.extra(m, stamp, fmt.Sprintf("repeated or out of order: it follows the copy of %d", v.sourceAt))
+		return nil
+	}
+	if err := v.passOver(ctx, stamp.Seq); err != nil {
+		return err
+	}
+	v.sourceAt, v.targetAt = stamp.Seq, m.Position.Seq
+	if v.head == nil || v.head.Position.Seq != stamp.Seq {
+		return v.seeUnselected(ctx, m, stamp)
+	}
+	v.compare(v.head, m, stamp)
+	return v.next()
+}
+
+func (v *verifier) extra(m *connector.Message, stamp copies.Stamp, why string) {
+	v.add(Difference{Kind: Extra, SourceSeq: stamp.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: why})
+}
+
+func (v *verifier) compare(original, copied *connector.Message, stamp copies.Stamp) {
+	how := marked
+	if stamp.StreamID == "" {
+		how = byOldTool
+		v.Unjudged[oldHeaders]++
+	}
+	if v.target.info.Config.SubjectTransform != nil {
+		v.Unjudged[transformed]++
+	}
+	detail := v.difference(original, copied, how)
+	if stamp.Millis != original.Time.UnixMilli() {
+		detail = "it is the copy of another message, which had this sequence before the source was restored"
+	}
+	if detail == "" {
+		v.Matched++
+		return
+	}
+	v.add(Difference{Kind: Altered, SourceSeq: stamp.Seq, TargetSeq: copied.Position.Seq, Subject: copied.Subject, Detail: detail})
+}
+
+// seeUnselected judges a copy whose original the walk did not meet.
+func (v *verifier) seeUnselected(ctx context.Context, m *connector.Message, stamp copies.Stamp) error {
+	state := &v.source.info.State
+	why := gone
+	switch {
+	case stamp.Seq < state.FirstSeq:
+	case stamp.Seq < v.first:
+		why = beforeStart
+	case v.flow.FilterSubject != "" && state.NumDeleted == 0 && v.Extra < maxLookups:
+		if original, err := v.source.Get(ctx, stamp.Seq); err != nil {
+			return fmt.Errorf("source: %w", err)
+		} else if original != nil {
+			v.extra(m, stamp, "the flow does not select it")
+			return nil
+		}
+	}
+	v.Unjudged[why]++
+	return nil
+}
+
+func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error {
+	if stamp, ok := v.replays.Stamp(m.Header); ok && stamp.StreamID == v.sourceID {
+		return v.seeReplay(ctx, m, stamp)
+	}
+	if copies.HasBeenIn(m.Header, v.sourceID) && v.job.AnyNames {
+		v.Unjudged[otherFlow]++
+		return nil
+	}
+	large := v.mayBeBare(m)
+	if (large || v.unstamped) && v.head != nil && v.difference(v.head, m, bare) == "" {
+		v.Matched++
+		v.sourceAt, v.targetAt = v.head.Position.Seq, m.Position.Seq
+		return v.next()
+	}
+	if large {
+		c := contentOf(m.Subject, m.Data)
+		if seq, ok := take(v.owed, c); ok {
+			v.found(seq)
+			v.Matched++
+			v.Unjudged[misplaced]++
+			return nil
+		}
+		remember(v.unclaimed, c, m.Position.Seq)
+	}
+	v.Unjudged[otherWriter]++
+	return nil
+}
+
+func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, stamp copies.Stamp) error {
+	if v.replayedSeqs[stamp.Seq] {
+		v.extra(m, stamp, "its dead letter was replayed twice")
+		return nil
+	}
+	v.replayedSeqs[stamp.Seq] = true
+	original, err := v.source.Get(ctx, stamp.Seq)
+	if original == nil || stamp.Seq > v.Through {
+		v.Unjudged[gone]++
+		return err
+	}
+	if (v.head == nil || v.head.Position.Seq > stamp.Seq) && v.Missing > 0 {
+		v.found(stamp.Seq)
+	}
+	v.Unjudged[replayed]++
+	v.compare(original, m, stamp)
+	return nil
+}
+
+// passOver accounts for the source's messages below seq, which have no copy in their place.
+func (v *verifier) passOver(ctx context.Context, seq uint64) error {
+	for v.head != nil && v.head.Position.Seq < seq {
+		if err := v.lacks(ctx, v.head); err != nil {
+			return err
+		}
+		if err := v.next(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *verifier) lacks(ctx context.Context, m *connector.Message) error {
+	if v.replayedSeqs[m.Position.Seq] {
+		return nil
+	}
+	large := v.mayBeBare(m)
+	if large {
+		if at, ok := take(v.unclaimed, v.wanted(m)); ok {
+			if v.discount(otherWriter); at < v.targetAt {
+				v.Unjudged[misplaced]++
+			}
+			v.Matched++
+			return nil
+		}
+	}
+	why, err := v.excuse(ctx, m)
+	if why != "" {
+		v.Unjudged[why]++
+	} else if err == nil {
+		v.add(Difference{Kind: Missing, SourceSeq: m.Position.Seq, Subject: m.Subject})
+		if large {
+			remember(v.owed, v.wanted(m), m.Position.Seq)
+		}
+	}
+	return err
+}
+
+func remember(in map[content][]uint64, c content, seq uint64) {
+	if len(in) < maxUnmarked && len(in[c]) < maxUnmarked {
+		in[c] = append(in[c], seq)
+	}
+}
+
+func take(from map[content][]uint64, c content) (seq uint64, ok bool) {
+	seqs := from[c]
+	if len(seqs) == 0 {
+		return 0, false
+	}
+	if from[c] = seqs[1:]; len(seqs) == 1 {
+		delete(from, c)
+	}
+	return seqs[0], true
+}
+
+// nameDeadLetters says which of the missing messages were set aside.
+func (v *verifier) nameDeadLetters(ctx context.Context) error {
+	if v.Missing == 0 || v.flow.DeadLetter == nil {
+		return nil
+	}
+	err := deadletter.Each(ctx, &v.flow, v.job.conns, func(l deadletter.Letter) error {
+		for i := range v.Differences {
+			if d := &v.Differences[i]; d.Kind == Missing && d.SourceSeq == l.Position.Seq && l.Identity == v.sourceID {
+				d.Detail = "set aside as a dead letter: " + l.Cause
+			}
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, context.Canceled) {
+		v.job.log.Warn("the dead letters cannot be read", "stream", v.flow.Stream, "error", err)
+	}
+	return nil
+}
