@@ -78,8 +78,12 @@ func streamRemedy(err error, ifMissing string) string {
 func (r *reader) checkConsumer(ctx context.Context) connector.Finding {
 	const what = "source consumer"
 	flow, cfg, name := &r.env.Flow, &r.info.Config, DurableName(&r.env.Flow)
+	reads := name
+	if cfg.Retention == js.LimitsPolicy {
+		reads = "srCHECK" // like a temporary consumer's name
+	}
 	for _, call := range []string{"CREATE", "MSG.NEXT"} {
-		if err := r.stream.Conn.MayCall(ctx, "$JS.API.CONSUMER."+call+"."+cfg.Name+"."+probeName); err != nil {
+		if err := r.stream.Conn.MayPublish(ctx, "$JS.API.CONSUMER."+call+"."+cfg.Name+"."+reads); err != nil {
 			return finding.Failure(what, err, "let the user publish to $JS.API.CONSUMER.> for this stream")
 		}
 	}
@@ -116,6 +120,3 @@ func (r *reader) checkConsumer(ctx context.Context) connector.Finding {
 	}
 	return finding.OK(what, "%s will be made", name)
 }
-
-// probeName is like that of a temporary consumer, and is nobody's.
-const probeName = "srCHECK"

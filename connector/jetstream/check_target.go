@@ -64,7 +64,7 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 func (w *writer) checkCreating(ctx context.Context) []connector.Finding {
 	const what = "target stream"
 	flow, conn := &w.env.Flow, w.stream.Conn
-	if err := conn.MayCall(ctx, "$JS.API.STREAM.CREATE."+flow.TargetStream); err != nil {
+	if err := conn.MayPublish(ctx, "$JS.API.STREAM.CREATE."+flow.TargetStream); err != nil {
 		return []connector.Finding{finding.Failure(what, fmt.Errorf("%s does not exist: %w", flow.TargetStream, err), "create it, or let the user do so")}
 	}
 	if flow.TargetReplicas > 1 && conn.ConnectedClusterName() == "" {
@@ -187,7 +187,7 @@ func (w *writer) checkPath(ctx context.Context) connector.Finding {
 	case w.info == nil:
 	case w.env.Flow.NoTargetCreate:
 		return finding.Warning(what, slow+"the stream does not allow fast batches, and no_target_create is set", edit)
-	case conn.MayCall(ctx, "$JS.API.STREAM.UPDATE."+name) != nil:
+	case conn.MayPublish(ctx, "$JS.API.STREAM.UPDATE."+name) != nil:
 		return finding.Warning(what, slow+"the stream does not allow fast batches, and the user may not change it", edit)
 	default:
 		return finding.OK(what, "fast batches, once the flow has turned allow_batched on")

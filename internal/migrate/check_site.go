@@ -107,7 +107,7 @@ func (j *Job) checkElection(ctx context.Context, at config.Endpoint) []connector
 	detail := "will be created"
 	switch {
 	case jsapi.Is(err, jsapi.StreamNotFound):
-		err = conn.MayCall(ctx, "$JS.API.STREAM.CREATE.KV_"+name)
+		err = conn.MayPublish(ctx, "$JS.API.STREAM.CREATE.KV_"+name)
 	case err != nil:
 	case info.Config.MaxAge > 0:
 		detail = fmt.Sprintf("exists, with a TTL of %v", info.Config.MaxAge)

@@ -32,15 +32,6 @@ func (p *Pool) Probe(ctx context.Context, what string, e config.Endpoint) (*Conn
 	}
 }
 
-// MayCall returns a [DeniedError] if the user may not call the JetStream API at
-// subject. Its request is not JSON, so the server does nothing but say so.
-func (c *Conn) MayCall(ctx context.Context, subject string) error {
-	if _, err := c.Ask(ctx, subject, []byte("?")); errors.Is(err, ErrDenied) {
-		return err
-	}
-	return nil
-}
-
 // MayPublish returns a [DeniedError] if the user may not publish to subject. It
 // sends a message that is only traced, and reaches nobody. A server before 2.11
 // would deliver that, and so is not asked.
@@ -63,7 +54,10 @@ func (c *Conn) MayPublish(ctx context.Context, subject string) error {
 	if err := c.FlushWithContext(ctx); err != nil {
 		return err
 	}
-	// The refusal came before the flush's answer, and is passed on by another goroutine.
+	// A refusal came before the flush's answer. If another has taken its place, its listener is about to hear.
+	if last := c.LastError(); last != nil && parseDenial(last).Subject == subject {
+		return parseDenial(last)
+	}
 	select {
 	case err := <-denied:
 		return err
