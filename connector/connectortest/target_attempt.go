@@ -153,8 +153,14 @@ func (a *Attempt) Refusals() int {
 	return len(a.refusals)
 }
 
-// WaitFault waits for a passing fault that is kind, or for any if kind is nil, and returns it.
-func (a *Attempt) WaitFault(kind error) (fault error) {
+// WaitFault waits for a passing fault that is kind, or for any if kind is nil.
+func (a *Attempt) WaitFault(kind error) {
+	a.t.Helper()
+	_ = a.Fault(kind)
+}
+
+// Fault is [Attempt.WaitFault], and returns the fault.
+func (a *Attempt) Fault(kind error) (fault error) {
 	a.t.Helper()
 	a.wait("a fault", func() bool {
 		for _, fault = range a.faults {

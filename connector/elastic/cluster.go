@@ -95,7 +95,7 @@ func (r request) send(ctx context.Context, node *httpapi.Client) ([]byte, error)
 	if r.header != nil {
 		req.Header = r.header.Clone()
 	}
-	resp, err := node.Do(req)
+	resp, err := node.Do(req) //nolint:bodyclose // Refusal and ReadBody close it
 	if err != nil {
 		return nil, err
 	}

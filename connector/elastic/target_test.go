@@ -177,7 +177,7 @@ func TestASickClusterHoldsOnlyItsOwn(t *testing.T) {
 	msgs[2].Route = &connector.Route{Cluster: "nowhere"}
 	a.SetAside()
 	a.Write(msgs...)
-	if fault := a.WaitFault(connector.ErrUnreachable); !strings.Contains(fault.Error(), "cluster archive") {
+	if fault := a.Fault(connector.ErrUnreachable); !strings.Contains(fault.Error(), "cluster archive") {
 		t.Errorf("the fault is %v", fault)
 	}
 	a.WaitRefusal(msgs[2], `"nowhere" is not under clusters`)

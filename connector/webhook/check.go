@@ -15,7 +15,7 @@ func (t *target) Check(ctx context.Context) []connector.Finding {
 	ctx, cancel := context.WithTimeout(ctx, t.settings.Timeout)
 	defer cancel()
 	req := &http.Request{Method: http.MethodHead, URL: t.client.URL(), Host: t.host, Header: t.header.Clone()}
-	resp, err := t.client.Do(req.WithContext(ctx))
+	resp, err := t.client.Do(req.WithContext(ctx)) //nolint:bodyclose // refusal closes it
 	if err != nil {
 		return []connector.Finding{lanes.Failure(err)}
 	}

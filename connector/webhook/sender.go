@@ -50,7 +50,7 @@ func (s *sender) deliver(item *lanes.Item) {
 		item.Refuse(err)
 		return
 	}
-	resp, err := s.client.Do(req)
+	resp, err := s.client.Do(req) //nolint:bodyclose // Discard and refusal close it
 	if err != nil {
 		answerFault(item, err)
 		return

@@ -178,7 +178,7 @@ func TestARefusedLoginHoldsEveryKey(t *testing.T) {
 	a := open(t, e.URL, quick, "target_auth: {token: hush}")
 	a.SetAside()
 	a.Write(ct.Put(1, "first", "{}"))
-	if fault := a.WaitFault(connector.ErrLogin); strings.Contains(fault.Error(), "hush") {
+	if fault := a.Fault(connector.ErrLogin); strings.Contains(fault.Error(), "hush") {
 		t.Errorf("the token is in %q", fault)
 	}
 	natstest.Eventually(t, natstest.Patience, "a second try", func() bool { return denials.Load() > 1 })
@@ -211,7 +211,7 @@ func TestSessionsOverTLS(t *testing.T) {
 
 	distrustful := open(t, server.URL, auth)
 	distrustful.Write(ct.Put(1, "k", "{}"))
-	if fault := distrustful.WaitFault(nil); !errors.Is(fault, connector.ErrUnreachable) || !strings.Contains(fault.Error(), "certificate") {
+	if fault := distrustful.Fault(nil); !errors.Is(fault, connector.ErrUnreachable) || !strings.Contains(fault.Error(), "certificate") {
 		t.Errorf("an unknown certificate gave %v", fault)
 	}
 }

@@ -276,9 +276,9 @@ func TestAFailingKeyBacksOffAlone(t *testing.T) {
 			t.Errorf("%d are done at once, want the one healthy key", s.doneCount())
 		}
 		pass(time.Hour)
-		for i, longest := range []time.Duration{1, 2, 4, 4, 60} {
-			if wait := tries[i+1].Sub(tries[i]); wait > longest*time.Second || wait < longest*time.Second*3/4 || i == 4 && wait < time.Minute {
-				t.Errorf("wait %d was %v, want about %d s", i, wait, longest)
+		for i, longest := range []time.Duration{time.Second, 2 * time.Second, 4 * time.Second, 4 * time.Second, time.Minute} {
+			if wait := tries[i+1].Sub(tries[i]); wait > longest || wait < longest*3/4 || i == 4 && wait < time.Minute {
+				t.Errorf("wait %d was %v, want about %v", i, wait, longest)
 			}
 		}
 	})
