@@ -26,6 +26,8 @@ const (
 	mayWrite       = "Writing exactly once"
 	mayCreate      = "Creating the target"
 	mayOnlyPublish = "Publishing only"
+	maySweep       = "Keeping a bucket in step"
+	mayCheck       = "sr check"
 	mayElect       = "Election"
 	mayGossip      = "Sampling"
 	mayAdvise      = "Advisories"
@@ -78,12 +80,12 @@ func (*violations) Fatalf(string, ...any)  {}
 func (*violations) Debugf(string, ...any)  {}
 func (*violations) Tracef(string, ...any)  {}
 
-// restrictedSite starts a server on which the URL's user has only the documented
+// restrictedSite starts a server on which the URL's user has only these
 // permissions. The test fails if it is denied anything other than tolerated.
-func restrictedSite(t *testing.T, tolerated string, headings ...string) (site *natstest.Site, url string) {
+func restrictedSite(t *testing.T, tolerated, permissions string) (site *natstest.Site, url string) {
 	site = natstest.Server(t, natstest.Client(nats.UserInfo("admin", "admin")), natstest.Config(fmt.Sprintf(
 		`accounts { A { jetstream: enabled, users: [{user: admin, password: admin}, {user: sr, password: sr, permissions: %s}] } }`,
-		documentedPermissions(t, headings...))))
+		permissions)))
 	var log violations
 	site.Nodes[0].Embedded().SetLogger(&log, false, false)
 	t.Cleanup(func() {
@@ -104,8 +106,8 @@ func restrictedSite(t *testing.T, tolerated string, headings ...string) (site *n
 func restrictedPair(t *testing.T, source, target []string) *pair {
 	t.Parallel()
 	p := &pair{t: t}
-	p.source, p.sourceURL = restrictedSite(t, "", source...)
-	p.target, p.targetURL = restrictedSite(t, "", target...)
+	p.source, p.sourceURL = restrictedSite(t, "", documentedPermissions(t, source...))
+	p.target, p.targetURL = restrictedSite(t, "", documentedPermissions(t, target...))
 	return p
 }
 
@@ -165,9 +167,51 @@ func TestPermissionsForAnExistingTarget(t *testing.T) {
 	sr.Stop()
 }
 
+func TestPermissionsForABucket(t *testing.T) {
+	t.Parallel()
+	rename := strings.NewReplacer("ORDERS", "KV_A", "ARCHIVE", "KV_B", "orders.>", "$KV.B.>").Replace
+	source, sourceURL := restrictedSite(t, "", rename(documentedPermissions(t, mayRead)))
+	target, targetURL := restrictedSite(t, "", rename(documentedPermissions(t, mayWrite, mayCreate, maySweep)))
+	bucket, err := source.JS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "A"})
+	natstest.Must(t, err)
+	source.Fill("$KV.A.kept", 1, 1, 10)
+	source.Fill("$KV.A.purged", 2, 2, 10)
+	config := srtest.Config("EAST", srtest.Flow("KV_A", sourceURL, targetURL, "target_stream: KV_B"))
+	sr := replicate(t, config)
+	target.WaitFor("KV_B", 2)
+	sr.Stop()
+
+	natstest.Must(t, bucket.Purge(t.Context(), "purged"))
+	natstest.Must(t, bucket.PurgeDeletes(t.Context(), jetstream.DeleteMarkersOlderThan(-1)))
+	sr = replicate(t, config)
+	natstest.Eventually(t, natstest.Patience, "the purge to follow", func() bool { return target.Count("KV_B") == 1 })
+	sr.Stop()
+}
+
+func TestPermissionsForCommands(t *testing.T) {
+	t.Parallel()
+	for _, retention := range []jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy} {
+		t.Run(retention.String(), func(t *testing.T) {
+			p := restrictedPair(t, []string{mayRead, mayAck, mayElect, mayCheck}, []string{mayWrite, mayCreate, mayBeat, mayCheck})
+			stream := orders()
+			stream.Retention = retention
+			p.source.Stream(stream)
+			p.target.Stream(jetstream.StreamConfig{Name: "BEATS", Subjects: []string{"heartbeats.>"}})
+			p.fill(1, 10)
+			file := srtest.File(t, "sr.yaml", p.config(toArchive, "leader_election_name: fleet")+
+				fmt.Sprintf("heartbeats: {url: %q, subjects: [{subject: heartbeats.EAST}]}\n", p.targetURL))
+			for _, command := range []string{"check", "copy", "check", "verify"} {
+				if sr := start(t, command, "--config", file); sr.Wait() != 0 {
+					t.Fatalf("sr %s: %s", command, sr.Output())
+				}
+			}
+		})
+	}
+}
+
 func TestPermissionsForAPattern(t *testing.T) {
 	t.Parallel()
-	source, url := restrictedSite(t, "", mayRead, mayDiscover)
+	source, url := restrictedSite(t, "", documentedPermissions(t, mayRead, mayDiscover))
 	target := natstest.Server(t)
 	source.Stream(orders())
 	source.Fill("orders.new", 1, 10, 10)
@@ -179,8 +223,8 @@ func TestPermissionsForAPattern(t *testing.T) {
 func TestPermissionsForPublishingOnly(t *testing.T) {
 	t.Parallel()
 	p := &pair{t: t}
-	p.source, p.sourceURL = restrictedSite(t, "", mayRead)
-	p.target, p.targetURL = restrictedSite(t, "$JS.API.STREAM.INFO.ARCHIVE", mayOnlyPublish)
+	p.source, p.sourceURL = restrictedSite(t, "", documentedPermissions(t, mayRead))
+	p.target, p.targetURL = restrictedSite(t, "$JS.API.STREAM.INFO.ARCHIVE", documentedPermissions(t, mayOnlyPublish))
 	p.source.Stream(orders())
 	p.target.Stream(archive())
 	p.fill(1, 10)
@@ -194,7 +238,7 @@ func TestAMissingPermissionIsNamedAndWaitedFor(t *testing.T) {
 	const missing = "$JS.API.STREAM.CREATE.ARCHIVE"
 	p := &pair{t: t, source: natstest.Server(t)}
 	p.sourceURL = p.source.URL()
-	p.target, p.targetURL = restrictedSite(t, missing, mayWrite)
+	p.target, p.targetURL = restrictedSite(t, missing, documentedPermissions(t, mayWrite))
 	p.source.Stream(orders())
 	p.fill(1, 10)
 	p.replicate(toArchive).WaitOutput(alarm, regexp.QuoteMeta(missing))

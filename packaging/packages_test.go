@@ -227,6 +227,10 @@ func (d dist) testRestart(t *testing.T, old string) {
 		"only root can read the file": {config: goodConfig, says: []string{"not restarted", "permission denied"}, prepare: func(r root) {
 			natstest.Must(r.t, os.Chmod(r.path(configFile), 0o600))
 		}},
+		"a flow will differ": {
+			config: strings.Replace(goodConfig, "ORDERS,", "ORDERS, inspect_header: Sender, inspect_duration: 1h,", 1),
+			events: "try-restart", says: []string{"ORDERS/EAST", "inspect_header"},
+		},
 		"the service is stopped": {config: goodConfig, prepare: func(r root) {
 			natstest.Must(r.t, os.Remove(r.path("/run/service/pid")))
 		}},

@@ -40,12 +40,14 @@ check() (
 	cd / && ${runuser:+"$runuser" -u "$user" --} /usr/bin/sr check --offline --config "$config"
 )
 
-if reason=$(check 2>&1); then
+if report=$(check 2>&1); then
+	# These name the flows that now behave differently.
+	printf '%s\n' "$report" | sed -n 's/^WARN */stream-replicator: /p'
 	systemctl try-restart "$unit" >/dev/null 2>&1
 else
 	cat >&2 <<-END
 		stream-replicator: the service was not restarted, because sr check --offline failed:
-		$reason
+		$report
 		A running service goes on with the previous program, but could not start again.
 		Mend $config, then run: systemctl restart stream-replicator
 	END
