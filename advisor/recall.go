@@ -2,6 +2,7 @@ package advisor
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,8 +61,7 @@ func (a *Advisor) ask(ctx context.Context, about string, request func(context.Co
 		case <-check:
 			if err := denials.Next(about); err != nil {
 				cancel()
-				<-result
-				return err
+				return cmp.Or(err, <-result)
 			}
 		}
 	}

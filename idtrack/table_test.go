@@ -2,7 +2,6 @@ package idtrack
 
 import (
 	"cmp"
-	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,11 +11,6 @@ import (
 
 	"pgregory.net/rapid"
 )
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // -rapid.seed=0 explores
-	m.Run()
-}
 
 func smallRules() Rules { return Rules{Warn: 10, Forget: 30, MaxSenders: 6, MaxEvents: 1 << 20} }
 

@@ -1,7 +1,6 @@
 package limiter
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,11 +13,6 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/idtrack"
 )
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // -rapid.seed=0 explores
-	m.Run()
-}
 
 const minute = idtrack.Time(time.Minute)
 
