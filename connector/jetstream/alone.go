@@ -57,7 +57,7 @@ func (w *writer) writeAlone(ctx context.Context, g guard) error {
 		if err != nil {
 			return err
 		}
-		guarded := g.header != "" && w.encoder.addHeader(g.header, g.value)
+		guarded := g.addTo(w.encoder)
 		ownID := out.Header.Get(nats.MsgIdHdr) == "" || renamed > 0
 		if ownID {
 			w.encoder.addHeader(nats.MsgIdHdr, id)

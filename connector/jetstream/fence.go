@@ -20,6 +20,11 @@ import (
 // One that is not open yet cannot be, so its first message carries a guard: it
 // is stored only if the stream is as its writer last saw it. Rivals begin with
 // the same message, and one wins.
+//
+// Where others write that message's subject without pause, no such condition
+// holds for long enough, and its stable id has to do instead. That stops a rival
+// only if both use it, so the id goes with the condition whenever something has
+// been written since the last copy.
 
 const (
 	// maxRefusals is how often a guard on the message's subject may fail before it is given up.
@@ -49,10 +54,12 @@ func (f *fence) passed(seq uint64, safe bool) {
 	}
 }
 
-// guard is a condition on a write.
+// guard is what keeps a rival from storing the same message.
 type guard struct {
-	header, value string
-	// byID replaces it with the message's stable id, and a look at who stored that.
+	// header, unless it is empty, expects seq to be the last sequence.
+	header string
+	seq    uint64
+	// byID adds the message's stable id, and a look at who stored that.
 	byID bool
 }
 
@@ -66,36 +73,54 @@ func (w *writer) nextGuard(ctx context.Context, refused int, bare bool) (guard, 
 	if refused > maxRefusals {
 		f.crowded = time.Now().Add(crowdedFor)
 	}
-	if time.Now().Before(f.crowded) {
-		if !w.fast && refused == 0 && time.Since(f.checkedAt) < time.Second {
+	crowded := time.Now().Before(f.crowded)
+	if crowded && !w.fast { // there, every copy has its id
+		if refused == 0 && time.Since(f.checkedAt) < time.Second {
 			return guard{byID: true}, nil
 		}
 		return guard{byID: true}, w.lookForRival(ctx)
 	}
 
+	g := guard{header: nats.ExpectedLastSeqHdr, seq: f.checkedTo}
 	// An empty stream looks like one that was recreated, and a bare copy may have no room for a guard.
-	if !f.contended && f.checkedTo > 0 && !bare {
-		return guard{header: nats.ExpectedLastSeqHdr, value: strconv.FormatUint(f.checkedTo, 10)}, nil
+	if crowded || f.contended || f.checkedTo == 0 || bare {
+		var err error
+		if g, err = w.guardSubject(ctx, bare); err != nil {
+			return g, err
+		}
 	}
-	// The subject is literal: a replicated stream checks a wildcard without regard to writes in flight.
-	var last uint64
+	if g.byID = g.seq > w.anchor.After || g.seq > 0 && w.anchor.Copied.Seq == 0; g.byID && crowded {
+		g.header = ""
+	}
+	return g, nil
+}
+
+// guardSubject expects the last sequence of the oldest pending message's subject.
+// That is literal: a replicated stream checks a wildcard without regard to writes in flight.
+func (w *writer) guardSubject(ctx context.Context, bare bool) (guard, error) {
+	f, g := &w.fence, guard{header: nats.ExpectedLastSubjSeqHdr}
 	m, err := w.stream.Last(ctx, w.pending[0].Subject)
 	if err != nil {
-		return guard{}, fmt.Errorf("reading stream %s: %w", w.stream.Name, err)
+		return g, fmt.Errorf("reading stream %s: %w", w.stream.Name, err)
 	} else if m != nil {
-		last = m.Position.Seq
+		g.seq = m.Position.Seq
 	}
-	if w.fast || bare || last == 0 || last > f.checkedTo {
+	if w.fast || bare || g.seq == 0 || g.seq > f.checkedTo {
 		before := f.checkedTo
 		if err := w.lookForRival(ctx); err != nil {
-			return guard{}, err
+			return g, err
 		}
 		f.contended = f.checkedTo > before
 	}
 	if w.info.Config.SubjectTransform != nil { // the message is stored under another subject
-		return guard{header: nats.ExpectedLastSeqHdr, value: strconv.FormatUint(f.checkedTo, 10)}, nil
+		g = guard{header: nats.ExpectedLastSeqHdr, seq: f.checkedTo}
 	}
-	return guard{header: nats.ExpectedLastSubjSeqHdr, value: strconv.FormatUint(last, 10)}, nil
+	return g, nil
+}
+
+// addTo gives the encoder's copy the guard's condition, and reports whether it has one now.
+func (g guard) addTo(e *encoder) bool {
+	return g.header != "" && e.addHeader(g.header, strconv.FormatUint(g.seq, 10))
 }
 
 // lookForRival fails if another process has stored a copy since the last look.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 )
@@ -20,11 +19,6 @@ const (
 	maxAckEvery = 128
 	// sendBytes go out between two looks at the server's answers.
 	sendBytes = 256 << 10
-
-	// Acks do not cover a short tail. It is looked up once it has been still
-	// for tailDelay, and searched for when that has not helped for tailPatience.
-	tailDelay    = 25 * time.Millisecond
-	tailPatience = time.Second
 )
 
 // run is the life of one batch. Message n of it is pending[n-confirmed-1].
@@ -45,13 +39,16 @@ type run struct {
 	sampleCount, sampleBytes int
 	// progress is when something was last confirmed, or was first sent after a pause.
 	progress time.Time
+	watch    watch
 	tail     chan tailResult // not nil while the tail is being looked up
 }
 
 // writeBatch opens a batch with the oldest pending message, and keeps it open for as long as it can.
 // Opening the next before the last is confirmed could store a gap.
 func (w *writer) writeBatch(ctx context.Context, g guard) error {
-	r := &run{writer: w, marked: w.newBatchID(), onTrial: g.byID, progress: time.Now()}
+	r := &run{writer: w, marked: w.newBatchID(), progress: time.Now()}
+	// The server drops a duplicate before it looks at the guard, and goes on with the batch.
+	r.onTrial = g.byID || w.marks() && w.env.Flow.KeepMsgID && w.pending[0].Header.Get(nats.MsgIdHdr) != ""
 	if w.typicalSize == 0 {
 		w.typicalSize = w.pending[0].Size()
 	}
@@ -88,7 +85,7 @@ func (r *run) sendFirst(g guard) error {
 	if err != nil {
 		return err
 	}
-	r.guarded = g.header != "" && r.encoder.addHeader(g.header, g.value)
+	r.guarded = g.addTo(r.encoder)
 	if g.byID && out.Header.Get(nats.MsgIdHdr) == "" {
 		r.encoder.addHeader(nats.MsgIdHdr, r.stableID())
 	}
@@ -105,69 +102,49 @@ func (r *run) sendCopy(out *nats.Msg, bare, last bool) error {
 
 // pump sends and confirms until the batch has to end.
 func (r *run) pump(ctx context.Context) error {
-	tick := time.NewTimer(tailDelay)
-	defer tick.Stop()
-	idle, lastSent, lastHeard := false, uint64(0), uint64(0)
+	r.watch.timer = time.NewTimer(tailDelay)
+	defer r.watch.timer.Stop()
 	for !r.ending {
 		a := r.state()
-		if r.confirmAcked(a); a.stopped() {
+		if r.confirmAcked(a); a.stopped() || r.collect() {
 			return nil
 		}
 		if a.denied != nil && slices.ContainsFunc(r.inFlightMessages(), func(m *connector.Message) bool { return m.Subject == a.denied.Subject }) {
 			return a.denied
-		}
-		if r.collect() {
-			return nil
 		}
 		before := r.sent
 		if err := r.sendMore(); err != nil {
 			return err
 		}
 		if r.sent > before {
-			if idle {
-				idle = false
-				tick.Reset(tailDelay)
-			}
-			if r.tail == nil || len(r.tail) == 0 {
+			if r.watch.rouse(); len(r.tail) == 0 {
 				continue
 			}
 		}
-
-		select {
-		case <-r.wake:
-		case result := <-r.tail:
-			if r.tail = nil; result.err != nil {
-				return result.err
-			}
-			r.useTail(result)
-		case <-tick.C:
-			still := r.sent == lastSent
-			if r.sent == r.confirmed {
-				if idle && a.heard == lastHeard && still && time.Since(r.progress) > probeInterval+max(r.patience, probeInterval) {
-					return r.silent()
-				}
-				if a.heard != lastHeard {
-					r.progress = time.Now()
-				}
-				if idle {
-					if err := r.control(r.sent, opPing); err != nil {
-						return err
-					}
-				}
-				idle = true
-				tick.Reset(probeInterval)
-			} else {
-				r.chaseTail(ctx, still && a.heard == lastHeard)
-				tick.Reset(tailDelay)
-			}
-			lastSent, lastHeard = r.sent, a.heard
-		case <-r.conn.Lost():
-			return r.conn.Err()
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := r.wait(ctx); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// wait deals with the next thing that happens, unless the batch is about to end.
+func (r *run) wait(ctx context.Context) error {
+	if r.ending {
+		return nil
+	}
+	select {
+	case <-r.wake:
+		return nil
+	case result := <-r.tail:
+		return r.useTail(result)
+	case <-r.watch.timer.C:
+		return r.tick(ctx)
+	case <-r.conn.Lost():
+		return r.conn.Err()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (r *run) inFlightMessages() []*connector.Message { return r.pending[:r.sent-r.confirmed] }
@@ -260,7 +237,9 @@ func (r *run) finish(ctx context.Context) error {
 
 	switch {
 	case r.confirmed == r.sent && a.final != nil && !a.gap:
-		r.fence.inherited, r.patience = "", minPatience
+		if r.patience = minPatience; !a.final.Duplicate {
+			r.fence.inherited = ""
+		}
 		return nil
 	case a.fault != nil && a.faultAt == r.confirmed+1 && (a.final != nil || a.faultAt == 1):
 		return a.fault // exactly the oldest pending message's
@@ -278,61 +257,4 @@ func (r *run) finish(ctx context.Context) error {
 
 func (r *run) halveInFlight() {
 	r.inFlight = max(min(r.inFlight, int(r.sent-r.confirmed))/2, minInFlight)
-}
-
-// tailResult is the newest copy that a look at the target found.
-type tailResult struct {
-	copy     *found
-	searched bool
-	err      error
-}
-
-// chaseTail finds out about messages that no ack has covered. still says that nothing has moved since the last call.
-func (r *run) chaseTail(ctx context.Context, still bool) {
-	overdue := time.Since(r.progress) > tailPatience
-	switch {
-	case !still && !overdue:
-	case !r.marks() || r.info.Config.Retention != js.LimitsPolicy && !r.onTrial:
-		r.ending = true // there is nothing to look for, or it may be gone at once
-	case r.tail != nil:
-		if time.Since(r.progress) > r.patience {
-			r.ending = true
-		}
-	default:
-		search, subject, after := overdue || r.onTrial, r.subject, max(r.anchor.After, r.fence.checkedTo)
-		r.tail = make(chan tailResult, 1)
-		go func(out chan<- tailResult) { out <- r.readTail(ctx, subject, after, search) }(r.tail)
-	}
-}
-
-// readTail reads the newest message on subject, and with search looks further
-// if that is another writer's. It touches nothing that changes.
-func (r *run) readTail(ctx context.Context, subject string, after uint64, search bool) tailResult {
-	m, err := r.stream.Last(ctx, subject)
-	newest := r.ours(m)
-	if err == nil && search && (newest == nil || newest.seq <= after) {
-		newest, err = r.newestCopy(ctx, after)
-	}
-	if err != nil || newest == nil || newest.seq <= after {
-		return tailResult{searched: search} // committing will tell, or name the fault
-	}
-	if !r.owns(newest.BatchID) {
-		return tailResult{err: rival(newest.Seq)}
-	}
-	return tailResult{copy: newest, searched: search}
-}
-
-func (r *run) useTail(result tailResult) {
-	before := r.confirmed
-	if c := result.copy; c != nil && c.BatchID == r.marked {
-		i, ok := slices.BinarySearchFunc(r.inFlightMessages(), c, func(m *connector.Message, c *found) int {
-			return cmp.Or(cmp.Compare(m.Position.Seq, c.Seq), cmp.Compare(m.Part, c.Part))
-		})
-		if ok {
-			r.confirmUpTo(r.state(), r.confirmed+uint64(i)+1, c.seq)
-		}
-	}
-	if result.searched && r.confirmed == before && r.sent > before && time.Since(r.progress) > tailPatience {
-		r.ending = true
-	}
 }
