@@ -125,18 +125,18 @@ func TestSourceRecreated(t *testing.T) {
 }
 
 // The stream keeps its creation time, and hands out sequences 11 to 20 again.
-func TestSourceRestoredFromACopyOfItsDisk(t *testing.T) {
-	replaceSource(t, func(p *pair) func() {
-		store, backup := filepath.Join(p.source.Nodes[0].Dir, "jetstream"), p.t.TempDir()
+func TestSourceRestoredFromACopyOfItsDisk(t *testing.T) { replaceSource(t, backUpDisk) }
+
+func backUpDisk(p *pair) (restore func()) {
+	store, backup := filepath.Join(p.source.Nodes[0].Dir, "jetstream"), p.t.TempDir()
+	p.source.Stop()
+	natstest.Must(p.t, os.CopyFS(backup, os.DirFS(store)))
+	p.source.Start()
+	return func() {
 		p.source.Stop()
-		natstest.Must(p.t, os.CopyFS(backup, os.DirFS(store)))
+		natstest.Must(p.t, errors.Join(os.RemoveAll(store), os.CopyFS(store, os.DirFS(backup))))
 		p.source.Start()
-		return func() {
-			p.source.Stop()
-			natstest.Must(p.t, errors.Join(os.RemoveAll(store), os.CopyFS(store, os.DirFS(backup))))
-			p.source.Start()
-		}
-	})
+	}
 }
 
 // The stream gets a new creation time, and still holds 1 to 10.

@@ -55,7 +55,7 @@ type bookmark struct {
 	Version int `json:"v"`
 	// Source is the life of the stream that the sequences below belong to.
 	Source string `json:"source"`
-	// Epoch changes whenever Floor goes back, so that a higher floor from before is not believed.
+	// Epoch changes whenever Floor may have gone back, so that a higher floor from before is not believed.
 	Epoch string `json:"epoch,omitempty"`
 	// First is where the flow first started. A refill never goes before it.
 	First uint64 `json:"first"`

@@ -9,9 +9,7 @@ import (
 
 	js "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jsapi"
-	"github.com/streamreplicator/sr/internal/streamread"
 )
 
 const (
@@ -41,7 +39,7 @@ func (r *reader) loadDurable(ctx context.Context) (err error) {
 	switch {
 	case err != nil:
 		return fmt.Errorf("consumer %s: %w", name, err)
-	case r.durable != nil && r.how == byDurable && (r.durable.Config.DeliverSubject != "" || r.durable.Config.AckPolicy != js.AckExplicitPolicy):
+	case r.durable != nil && r.how == byDurable && !readable(r.durable):
 		return fmt.Errorf("consumer %s is not a pull consumer with explicit acks; give the flow another name, or delete it", name)
 	}
 	return nil
@@ -180,40 +178,7 @@ func (r *reader) moveDurable(ctx context.Context, floor uint64, now bool) error 
 	return r.remakeDurable(ctx)
 }
 
-// checkDurable fails if somebody has deleted the durable or changed its filter. The next attempt repairs it.
-func (r *reader) checkDurable(ctx context.Context) error {
-	durable, err := r.stream.Consumer(ctx, r.durable.Name)
-	switch {
-	case err != nil:
-		return nil // the feed judges whether the source is there
-	case durable == nil:
-		return fmt.Errorf("%w: %s was deleted", streamread.ErrConsumerLost, r.durable.Name)
-	case durable.Config.FilterSubject != r.env.Flow.FilterSubject || len(durable.Config.FilterSubjects) > 0:
-		return fmt.Errorf("%w: the filter of %s was changed", streamread.ErrConsumerLost, r.durable.Name)
-	}
-	r.noteClock(durable.TimeStamp)
-	return nil
-}
-
-// refilterQueue changes the filter of a work queue's durable. In place, the
-// server would delete messages that match now and lie below the ack floor, though
-// they were never copied. So what was copied is acked, and the rest read afresh.
-func (r *reader) refilterQueue(ctx context.Context) error {
-	copied := streamread.Range{Filter: r.durable.Config.FilterSubject, From: r.durable.AckFloor.Stream + 1}
-	err := streamread.Scan(ctx, r.stream, js.WorkQueuePolicy, copied, min(r.at.whole(), r.durable.Delivered.Stream), func(m *connector.Message) error {
-		_, err := r.stream.Conn.Ask(ctx, r.ackSubject(m.Position.Seq), nil)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := r.stream.DeleteConsumer(ctx, r.durable.Name); err != nil {
-		return err
-	}
-	r.at = point{}
-	r.edit(func(b *bookmark) {
-		b.Epoch, b.Floor, b.Last, b.Anchor.Copied = newEpoch(), max(r.info.State.FirstSeq, 1)-1, point{}, point{}
-	})
-	r.opts.Observer.ConsumerRecreated()
-	return r.createDurable(ctx)
+// hasFilter reports whether a durable selects what the flow does.
+func (r *reader) hasFilter(durable *js.ConsumerInfo) bool {
+	return durable.Config.FilterSubject == r.env.Flow.FilterSubject && len(durable.Config.FilterSubjects) == 0
 }

@@ -132,17 +132,22 @@ func (w *writer) lookForRival(ctx context.Context) error {
 	if info.State.LastSeq < w.fence.checkedTo {
 		return fmt.Errorf("stream %s has lost its newest messages", w.stream.Name)
 	}
-	other, err := w.search(ctx, w.cover, w.fence.checkedTo, info.State.LastSeq, func(c *found) bool {
-		return c.StreamID == w.origin.Identity && !w.owns(c.BatchID)
-	}, nil)
-	if err != nil {
+	if err := w.rivalBetween(ctx, w.fence.checkedTo, info.State.LastSeq); err != nil {
 		return err
-	}
-	if other != nil {
-		return rival(other.Seq)
 	}
 	w.fence.checkedTo, w.fence.checkedAt = info.State.LastSeq, time.Now()
 	return nil
+}
+
+// rivalBetween fails if another process has a copy above after and up to upTo.
+func (w *writer) rivalBetween(ctx context.Context, after, upTo uint64) error {
+	other, err := w.search(ctx, w.cover, after, upTo, func(c *found) bool {
+		return c.StreamID == w.origin.Identity && !w.owns(c.BatchID)
+	}, nil)
+	if other != nil {
+		return rival(other.Seq)
+	}
+	return err
 }
 
 func rival(seq uint64) error {

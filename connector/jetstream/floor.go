@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -123,41 +122,6 @@ func ackedThrough(c *js.ConsumerInfo) uint64 {
 	return c.AckFloor.Stream
 }
 
-// locate finds what p, from the life of the stream that source names, is in the
-// stream as it is now. A restored stream may have lost messages and reused their
-// sequences, but never for an earlier time: what is newer than p is not copied.
-func (r *reader) locate(ctx context.Context, p point, source string) (point, error) {
-	state := r.info.State
-	switch {
-	case source != r.id && !r.inherited():
-		return point{}, nil
-	case p.Millis == 0:
-		return point{Seq: min(p.Seq, state.LastSeq)}, nil
-	case source == r.id && p.Seq < state.FirstSeq:
-		return p, nil
-	}
-	m, err := r.stream.Get(ctx, p.Seq)
-	switch {
-	case err != nil:
-		return p, fmt.Errorf("reading sequence %d: %w", p.Seq, err)
-	case m != nil && m.Time.UnixMilli() == p.Millis:
-		return p, nil
-	case m != nil && m.Time.UnixMilli() < p.Millis:
-		return point{}, nil // another stream's messages altogether
-	}
-	newer, err := r.stream.SeqAt(ctx, r.info, time.UnixMilli(p.Millis+1))
-	if err != nil || newer > p.Seq {
-		return p, err
-	}
-	return point{Seq: newer - 1}, nil
-}
-
-// inherited reports whether the stream holds messages from before it was made,
-// as one does that is restored or mirrors another.
-func (r *reader) inherited() bool {
-	return r.info.State.Msgs > 0 && r.info.State.FirstTime.Before(r.info.Created)
-}
-
 // verdict is what the target says of the flow's position.
 type verdict struct {
 	at     point
@@ -181,10 +145,10 @@ func (r *reader) settle(ctx context.Context, v verdict) error {
 		if v.first > 0 {
 			b.First = v.first
 		}
+		if v.back {
+			b.Epoch = newEpoch()
+		}
 		if floor := v.at.whole(); v.back || floor > b.Floor {
-			if floor < b.Floor {
-				b.Epoch = newEpoch()
-			}
 			if b.Floor, b.Last = floor, v.at; v.at.Part > 0 {
 				b.Last = point{Seq: floor}
 			}

@@ -8,6 +8,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/streamread"
+	"github.com/streamreplicator/sr/internal/subjects"
 )
 
 // maxGaps bounds the gaps that wait to be judged; further ones join the last.
@@ -105,18 +106,28 @@ func (r *reader) reportLoss(info *js.StreamInfo, g gap) {
 
 // blameRetention reports whether a stream whose start has moved has lost
 // something. Where messages are replaced, or others' acks remove them, the start
-// moves in the ordinary way, and only a limit that has been reached is a loss.
+// moves in the ordinary way, as does a mirror's that takes only some of its origin,
+// and only a limit that has been reached is a loss.
 func (r *reader) blameRetention(info *js.StreamInfo) bool {
 	cfg, state := &info.Config, &info.State
 	shared := cfg.Retention != js.LimitsPolicy && (r.filtered() || r.how != byDurable)
-	if !shared && cfg.MaxMsgsPerSubject <= 0 && !cfg.AllowRollup {
+	if !shared && !mirrorsSome(cfg) && cfg.MaxMsgsPerSubject <= 0 && !cfg.AllowRollup {
 		return true
 	}
-	oldest := state.FirstTime
+	oldest, lastCopied := state.FirstTime, time.UnixMilli(r.bookmark().Last.Millis)
 	if state.Msgs == 0 {
-		oldest = time.UnixMilli(r.bookmark().Last.Millis)
+		oldest = lastCopied
 	}
-	return cfg.MaxAge > 0 && info.TimeStamp.Sub(oldest) > cfg.MaxAge/2 || discarding(info)
+	expiring := info.TimeStamp.Sub(oldest) > cfg.MaxAge/2
+	if kind, _ := subjects.Bucket(cfg.Name); kind == "" && !shared && cfg.Mirror == nil && lastCopied.UnixMilli() > 0 {
+		// Outside a bucket few are replaced, so a flow that far behind has more likely lost them.
+		expiring = expiring || info.TimeStamp.Sub(lastCopied) > cfg.MaxAge
+	}
+	return cfg.MaxAge > 0 && expiring || discarding(info)
+}
+
+func mirrorsSome(cfg *js.StreamConfig) bool {
+	return cfg.Mirror != nil && (cfg.Mirror.FilterSubject != "" || len(cfg.Mirror.SubjectTransforms) > 0)
 }
 
 // discarding reports whether a stream is so full that it drops its oldest messages.

@@ -14,16 +14,35 @@ import (
 	"github.com/streamreplicator/sr/internal/wake"
 )
 
-// openQueue reads an interest or work-queue stream through its durable, from
-// the oldest message that is not acked.
+// switchToDurable reads a limits stream as a queue is read, since it has no room for a second consumer.
+func (r *reader) switchToDurable(ctx context.Context, why error) error {
+	if !r.keepsDurable || !readable(r.durable) {
+		return fmt.Errorf("making a temporary consumer: %w", why)
+	}
+	if !r.saidNoRoom {
+		r.saidNoRoom = true
+		r.env.Logger.Warn("reading through the durable, which costs the source more", "reason", why, "remedy", "raise max_consumers")
+	}
+	r.mu.Lock() // Backlog may be looking
+	r.how, r.saved = byDurable, bookmark{}
+	r.mu.Unlock()
+	return r.save(ctx, true)
+}
+
+// readable reports whether a flow can read through a durable.
+func readable(durable *js.ConsumerInfo) bool {
+	return durable.Config.DeliverSubject == "" && durable.Config.AckPolicy == js.AckExplicitPolicy
+}
+
+// openQueue reads a stream through its durable, from the oldest message that is not acked.
 func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *streamread.Feed, err error) {
 	cfg := r.durable.Config
-	if r.info.Config.Retention == js.WorkQueuePolicy && (cfg.FilterSubject != r.env.Flow.FilterSubject || len(cfg.FilterSubjects) > 0) {
+	if r.info.Config.Retention == js.WorkQueuePolicy && !r.hasFilter(r.durable) {
 		if err := r.refilterQueue(ctx); err != nil {
 			return nil, fmt.Errorf("changing the filter of consumer %s: %w", cfg.Name, err)
 		}
 	}
-	r.acks = wake.New()
+	r.acks = &acker{conn: r.stream.Conn, observer: r.opts.Observer, due: wake.New()}
 	canReset := jsapi.Level(r.info) >= jsapi.LevelBatches
 	var from uint64
 	if canReset {
@@ -50,10 +69,19 @@ func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *
 	}
 	if canReset {
 		durable.Delivered.Stream = from - 1
-	} else if durable.NumAckPending > 0 {
-		// The server would redeliver these late and out of order.
-		unacked := streamread.Range{Filter: r.env.Flow.FilterSubject, From: durable.AckFloor.Stream + 1}
-		r.getter = streamread.NewGetter(r.stream, unacked, durable.Delivered.Stream)
+	}
+
+	// Two kinds of message are fetched by get: those that an old server would redeliver
+	// late and out of order, and those that were acked before the flow went back.
+	done := durable.Delivered.Stream
+	if !canReset && durable.NumAckPending > 0 {
+		done = durable.AckFloor.Stream
+	}
+	if mark := r.bookmark(); mark.Epoch != "" && r.info.Config.Retention != js.WorkQueuePolicy {
+		done = min(done, max(mark.Floor, r.at.whole()))
+	}
+	if done < durable.Delivered.Stream {
+		r.getter = streamread.NewGetter(r.stream, streamread.Range{Filter: r.env.Flow.FilterSubject, From: done + 1}, durable.Delivered.Stream)
 	}
 	return streamread.Attach(r.stream, durable, roundTrip, opts)
 }
@@ -61,56 +89,28 @@ func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *
 // ackSubject acknowledges a message that was delivered to an earlier reader.
 // The server finds it by its stream sequence alone.
 func (r *reader) ackSubject(seq uint64) string {
-	return "$JS.ACK." + r.stream.Name + "." + r.durable.Name + ".1." + strconv.FormatUint(seq, 10) + ".0.0.0"
+	return "$JS.ACK." + r.stream.Name + "." + DurableName(&r.env.Flow) + ".1." + strconv.FormatUint(seq, 10) + ".0.0.0"
 }
 
-// owe notes the acks that msgs need once they are committed.
-func (r *reader) owe(msgs []connector.Message) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for i := range msgs {
-		if m := &msgs[i]; m.Kind != connector.Marker {
-			r.unacked = append(r.unacked, m.Position)
-		}
-	}
-}
-
-// ackCommitted sends the acks that are due. With wait, it waits until the server has the last.
-func (r *reader) ackCommitted(ctx context.Context, wait bool) (err error) {
-	r.mu.Lock()
-	n := 0
-	for n < len(r.unacked) && r.unacked[n].Seq <= r.committed {
-		n++
-	}
-	due := r.unacked[:n]
-	r.unacked = r.unacked[n:]
-	r.mu.Unlock()
-
-	for i := 0; i < n && err == nil; i++ {
-		r.lastAck = due[i].Token
-		err = r.stream.Conn.Publish(r.lastAck, nil)
-	}
-	clear(due)
-	if wait && err == nil && r.lastAck != "" {
-		_, err = r.stream.Conn.Ask(ctx, r.lastAck, nil)
-	}
+// refilterQueue changes the filter of a work queue's durable. In place, the
+// server would delete messages that match now and lie below the ack floor, though
+// they were never copied. So what was copied is acked, and the rest read afresh.
+func (r *reader) refilterQueue(ctx context.Context) error {
+	copied := streamread.Range{Filter: r.durable.Config.FilterSubject, From: r.durable.AckFloor.Stream + 1}
+	err := streamread.Scan(ctx, r.stream, js.WorkQueuePolicy, copied, min(r.at.whole(), r.durable.Delivered.Stream), func(m *connector.Message) error {
+		_, err := r.stream.Conn.Ask(ctx, r.ackSubject(m.Position.Seq), nil)
+		return err
+	})
 	if err != nil {
-		r.opts.Observer.AckFailed()
-		return fmt.Errorf("acknowledging: %w", err)
+		return err
 	}
-	return nil
-}
-
-func (r *reader) keepAcking(ctx context.Context) {
-	for {
-		select {
-		case <-r.acks:
-			if err := r.ackCommitted(ctx, false); err != nil {
-				r.feed.Load().Fail(err)
-				return
-			}
-		case <-ctx.Done():
-			return
-		}
+	if err := r.stream.DeleteConsumer(ctx, r.durable.Name); err != nil {
+		return err
 	}
+	r.at = point{}
+	r.edit(func(b *bookmark) {
+		b.Epoch, b.Floor, b.Last, b.Anchor.Copied = newEpoch(), max(r.info.State.FirstSeq, 1)-1, point{}, point{}
+	})
+	r.opts.Observer.ConsumerRecreated()
+	return r.createDurable(ctx)
 }

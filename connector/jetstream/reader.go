@@ -15,7 +15,6 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/backoff"
 	"github.com/streamreplicator/sr/internal/jsapi"
-	"github.com/streamreplicator/sr/internal/natsconn"
 	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
 	"github.com/streamreplicator/sr/internal/wake"
@@ -62,11 +61,9 @@ type reader struct {
 	savedAt, madeAt time.Time
 	movedTo         uint64
 
-	acks    wake.Signal
-	lastAck string
-	// Source.mu guards these.
-	unacked    []connector.Position
-	committed  uint64
+	// acks is nil unless the durable is being read.
+	acks *acker
+	// progressed says that the floor has moved. Source.mu guards it.
 	progressed bool
 }
 
@@ -97,8 +94,8 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 		}
 	}
 	r.describe(msgs)
-	if r.how == byDurable {
-		r.owe(msgs)
+	if r.acks != nil {
+		r.acks.owe(msgs)
 	}
 	return msgs, nil
 }
@@ -120,24 +117,34 @@ func (r *reader) begin(ctx context.Context) error {
 	if r.env.Once || r.env.Flow.Samples() {
 		opts.Heartbeat = quickHeartbeat
 	}
-	var feed *streamread.Feed
-	switch r.how {
-	case byGet:
+	if r.how == byGet {
 		r.begun, r.got = true, from-1
 		return nil
-	case byDurable:
-		feed, err = r.openQueue(ctx, opts)
-	case byTemporary:
-		if feed, err = streamread.NewFeed(ctx, r.stream, streamread.Range{Filter: r.env.Flow.FilterSubject, From: from}, opts); err == nil {
-			_, err = r.currentInfo(ctx) // the position is only good for the stream that it was found in
-		}
 	}
+	feed, err := r.openFeed(ctx, from, opts)
 	if r.feed.Store(feed); err != nil {
+		return err
+	}
+	// The position is only good for the stream that it was found in.
+	if _, err := r.currentInfo(ctx); err != nil {
 		return err
 	}
 	r.begun = true
 	r.startUpkeep(feed)
 	return nil
+}
+
+func (r *reader) openFeed(ctx context.Context, from uint64, opts streamread.Options) (*streamread.Feed, error) {
+	if r.how == byTemporary {
+		feed, err := streamread.NewFeed(ctx, r.stream, streamread.Range{Filter: r.env.Flow.FilterSubject, From: from}, opts)
+		if !jsapi.Is(err, jsapi.TooManyConsumers) {
+			return feed, err
+		}
+		if err := r.switchToDurable(ctx, err); err != nil {
+			return nil, err
+		}
+	}
+	return r.openQueue(ctx, opts)
 }
 
 // currentInfo fails if the stream is no longer the one that was opened.
@@ -230,13 +237,13 @@ func deletesKey(m *connector.Message) bool {
 }
 
 func (r *reader) Commit(last *connector.Message) {
+	seq := last.Position.Seq
 	r.mu.Lock()
-	r.committed = last.Position.Seq
-	moved := r.committed > r.mark.Floor && r.committed > r.at.whole()
+	moved := seq > r.mark.Floor && seq > r.at.whole()
 	if moved {
 		r.progressed = true
-		if r.mark.Floor, r.mark.Guessed = r.committed, false; last.Kind != connector.Marker {
-			r.mark.Last = point{Seq: r.committed, Millis: last.Time.UnixMilli()}
+		if r.mark.Floor, r.mark.Guessed = seq, false; last.Kind != connector.Marker {
+			r.mark.Last = point{Seq: seq, Millis: last.Time.UnixMilli()}
 		}
 	}
 	r.mu.Unlock()
@@ -244,8 +251,8 @@ func (r *reader) Commit(last *connector.Message) {
 	if moved {
 		r.nudge.Raise()
 	}
-	if r.how == byDurable {
-		r.acks.Raise()
+	if r.acks != nil {
+		r.acks.commit(seq)
 	}
 	if feed := r.feed.Load(); feed != nil {
 		feed.Refill()
@@ -275,8 +282,8 @@ func (r *reader) Close(ctx context.Context) (err error) {
 		defer feed.Close(ctx)
 		r.reportLosses(ctx, feed)
 	}
-	if r.how == byDurable {
-		err = r.ackCommitted(ctx, true)
+	if r.acks != nil {
+		err = r.acks.send(ctx, true)
 	}
 	switch {
 	case r.opts.Transient && r.keepsDurable:
@@ -285,25 +292,4 @@ func (r *reader) Close(ctx context.Context) (err error) {
 		return errors.Join(err, r.save(ctx, true))
 	}
 	return err
-}
-
-// startUpkeep looks after the position and the consumers while the flow runs.
-func (r *reader) startUpkeep(feed *streamread.Feed) {
-	ctx, cancel := context.WithCancel(context.Background())
-	unhear := r.stream.Conn.OnDenied(func(err *natsconn.DeniedError) {
-		for _, prefix := range []string{"$JS.API.CONSUMER.MSG.NEXT.", "$JS.ACK."} {
-			if strings.HasPrefix(err.Subject, prefix+r.stream.Name+".") {
-				feed.Fail(fmt.Errorf("reading: %w", err))
-			}
-		}
-	})
-	r.stop = func() { cancel(); unhear() }
-	if r.how == byDurable {
-		r.background.Go(func() { r.keepAcking(ctx) })
-	}
-	r.background.Go(func() {
-		if err := r.upkeep(ctx, feed); ctx.Err() == nil {
-			feed.Fail(err)
-		}
-	})
 }

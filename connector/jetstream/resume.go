@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -124,14 +125,14 @@ func (s *resumption) likely(c *found) bool {
 		return true
 	case c.Millis < source.Created.UnixMilli():
 		s.predecessor = true
-		return c.Seq <= s.inheritedTo
+		return c.Seq <= s.inheritedTo || s.from.mirrorIsBehind(pointAt(c.Stamp))
 	}
 	return c.StreamID == ""
 }
 
 // verify checks a copy without a known mark against the source.
 func (s *resumption) verify(ctx context.Context, c *found) (bool, error) {
-	if s.certain(c) {
+	if s.certain(c) || s.from.mirrorIsBehind(pointAt(c.Stamp)) { // then locating it waits
 		return true, nil
 	}
 	m, err := s.from.stream.Get(ctx, c.Seq)
@@ -175,23 +176,12 @@ func (s *resumption) fenceOff(ctx context.Context) error {
 }
 
 // decide weighs what the target holds against the source's floor.
-func (s *resumption) decide(ctx context.Context) (v verdict, err error) {
-	source, mark := s.from, s.mark
-	life := s.anchor.Source
-	if s.last != nil {
-		life = s.last.StreamID
-		if life == "" {
-			life = source.id
-		}
+func (s *resumption) decide(ctx context.Context) (verdict, error) {
+	v, err := s.lastCopy(ctx)
+	if err != nil {
+		return v, err
 	}
-	if s.anchor.Copied.Seq > 0 {
-		if v.at, err = source.locate(ctx, s.anchor.Copied, life); err != nil {
-			return v, err
-		}
-	}
-	v.anchor = s.anchor
-	v.anchor.Target, v.anchor.Source, v.anchor.Cover, v.anchor.Copied = s.id, source.id, s.writer.cover, v.at
-	v.exact = s.last != nil
+	mark, log := s.mark, s.env.Logger
 	lost := !s.known && mark.Anchor.Target != ""
 
 	switch {
@@ -202,33 +192,43 @@ func (s *resumption) decide(ctx context.Context) (v verdict, err error) {
 			return s.startOver(v, 1), err
 		}
 	case mark.Guessed && s.predecessor:
-		s.env.Logger.Warn("the source stream was recreated; copying it from its start")
+		log.Warn("the source stream was recreated; copying it from its start")
 		return s.startOver(v, 1), nil
 	case lost && s.last != nil:
-		s.env.Logger.Warn("the target stream was restored; going on from its last copy", "after", v.at.Seq)
+		log.Warn("the target stream was restored; going on from its last copy", "after", v.at.Seq)
 		v.back = true
 		s.opts.Observer.Rewound()
 	case lost:
-		s.env.Logger.Warn("the target stream was recreated; refilling it", "from", mark.First)
+		log.Warn("the target stream was recreated; refilling it", "from", mark.First)
 		s.opts.Observer.Rewound()
 		return s.startOver(v, mark.First), nil
-	case !s.known && s.last == nil && source.keepsDurable:
+	case !s.known && s.last == nil && s.from.keepsDurable:
 		// Without a durable, this may be a later start whose copies are all bare.
 		v.anchor.After = s.upTo
 	}
-	if purged, err := s.purged(ctx, v.anchor); purged || err != nil {
-		if err == nil {
-			s.env.Logger.Warn("the target stream was purged; refilling it")
-			s.refilledAt = s.info.State.FirstSeq
-			s.opts.Observer.Rewound()
-		}
-		first := mark.First
-		if v.first > 0 {
-			first = v.first
-		}
-		return s.startOver(v, first), err
+
+	if purged, err := s.purged(ctx, v.anchor); !purged {
+		return v, err
 	}
-	return v, nil
+	log.Warn("the target stream was purged; refilling it")
+	s.refilledAt = s.info.State.FirstSeq
+	s.opts.Observer.Rewound()
+	return s.startOver(v, cmp.Or(v.first, mark.First)), nil
+}
+
+// lastCopy is the verdict of the newest copy that is known, in the source's present sequences.
+func (s *resumption) lastCopy(ctx context.Context) (v verdict, err error) {
+	life := s.anchor.Source
+	if s.last != nil {
+		life = cmp.Or(s.last.StreamID, s.from.id) // the old tool's copy has been checked against the source
+	}
+	if s.anchor.Copied.Seq > 0 {
+		v.at, err = s.from.locate(ctx, s.anchor.Copied, life)
+	}
+	// A source that has lost the message may have kept a floor beyond it.
+	v.anchor, v.exact, v.back = s.anchor, s.last != nil, v.at != s.anchor.Copied
+	v.anchor.Target, v.anchor.Source, v.anchor.Cover, v.anchor.Copied = s.id, s.from.id, s.writer.cover, v.at
+	return v, err
 }
 
 // startOver disregards every copy so far.

@@ -27,7 +27,8 @@ type run struct {
 	*batch
 	ackEvery  int
 	confirmed uint64
-	guarded   bool
+	// guarded says that no rival's copy can be before the first message, once that is stored.
+	guarded bool
 	// marked is the batch id that the copies carry.
 	marked string
 	// ending says that no more will be sent, and committed that the server knows.
@@ -206,7 +207,7 @@ func (r *run) confirmUpTo(a answers, count, seq uint64) {
 	n := int(count - r.confirmed)
 	r.confirm(stored{count: n, seq: seq, batch: r.marked, bare: r.bareLast && count == r.sent})
 	if seq > 0 {
-		r.fence.passed(seq, r.guarded || r.onTrial || count > 1)
+		r.fence.passed(seq, r.guarded || count > 1)
 	}
 	r.confirmed, r.progress, r.onTrial = count, time.Now(), false
 	r.inFlight = min(r.inFlight+n/16+1, maxInFlight)

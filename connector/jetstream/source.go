@@ -25,7 +25,8 @@ type Source struct {
 	end    uint64
 	hasEnd bool
 	// missedTo keeps a loss from being counted again at each attempt.
-	missedTo uint64
+	missedTo   uint64
+	saidNoRoom bool
 
 	mu sync.Mutex
 	// mark outlives readers, and so also a durable that is deleted. It is
@@ -152,7 +153,11 @@ func (s *Source) Lag(ctx context.Context) (connector.Lag, error) {
 			lag.Messages = durable.NumPending + uint64(durable.NumAckPending)
 		}
 	default:
-		lag.Messages, err = streamread.Count(ctx, stream, rest)
+		var exact uint64
+		if exact, err = streamread.Count(ctx, stream, rest); jsapi.Is(err, jsapi.TooManyConsumers) {
+			return lag, nil
+		}
+		lag.Messages = exact
 	}
 	return lag, err
 }

@@ -59,6 +59,15 @@ func (r *run) tick(ctx context.Context) error {
 	return r.control(r.sent, opPing)
 }
 
+// tailLook says where to look for the newest copy: on subject, above after.
+type tailLook struct {
+	subject string
+	after   uint64
+	// search looks further if the subject's last message is another writer's,
+	// and behind makes sure that no rival's copy came before.
+	search, behind bool
+}
+
 // tailResult is the newest copy that a look at the target found.
 type tailResult struct {
 	copy     *found
@@ -78,27 +87,29 @@ func (r *run) chaseTail(ctx context.Context, still bool) {
 			r.ending = true
 		}
 	default:
-		search, subject, after := overdue || r.onTrial, r.subject, max(r.anchor.After, r.fence.checkedTo)
+		look := tailLook{subject: r.subject, after: max(r.anchor.After, r.fence.checkedTo), search: overdue || r.onTrial, behind: r.onTrial && !r.guarded}
 		r.tail = make(chan tailResult, 1)
-		go func(out chan<- tailResult) { out <- r.readTail(ctx, subject, after, search) }(r.tail)
+		go func(out chan<- tailResult) { out <- r.readTail(ctx, look) }(r.tail)
 	}
 }
 
-// readTail reads the newest message on subject, and with search looks further
-// if that is another writer's. It touches nothing that changes.
-func (r *run) readTail(ctx context.Context, subject string, after uint64, search bool) tailResult {
-	m, err := r.stream.Last(ctx, subject)
+// readTail finds the newest copy. It touches nothing that changes.
+func (r *run) readTail(ctx context.Context, look tailLook) tailResult {
+	m, err := r.stream.Last(ctx, look.subject)
 	newest := r.ours(m)
-	if err == nil && search && (newest == nil || newest.seq <= after) {
-		newest, err = r.newestCopy(ctx, after)
+	if err == nil && look.search && (newest == nil || newest.seq <= look.after) {
+		newest, err = r.newestCopy(ctx, look.after)
 	}
-	if err != nil || newest == nil || newest.seq <= after {
-		return tailResult{searched: search} // committing will tell, or name the fault
+	if err != nil || newest == nil || newest.seq <= look.after {
+		return tailResult{searched: look.search} // committing will tell, or name the fault
 	}
 	if !r.owns(newest.BatchID) {
 		return tailResult{err: rival(newest.Seq)}
 	}
-	return tailResult{copy: newest, searched: search}
+	if look.behind {
+		err = r.rivalBetween(ctx, look.after, newest.seq-1)
+	}
+	return tailResult{copy: newest, searched: look.search, err: err}
 }
 
 // useTail confirms what a look at the target found, or ends a batch that looking does not help.
@@ -112,6 +123,7 @@ func (r *run) useTail(result tailResult) error {
 			return cmp.Or(cmp.Compare(m.Position.Seq, c.Seq), cmp.Compare(m.Part, c.Part))
 		})
 		if ok {
+			r.guarded = r.guarded || r.onTrial
 			r.confirmUpTo(r.state(), r.confirmed+uint64(i)+1, c.seq)
 		}
 	}

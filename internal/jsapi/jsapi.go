@@ -34,6 +34,8 @@ const (
 	NoReplicas        jetstream.ErrorCode = 10074
 	HeaderTooLarge    jetstream.ErrorCode = 10097
 	RollupRefused     jetstream.ErrorCode = 10111
+	NoTier            jetstream.ErrorCode = 10120
+	ReplicasMustMatch jetstream.ErrorCode = 10134
 	IDInFlight        jetstream.ErrorCode = 10158
 	WriteInFlight     jetstream.ErrorCode = 10164
 	InvalidTTL        jetstream.ErrorCode = 10165

@@ -60,7 +60,7 @@ func Count(ctx context.Context, stream jsapi.Stream, r Range) (uint64, error) {
 func newConsumer(ctx context.Context, stream jsapi.Stream, r Range) (*jetstream.ConsumerInfo, error) {
 	// The name is in every delivery, so it is short.
 	name := "sr" + rand.Text()[:8]
-	info, err := stream.PutConsumer(ctx, jetstream.ConsumerConfig{
+	cfg := jetstream.ConsumerConfig{
 		Name:              name,
 		Description:       description,
 		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
@@ -71,7 +71,12 @@ func newConsumer(ctx context.Context, stream jsapi.Stream, r Range) (*jetstream.
 		Replicas:          1,
 		MemoryStorage:     true,
 		InactiveThreshold: lifetime,
-	})
+	}
+	info, err := stream.PutConsumer(ctx, cfg)
+	if jsapi.Is(err, jsapi.ReplicasMustMatch, jsapi.NoTier) { // an interest stream, or an account for replicated assets alone
+		cfg.Replicas = 0
+		info, err = stream.PutConsumer(ctx, cfg)
+	}
 	if err != nil && ctx.Err() != nil { // it may have been made all the same
 		_ = stream.Conn.PublishRequest("$JS.API.CONSUMER.DELETE."+stream.Name+"."+name, stream.Conn.Inbox(), nil)
 	}

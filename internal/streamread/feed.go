@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jsapi"
@@ -194,11 +195,27 @@ func (f *Feed) Probe(ctx context.Context) error {
 		return fmt.Errorf("%w: %s was deleted", ErrConsumerLost, f.consumer)
 	}
 	f.waiting = info.NumPending
-	if info.NumWaiting == 0 && asked == f.pulls.sent && f.silence() > time.Second {
-		f.pulls.bytes = 0 // they were dropped without a word
-		f.pull(1)         // is refused at once, but counts as activity
+	if info.NumWaiting > 0 || asked != f.pulls.sent || f.silence() <= time.Second {
+		return nil
 	}
+	if f.pulls.bytes > 0 && f.dseq == 0 {
+		// A server that restarts forgets them, and empties a stream in memory. With no
+		// deliveries to count, nothing else would show that the sequences are new ones.
+		return fmt.Errorf("%w: %s has forgotten its requests", ErrConsumerLost, f.consumer)
+	}
+	f.pulls.bytes = 0 // any that were open were dropped without a word
+	f.pull(1)         // is refused at once, but counts as activity
 	return nil
+}
+
+// Learn takes the backlog from a report on the feed's consumer, unless deliveries have overtaken it.
+// Heartbeats do not say whether a durable is empty or held up.
+func (f *Feed) Learn(info *jetstream.ConsumerInfo) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if info.Name == f.consumer && info.Delivered.Consumer == f.dseq {
+		f.waiting = info.NumPending
+	}
 }
 
 func (f *Feed) receive(msg *nats.Msg) {
@@ -326,38 +343,4 @@ func (f *Feed) Close(ctx context.Context) {
 	if f.ephemeral {
 		_ = f.stream.DeleteConsumer(ctx, f.consumer) // else it expires
 	}
-}
-
-// delivery is the metadata in a delivery's reply subject.
-type delivery struct {
-	seq, dseq, waiting uint64
-	nanos              int64
-}
-
-// parseDelivery reads "$JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<count>.<seq>.<dseq>.<time>.<waiting>[.…]".
-func parseDelivery(reply string) (d delivery, ok bool) {
-	const short, long = 9, 11
-	tokens := strings.Count(reply, ".") + 1
-	if !strings.HasPrefix(reply, "$JS.ACK.") || tokens != short && tokens < long {
-		return d, false
-	}
-	for ; tokens > long; tokens-- {
-		reply = reply[:strings.LastIndexByte(reply, '.')]
-	}
-	var numbers [4]uint64
-	end := len(reply)
-	for i := range numbers {
-		start := strings.LastIndexByte(reply[:end], '.') + 1
-		if start == end {
-			return d, false
-		}
-		for _, c := range []byte(reply[start:end]) {
-			if c -= '0'; c > 9 {
-				return d, false
-			}
-			numbers[i] = numbers[i]*10 + uint64(c)
-		}
-		end = start - 1
-	}
-	return delivery{waiting: numbers[0], nanos: int64(numbers[1]), dseq: numbers[2], seq: numbers[3]}, true
 }

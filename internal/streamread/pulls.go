@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"time"
+
+	"github.com/streamreplicator/sr/internal/jsapi"
 )
 
 const (
@@ -107,9 +109,17 @@ func (f *Feed) pull(bytes int) {
 	}
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`,
 		batch, bytes, expires, f.opts.Heartbeat)
-	subject := "$JS.API.CONSUMER.MSG.NEXT." + f.stream.Name + "." + f.consumer
-	if f.err = f.stream.Conn.PublishRequest(subject, f.inbox+"."+strconv.Itoa(bytes), request); f.err == nil {
+	if f.err = f.stream.Conn.PublishRequest(nextSubject(f.stream, f.consumer), f.inbox+"."+strconv.Itoa(bytes), request); f.err == nil {
 		f.pulls.bytes += bytes
 		f.pulls.sent++
 	}
+}
+
+// Touch keeps a pull consumer that nobody reads from expiring. It takes no message.
+func Touch(stream jsapi.Stream, consumer string) error {
+	return stream.Conn.PublishRequest(nextSubject(stream, consumer), stream.Conn.Inbox(), []byte(`{"batch":1,"max_bytes":1,"expires":1000000}`))
+}
+
+func nextSubject(stream jsapi.Stream, consumer string) string {
+	return "$JS.API.CONSUMER.MSG.NEXT." + stream.Name + "." + consumer
 }
