@@ -54,9 +54,6 @@ func (w *writer) writeBatch(ctx context.Context, g guard) error {
 		w.typicalSize = w.pending[0].Size()
 	}
 	r.ackEvery = ackEvery(w.typicalSize)
-	if r.onTrial { // a message that is dropped as a duplicate is acked like any other
-		r.ackEvery = max(r.ackEvery, 2)
-	}
 	var err error
 	if r.batch, err = openBatch(w.stream.Conn, cmp.Or(w.fence.inherited, r.marked), r.ackEvery, w.wake); err != nil {
 		return err
@@ -190,6 +187,9 @@ func (r *run) sample(size int) {
 // confirmAcked confirms what flow control has acked. That names no stream
 // sequence, but each message took one, unless it could be dropped as a duplicate.
 func (r *run) confirmAcked(a answers) {
+	if r.onTrial { // a duplicate is acked like any other
+		return
+	}
 	before, after := r.confirmed, r.anchor.After
 	if r.confirmUpTo(a, a.acked, 0); r.marks() && !r.env.Flow.KeepMsgID {
 		r.anchor.After = after + r.confirmed - before
