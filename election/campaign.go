@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -49,6 +50,22 @@ type tenure struct {
 }
 
 type tenureKey struct{}
+
+// punctual is work's context. Its Err reads the clock, because in a process that
+// wakes from a freeze, work may run before the timer that ends the lease.
+type punctual struct {
+	context.Context
+	tenure *tenure
+	until  *atomic.Pointer[time.Time]
+}
+
+func (p punctual) Err() error {
+	if !time.Now().Before(*p.until.Load()) {
+		p.tenure.lose(ErrLost)
+		p.tenure.stop(ErrLost)
+	}
+	return p.Context.Err()
+}
 
 // asking reports whether other processes should count on this one to take the key.
 func (c *campaign) asking(now time.Time) bool { return c.ctx.Err() == nil && now.After(c.resting) }
@@ -108,7 +125,8 @@ func (e *Elector) newTerm(c *campaign) {
 func (e *Elector) begin(c *campaign, now time.Time) {
 	t := &tenure{began: now}
 	t.held, t.lose = context.WithCancelCause(e.presence.held)
-	t.work, t.stop = context.WithCancelCause(context.WithValue(c.ctx, tenureKey{}, t.held))
+	work, stop := context.WithCancelCause(context.WithValue(c.ctx, tenureKey{}, t.held))
+	t.work, t.stop = punctual{work, t, e.presence.until}, stop
 	context.AfterFunc(t.held, func() { t.stop(context.Cause(t.held)) })
 	c.tenure, c.round, c.successor, c.yielded = t, now, "", false
 	c.metrics.leader.Set(1)

@@ -2,6 +2,7 @@ package election
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,6 +30,8 @@ type presence struct {
 	lose    context.CancelCauseFunc
 	timer   *time.Timer
 	expires time.Time
+	// until is expires for those without the lock. Each lease has its own.
+	until *atomic.Pointer[time.Time]
 }
 
 // fit adapts the lease to the bucket's TTL: it has to end before a key that was
@@ -66,7 +69,11 @@ func (p *presence) extend(until, now time.Time) (began bool) {
 	if !until.After(later(now, p.expires)) {
 		return false
 	}
+	if p.held == nil {
+		p.until = new(atomic.Pointer[time.Time])
+	}
 	p.expires = until
+	p.until.Store(&until)
 	if p.held != nil {
 		p.timer.Reset(until.Sub(now))
 		return false
