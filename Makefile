@@ -1,6 +1,7 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 NFPM_VERSION := v2.48.0
 ACTIONLINT_VERSION := v1.7.12
+NATS_CLI_VERSION := v0.5.0
 # The releases without fast batches that the fallback is tested against.
 OLD_NATS_VERSIONS := v2.10.27 v2.12.15
 
@@ -20,6 +21,7 @@ NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 ACTIONLINT := $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)/actionlint
 OLD_NATS := $(OLD_NATS_VERSIONS:%=$(TOOLS)/nats-server-%/nats-server)
 PROMTOOL := $(or $(shell command -v promtool),$(TOOLS)/promtool/usr/bin/promtool)
+NATS_CLI := $(TOOLS)/natscli-$(NATS_CLI_VERSION)/nats
 ALL_TAGS := integration,soak
 
 # Tests that mostly wait run side by side, however few the cores. Results are not
@@ -46,8 +48,8 @@ lint: $(GOLANGCI_LINT) $(ACTIONLINT)
 	$(ACTIONLINT) .github/workflows/*.yml
 
 # Tests against outside programs. They are named TestIntegration* and carry the build tag.
-integration: $(OLD_NATS) $(PROMTOOL)
-	PROMTOOL=$(PROMTOOL) OLD_NATS_SERVERS='$(OLD_NATS)' $(GO_TEST) -timeout 30m -tags integration -run '^TestIntegration' ./...
+integration: $(NATS_CLI) $(OLD_NATS) $(PROMTOOL)
+	NATS_CLI=$(NATS_CLI) PROMTOOL=$(PROMTOOL) OLD_NATS_SERVERS='$(OLD_NATS)' $(GO_TEST) -timeout 30m -tags integration -run '^TestIntegration' ./...
 
 # One package at a time, so that each has the machine to itself.
 bench:
@@ -73,6 +75,9 @@ $(TOOLS)/golangci-lint-%/golangci-lint:
 
 $(TOOLS)/nats-server-%/nats-server:
 	GOBIN=$(@D) go install github.com/nats-io/nats-server/v2@$*
+
+$(TOOLS)/natscli-%/nats:
+	GOBIN=$(@D) go install github.com/nats-io/natscli/nats@$*
 
 $(TOOLS)/nfpm-%/nfpm:
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$*

@@ -16,14 +16,11 @@ func addConsumer(t *testing.T, site *natstest.Site, cfg jetstream.ConsumerConfig
 	natstest.Must(t, err)
 }
 
-// consume takes up to count waiting messages, acknowledges all but the payloads in spare, and gives their numbers.
+// consume takes count messages, acknowledges all but the payloads in spare, and gives their numbers.
 func consume(t *testing.T, site *natstest.Site, name string, count int, spare ...int) (numbers []int) {
 	t.Helper()
 	consumer, err := site.JS.Consumer(t.Context(), "ORDERS", name)
 	natstest.Must(t, err)
-	if count = min(count, int(consumer.CachedInfo().NumPending)); count == 0 {
-		return nil
-	}
 	batch, err := consumer.Fetch(count, jetstream.FetchMaxWait(natstest.Patience))
 	natstest.Must(t, err)
 	for m := range batch.Messages() {
@@ -36,7 +33,7 @@ func consume(t *testing.T, site *natstest.Site, name string, count int, spare ..
 
 func goesOnWith(t *testing.T, site *natstest.Site, name string, want ...int) {
 	t.Helper()
-	if got := consume(t, site, name, 1000); !slices.Equal(got, want) {
+	if got := consume(t, site, name, len(want)); !slices.Equal(got, want) {
 		t.Errorf("consumer %s got %v, want %v", name, got, want)
 	}
 }

@@ -37,7 +37,7 @@ func TestDeadLettersAreSetAsideListedAndReplayed(t *testing.T) {
 		name string
 		room int32
 	}{{"file", -1}, {"subject", -1}, {"file", 5000}} {
-		t.Run(fmt.Sprint(c), func(t *testing.T) {
+		t.Run(fmt.Sprint(c.name, " ", c.room), func(t *testing.T) {
 			p := narrowPair(t)
 			settings := toFile(t)
 			if c.name == "subject" {

@@ -57,7 +57,7 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 		found = append(found, w.checkListening(ctx)...)
 	}
 	found = append(found, w.checkPublishing(ctx)...)
-	found = append(found, w.checkSizes()...)
+	found = append(found, w.checkSizes(ctx)...)
 	return append(found, w.checkPath(ctx))
 }
 
@@ -151,7 +151,7 @@ func (w *writer) checkPublishing(ctx context.Context) []connector.Finding {
 	return nil
 }
 
-func (w *writer) checkSizes() []connector.Finding {
+func (w *writer) checkSizes(ctx context.Context) []connector.Finding {
 	const what = "sizes"
 	if w.from == nil {
 		return nil
@@ -166,9 +166,12 @@ func (w *writer) checkSizes() []connector.Finding {
 	detail := fmt.Sprintf("the source takes messages of up to %d bytes, and the target's max_payload or max_msg_size only %d", source, target)
 	remedy := "raise the target's limit, or set on_error: dead_letter"
 	state := &w.from.info.State
+	newest, _ := w.from.stream.Last(ctx, w.env.Flow.FilterSubject) // the source's own check speaks for it
 	switch {
 	case w.env.Flow.OnError == config.SetAside:
 		return []connector.Finding{finding.Warning(what, detail+"; a larger one is set aside", "raise the target's limit to copy them all")}
+	case newest != nil && len(newest.Data) > target:
+		return []connector.Finding{finding.Failure(what, errors.New(detail+", which is less than its newest message"), remedy)}
 	case !w.from.filtered() && state.Msgs > 0 && state.Bytes/state.Msgs > uint64(target+headerRoom):
 		return []connector.Finding{finding.Failure(what, errors.New(detail+", which is less than its average message"), remedy)}
 	}

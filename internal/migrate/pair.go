@@ -26,7 +26,7 @@ type pair struct {
 	source, target end
 	// sourceID and targetID name the streams' present lives.
 	sourceID, targetID string
-	names              copies.Flow
+	names, replays     copies.Flow
 	mapping            subjects.Mapping
 	body               copies.BodyRules
 	// cover matches the subject of every copy, and limit is the most that one can take.
@@ -65,7 +65,7 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 			return nil, fmt.Errorf("target: %w", err)
 		}
 	}
-	p.names = copies.NewFlow(p.site, p.flow.Name, flow.Stream)
+	p.names, p.replays = copies.NewFlow(p.site, p.flow.Name, flow.Stream), copies.NewReplays(p.site, p.flow.Name, flow.Stream)
 	p.durable, err = p.source.Consumer(ctx, jetstream.DurableName(&p.flow))
 	if err != nil && !errors.Is(err, natsconn.ErrDenied) {
 		return nil, fmt.Errorf("source: %w", err)

@@ -184,8 +184,8 @@ func (r *replay) flush(ctx context.Context) error {
 	}
 	env, origin := r.job.env(&r.flow, false), letters[0].Origin()
 	if r.flow.TargetSettings == nil {
-		env.Flow.NoTargetCreate = true
-		if r.flow.SourceSettings == nil { // two flows may each have set one message aside
+		env.Flow.NoTargetCreate, env.Flow.KeepMsgID = true, false // a replay has an id of its own
+		if r.flow.SourceSettings == nil {                         // two flows may each have set one message aside
 			origin.Identity = r.names().ID() + origin.Identity
 		}
 	}

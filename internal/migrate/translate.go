@@ -120,12 +120,40 @@ func (t *translation) findReturned(ctx context.Context, steps []*Step, onTarget 
 	if !t.loops(oldest) && !t.loops(newest) && !slices.ContainsFunc(onTarget, feedsSource) {
 		return nil
 	}
+	if idle, err := t.onlyCopiesAhead(ctx, steps); idle || err != nil {
+		return err
+	}
 	t.returned = newLadder(steps)
 	return t.source.backwards(ctx, "", t.source.info.State.LastSeq, func(m *connector.Message) {
 		if seq := copies.SeqIn(m.Header, t.target.Name, t.targetID); seq > 0 {
 			t.returned.add(link{m.Position.Seq, seq})
 		}
 	}, t.returned.complete)
+}
+
+// onlyCopiesAhead reports whether the consumers are all on the target, with nothing
+// before them but copies. It spares an idle standby's source a search from end to end.
+func (t *translation) onlyCopiesAhead(ctx context.Context, steps []*Step) (only bool, err error) {
+	last := t.target.info.State.LastSeq
+	from := last + 1
+	for _, s := range steps {
+		if s.existing == nil {
+			return false, nil
+		}
+		done, err := jetstream.DoneThrough(ctx, t.target.Stream, t.target.info, s.existing)
+		if err != nil {
+			return false, err
+		}
+		from = min(from, done+1)
+	}
+	only = true
+	err = t.target.scan(ctx, streamread.Range{From: from, HeadersOnly: true}, last, func(m *connector.Message) error {
+		if _, only = t.copyOf(m); !only {
+			return errStop
+		}
+		return nil
+	})
+	return only, err
 }
 
 func (t *translation) place(ctx context.Context, s *Step) (uint64, error) {

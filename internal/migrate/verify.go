@@ -64,7 +64,6 @@ type verifier struct {
 	job      *Job
 	patience time.Duration
 	ahead    int
-	replays  copies.Flow
 
 	// head is the oldest source message that is not accounted for; nil at the end.
 	head *connector.Message
@@ -89,7 +88,6 @@ func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
 		return err
 	}
 	v.Flow, v.Through = v.flow.Name, v.source.info.State.LastSeq
-	v.replays = copies.NewReplays(v.site, v.flow.Name, v.flow.Stream)
 	v.unclaimed, v.owed, v.replayedSeqs = map[content][]uint64{}, map[content][]uint64{}, map[uint64]bool{}
 	if v.source.Conn == v.target.Conn { // a server drops a connection that has too much waiting
 		v.ahead /= 2
