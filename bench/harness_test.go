@@ -33,13 +33,16 @@ func TestMain(m *testing.M) {
 
 func scaled(count int) int { return max(1, int(float64(count)**scaleFlag)) }
 
+func srProgram(b *testing.B) string {
+	if *srFlag != "" {
+		return *srFlag
+	}
+	return programs.SR(b)
+}
+
 // replicate runs sr replicate on the text of a configuration.
 func replicate(b *testing.B, config string) *srtest.Process {
-	program := *srFlag
-	if program == "" {
-		program = programs.SR(b)
-	}
-	return srtest.Start(b, nil, program, "replicate", "--config", srtest.File(b, "sr.yaml", config))
+	return srtest.Start(b, nil, srProgram(b), "replicate", "--config", srtest.File(b, "sr.yaml", config))
 }
 
 // site starts servers as processes.

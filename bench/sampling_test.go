@@ -23,11 +23,7 @@ func BenchmarkSampling(b *testing.B) {
 		plain, _ := timeFlow(b, source, 2*senders, 2*senders, "", "name: plain")
 		sampling, peak := timeFlow(b, source, 2*senders, senders, "state_store: "+state+"\n", "name: sampling", "inspect_field: sender", "inspect_duration: 1h")
 
-		program := *srFlag
-		if program == "" {
-			program = programs.SR(b)
-		}
-		began := time.Now()
+		program, began := srProgram(b), time.Now()
 		search := srtest.Start(b, nil, program, "admin", "state", state, "--value", `^node0*42\.`, "--values")
 		if search.Wait() != 0 || search.Stdout() != "node0000042.dc1.example.net\n" {
 			b.Fatal(search.Output())

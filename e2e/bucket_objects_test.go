@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -276,4 +277,37 @@ func TestSweepingTakesRequestsInProportionToTheObjects(t *testing.T) {
 	if purges != objects || listings > 10 {
 		t.Errorf("%d purges and %d listings for %d objects", purges, listings, objects)
 	}
+}
+
+func TestAReplicatedStoreFollowsRandomChangesThroughKills(t *testing.T) {
+	t.Parallel()
+	s := &stores{pair: pairOf(t, natstest.Server(t), natstest.Cluster(t, 3)), name: "B"}
+	s.create(0)
+	config := strings.Replace(s.config(), "target_stream:", "target_replicas: 3\n    target_stream:", 1)
+	want := map[string]int{s.put("oldest", 1, 100).Name: 1}
+	random := rand.New(rand.NewPCG(1, 2))
+	sr := replicate(t, config)
+	s.expect(want, 0)
+	for step := 2; step <= 150; step++ {
+		name, other := fmt.Sprint(random.IntN(8)), fmt.Sprint(random.IntN(8))
+		switch choice := random.IntN(3); {
+		case want[name] == 0 || choice == 0:
+			s.put(name, step, 20+random.IntN(300<<10))
+			want[name] = step
+		case want[other] == 0 && choice == 1:
+			s.rename(name, other)
+			want[other] = want[name]
+			delete(want, name)
+		default:
+			natstest.Must(t, s.from.Delete(t.Context(), name))
+			delete(want, name)
+		}
+		if step%30 == 0 {
+			s.expect(want, 0)
+		} else if step%20 == 0 {
+			sr.Kill()
+			sr = replicate(t, config)
+		}
+	}
+	exits(t, 0, byFile(t, "verify", config))
 }

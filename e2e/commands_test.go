@@ -67,6 +67,7 @@ func TestEachMigrationCommandHasAnExample(t *testing.T) {
 func TestFlowsAreGivenByFileOrByFlags(t *testing.T) {
 	p := ordersPair(t, 1)
 	exits(t, 1, []string{"copy", "ORDERS", "--from", p.sourceURL}, "--config FILE, or STREAM --from URL --to URL")
+	exits(t, 2, p.byFlags("verify", "--fromm", "x"), "fromm")
 	exits(t, 2, []string{"verify"}, "--config FILE")
 	exits(t, 1, byFile(t, "cutover", p.config(), "--to", p.targetURL), "leave out --from, --to")
 	exits(t, 1, byFile(t, "copy", p.config(), "OTHER"), "has no flow OTHER")

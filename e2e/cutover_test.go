@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/srtest"
 )
 
 func addConsumer(t *testing.T, site *natstest.Site, cfg jetstream.ConsumerConfig) {
@@ -162,4 +164,41 @@ func TestFailbackSkipsNothingThatWasStranded(t *testing.T) {
 	exits(t, 0, back.byFlags("copy"), "copied 2")
 	exits(t, 0, back.byFlags("cutover", "--yes"), "only the target has")
 	goesOnWith(t, p.source, "app", 6, 7, 8)
+}
+
+func TestFailbackToAPrimaryThatLostItsDisks(t *testing.T) {
+	p := ordersPair(t, 5)
+	back := pairOf(t, p.target, p.source)
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "app"})
+	config := srtest.Config("DR", srtest.Flow("ORDERS", p.sourceURL, p.targetURL, "name: out"), srtest.Flow("ORDERS", p.targetURL, p.sourceURL, "name: back"))
+	exits(t, 0, byFile(t, "copy", config, "out"))
+	exits(t, 0, byFile(t, "cutover", config, "out", "--yes"))
+	p.source.DeleteStream("ORDERS")
+	back.fill(6, 8)
+	consume(t, p.target, "app", 7)
+
+	replicate(t, config)
+	back.expect(1, 8)
+	exits(t, 0, byFile(t, "verify", config))
+	exits(t, 0, byFile(t, "cutover", config, "back", "--yes"))
+	goesOnWith(t, p.source, "app", 8)
+	p.fill(9, 9)
+	p.expect(1, 9)
+}
+
+func TestCutoverJoinsPartitions(t *testing.T) {
+	p := newPair(t)
+	p.source.Stream(orders())
+	for n := 1; n <= 8; n++ {
+		p.source.Fill(fmt.Sprint("orders.", n%2), n, n, 10)
+	}
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "app"})
+	consume(t, p.source, "app", 4)
+	config := p.config("partitions: 2", `filter_subject: "orders.{partition}"`)
+	exits(t, 0, byFile(t, "copy", config, "EAST_0"))
+	exits(t, 1, byFile(t, "cutover", config, "--yes"), "behind")
+	exits(t, 0, byFile(t, "copy", config))
+	exits(t, 0, byFile(t, "verify", config))
+	exits(t, 0, byFile(t, "cutover", config, "--yes"))
+	goesOnWith(t, p.target, "app", 6, 8, 1, 3, 5, 7)
 }

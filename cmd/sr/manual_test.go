@@ -85,7 +85,7 @@ func TestEveryConfigurationInTheManualLoads(t *testing.T) {
 
 	for where, text := range configs {
 		for _, variable := range regexp.MustCompile(`\$\{(\w+)\}`).FindAllStringSubmatch(text, -1) {
-			t.Setenv(variable[1], "placeholder")
+			t.Setenv(variable[1], "placeholder-"+strings.ToLower(variable[1]))
 		}
 		if _, err := config.Parse(where, []byte(text), connectors()...); err != nil {
 			t.Error(err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -31,6 +32,14 @@ Examples:
 	flows.add(cmd)
 	wait := cmd.Flag("wait", "How long to wait for a copy that may be on its way").Default("3s").Duration()
 	asJSON := jsonFlag(cmd)
+
+	// A mistyped flag must not read as a difference.
+	c.app.Terminate(func(status int) {
+		if parsed, _ := c.app.ParseContext(os.Args[1:]); status != 0 && parsed != nil && parsed.SelectedCommand == cmd {
+			status = couldNotRun
+		}
+		os.Exit(status)
+	})
 
 	c.handle(cmd, func(ctx context.Context) error {
 		reports, err := c.verify(ctx, &flows, *wait)

@@ -29,7 +29,8 @@ import (
 
 const (
 	// aloneFor is how long a flow believes that it is in no circle, where asking would end its batch.
-	aloneFor = 5 * time.Second
+	aloneFor      = 5 * time.Second
+	manyConsumers = 64
 	// forwardPatience is how long the target's own flows get to pass on a key's last value.
 	forwardPatience = 3 * time.Second
 )
@@ -39,6 +40,8 @@ type circle struct {
 	// closed says that the target's messages reach the source. Loops sets it too.
 	closed   atomic.Bool
 	lookedAt time.Time
+	// costly says that looking is too slow, or of too little use, to do for each bare copy.
+	costly bool
 	// limit is the lower of the two ends' limits on a message's size, since a
 	// copy that was bare on its way out may have room for a mark on its way back.
 	limit          int
@@ -74,7 +77,7 @@ func (w *writer) mayHaveComeBack(m *connector.Message) bool {
 // cameBack passes over the oldest pending message if it is a bare copy of one of the target's.
 func (w *writer) cameBack(ctx context.Context, bare bool) (back bool, err error) {
 	m := w.pending[0]
-	if bare { // it goes alone anyway
+	if bare && !w.circle.costly { // it goes alone anyway
 		w.circle.lookedAt = time.Time{}
 	}
 	if !w.mayHaveComeBack(m) {
@@ -133,9 +136,9 @@ func (w *writer) lookForCircle(ctx context.Context) error {
 // account may see them, and whether any such flow may be running.
 func (w *writer) onwardFlows(ctx context.Context) (marks []bookmark, running bool, err error) {
 	consumers, err := w.stream.Consumers(ctx)
-	if errors.Is(err, natsconn.ErrDenied) {
+	if w.circle.costly = err != nil || len(consumers) > manyConsumers; errors.Is(err, natsconn.ErrDenied) {
 		return nil, false, nil
-	} else if err != nil {
+	} else if err != nil && !errors.Is(err, jsapi.ErrIncomplete) {
 		return nil, false, fmt.Errorf("listing the consumers of stream %s: %w", w.stream.Name, err)
 	}
 	for _, consumer := range consumers {

@@ -56,4 +56,3 @@ func (r *reader) mirrorIsBehind(p point) bool {
 func (r *reader) inherited() bool {
 	return r.info.State.Msgs > 0 && r.info.State.FirstTime.Before(r.info.Created)
 }
-

@@ -2,6 +2,7 @@ package jsapi
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -16,24 +17,26 @@ func (s Stream) Consumer(ctx context.Context, name string) (*jetstream.ConsumerI
 	return info, err
 }
 
-// Consumers lists the stream's consumers, over as many pages as that takes. It
-// fails rather than leave out one whose server does not answer.
-func (s Stream) Consumers(ctx context.Context) ([]*jetstream.ConsumerInfo, error) {
-	var all []*jetstream.ConsumerInfo
-	for {
+// ErrIncomplete comes with a list that leaves out consumers whose servers did not answer.
+var ErrIncomplete = errors.New("some consumers did not answer")
+
+// Consumers lists the stream's consumers, over as many pages as that takes.
+func (s Stream) Consumers(ctx context.Context) (all []*jetstream.ConsumerInfo, incomplete error) {
+	for offset := 0; ; {
 		page, err := call[struct {
 			Total     int
 			Consumers []*jetstream.ConsumerInfo
 			Missing   []string
-		}](ctx, s.Conn, "CONSUMER.LIST."+s.Name, map[string]int{"offset": len(all)})
+		}](ctx, s.Conn, "CONSUMER.LIST."+s.Name, map[string]int{"offset": offset})
 		if err != nil {
 			return nil, err
 		}
 		if len(page.Missing) > 0 {
-			return nil, fmt.Errorf("consumers %v did not answer", page.Missing)
+			incomplete = fmt.Errorf("%w: %v", ErrIncomplete, page.Missing)
 		}
-		if all = append(all, page.Consumers...); len(all) >= page.Total || len(page.Consumers) == 0 {
-			return all, nil
+		listed := len(page.Consumers) + len(page.Missing)
+		if all, offset = append(all, page.Consumers...), offset+listed; offset >= page.Total || listed == 0 {
+			return all, incomplete
 		}
 	}
 }

@@ -219,6 +219,9 @@ func (s *Step) settle(ctx context.Context) error {
 	if c := s.original; c.NumAckPending > 0 {
 		s.note("%d messages are not acknowledged; it starts at the oldest, and later ones may be repeated", c.NumAckPending)
 	}
+	if len(s.pairs) > 1 {
+		s.note("several flows carry its messages; it starts at the earliest of their places, and may repeat some of the others'")
+	}
 	if inUse(s.original) {
 		s.note("it is in use at the source: what is handled there from now on will be repeated")
 	}
