@@ -95,7 +95,7 @@ func (s *server) readFeed(ctx context.Context, q query, visit func(*row) error) 
 	case continuous:
 		return readLines(body, visit)
 	}
-	if end, err = readResults(body, visit); err != nil {
+	if end, err = readResults(inBursts(body), visit); err != nil {
 		return end, err
 	}
 	if end.LastSeq == "" {
