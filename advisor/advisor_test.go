@@ -113,7 +113,7 @@ func awkwardNames() []string {
 
 func FuzzSubject(f *testing.F) {
 	for _, name := range awkwardNames() {
-		f.Add(name, true)
+		f.Add(name[:min(len(name), maxNameInSubject+1)], true) // longer ones take the fuzzer minutes to minimise
 	}
 	f.Fuzz(func(t *testing.T, name string, dotted bool) {
 		for _, template := range []string{"advice.%s.%v", "a.x%vy.%s", "plain"} {
