@@ -176,7 +176,7 @@ func (d dist) testInstall(t *testing.T) {
 	r.serve(1, "/usr/bin/sr")
 	r.rpm("--erase", "stream-replicator")
 	r.wantEvents("disable stop")
-	r.wantGone("/usr/bin/sr", oldProgram, unitFile, "/usr/libexec/stream-replicator", "/usr/share/doc/stream-replicator", "/usr/share/stream-replicator")
+	r.wantGone("/usr/bin/sr", oldProgram, unitFile, logFile, "/usr/libexec/stream-replicator", "/usr/share/doc/stream-replicator", "/usr/share/stream-replicator")
 	r.wantText(configFile+".rpmsave", goodConfig)
 	r.wantText(stateFile, "state")
 }
