@@ -13,10 +13,16 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/backoff"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
 
-const askTimeout = 5 * time.Second
+const (
+	askTimeout = 5 * time.Second
+	// askGrace is the last part of it, which begins only once the link has caught up, or after maxDrain.
+	askGrace = 2 * time.Second
+	maxDrain = 5 * time.Minute
+)
 
 // ErrDenied is what every [DeniedError] wraps.
 var ErrDenied = errors.New("permission denied")
@@ -87,19 +93,22 @@ func (c *Conn) Ask(ctx context.Context, subject string, body []byte) ([]byte, er
 }
 
 // AskMsg sends a request and waits for its answer, for 5 s unless ctx has a
-// deadline. It returns at once with [Conn.Err] if the connection is lost, with
+// deadline; waiting behind other traffic on a slow link does not count. It returns at once with [Conn.Err] if the connection is lost, with
 // [nats.ErrNoResponders] if nobody listens, and with a [DeniedError] if the
 // subject is forbidden. A time-out wraps both [nats.ErrTimeout] and
 // [context.DeadlineExceeded]. After an error, the request may still be sent, so
 // do not change it.
 func (c *Conn) AskMsg(ctx context.Context, request *nats.Msg) (*nats.Msg, error) {
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, askTimeout)
-		defer cancel()
-	}
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
+	if _, bounded := ctx.Deadline(); !bounded {
+		defer time.AfterFunc(askTimeout-askGrace, func() {
+			c.drain(ctx)
+			if backoff.Sleep(ctx, askGrace) == nil {
+				giveUp(context.DeadlineExceeded)
+			}
+		}).Stop()
+	}
 	defer c.OnDenied(func(denial *DeniedError) {
 		if !denial.Subscribe && denial.Subject == request.Subject {
 			giveUp(denial)
@@ -127,10 +136,20 @@ func (c *Conn) AskMsg(ctx context.Context, request *nats.Msg) (*nats.Msg, error)
 		case <-c.Lost():
 			return nil, c.Err()
 		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return nil, fmt.Errorf("no answer on %s: %w (%w)", request.Subject, nats.ErrTimeout, ctx.Err())
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+				return nil, fmt.Errorf("no answer on %s: %w (%w)", request.Subject, nats.ErrTimeout, context.DeadlineExceeded)
 			}
 			return nil, context.Cause(ctx)
 		}
 	}
+}
+
+// drain waits until what is on a moving link, in either direction, has arrived.
+func (c *Conn) drain(ctx context.Context) {
+	if c.still.Load() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxDrain)
+	defer cancel()
+	_ = c.FlushWithContext(ctx) // the request has an error of its own
 }

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -36,6 +37,8 @@ type Conn struct {
 	end  context.CancelCauseFunc
 	// closed is closed by the last of nats.go's callbacks.
 	closed chan struct{}
+	// still says that the link did not move in the last second.
+	still atomic.Bool
 
 	mu sync.Mutex
 	// replySubject is like those on which nats.go awaits the answers to requests.
@@ -94,7 +97,7 @@ func (c *Conn) watch(unused func() bool) {
 		if silent++; c.socket.moved.Swap(false) {
 			silent = 0
 		}
-		if silent >= silentSeconds {
+		if c.still.Store(silent > 0); silent >= silentSeconds {
 			c.Abort(fmt.Errorf("nothing has arrived for %d s", silentSeconds))
 		} else if unused() {
 			c.Abort(errors.New("closed while unused"))

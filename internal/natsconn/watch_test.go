@@ -82,6 +82,15 @@ func TestArrivingBytesAreHealth(t *testing.T) {
 	})
 }
 
+func TestARequestWaitsBehindABacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn, start := get(t, newPool(t), config.Endpoint{Server: &script{then: backlog}}), time.Now()
+		if _, err := conn.Ask(t.Context(), "x", nil); !errors.Is(err, nats.ErrTimeout) || time.Since(start) != askTimeout+maxDrain {
+			t.Errorf("after %v: %v", time.Since(start), err)
+		}
+	})
+}
+
 func TestOnlyAWriteThatHadToWaitIsHealth(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, wait := range []time.Duration{0, time.Second} {
