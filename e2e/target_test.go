@@ -12,6 +12,15 @@ import (
 	"github.com/streamreplicator/sr/internal/srtest"
 )
 
+func TestCreatedTargetHasFastBatchesFromTheStart(t *testing.T) {
+	p := ordersPair(t, 1)
+	sr := p.replicate()
+	p.expect(1, 1)
+	if line := sr.Line("allow_batched"); line != "" || !p.target.Info("ORDERS").Config.AllowBatchPublish {
+		t.Errorf("the stream was not created with allow_batched: %s", line)
+	}
+}
+
 func TestMissingTargetIsCreatedFromTheSourceTranslated(t *testing.T) {
 	p := newPair(t)
 	p.source.Stream(jetstream.StreamConfig{
@@ -151,6 +160,28 @@ func TestRecreatedTargetIsRefilledFromTheFirstStart(t *testing.T) {
 			p.fill(31, 31)
 			p.expect(11, 31)
 		})
+	}
+}
+
+func TestResumesBehindOthersOnAReplicatedInterestTarget(t *testing.T) {
+	t.Parallel()
+	p := pairOf(t, natstest.Server(t), natstest.Cluster(t, 3))
+	p.source.Stream(orders())
+	cfg := ordersWith(jetstream.InterestPolicy)
+	cfg.Replicas = 3
+	_, err := p.target.Stream(cfg).CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "holder"})
+	natstest.Must(t, err)
+	p.fill(1, 50)
+	sr := p.replicate()
+	p.target.WaitFor("ORDERS", 50)
+	sr.Kill()
+
+	p.target.Fill("orders.theirs", 1, 100, 20)
+	p.fill(51, 51)
+	p.replicate()
+	natstest.Eventually(t, natstest.Patience, "the next copy", func() bool { return p.target.Newest("ORDERS", "orders.new") == 51 })
+	if count := p.target.Count("ORDERS"); count != 151 {
+		t.Errorf("the target holds %d messages, want 151", count)
 	}
 }
 

@@ -48,6 +48,8 @@ func (w *writer) create(ctx context.Context) (*js.StreamInfo, error) {
 			w.env.Logger.Info("created the target stream", "target_stream", cfg.Name, "subjects", cfg.Subjects,
 				"retention", cfg.Retention.String(), "replicas", cfg.Replicas, "max_age", cfg.MaxAge)
 			return info, nil
+		case jsapi.Is(err, jsapi.UnknownField) && cfg.AllowBatchPublish: // a server before 2.14
+			cfg.AllowBatchPublish = false
 		case jsapi.Is(err, jsapi.StreamExists): // another flow has just made it
 			return w.stream.Info(ctx)
 		case jsapi.Is(err, jsapi.NoReplicas, jsapi.NoPeers) && flow.TargetReplicas == 0 && cfg.Replicas > 1 && w.clusterIsSmaller(cfg.Replicas):
@@ -76,7 +78,7 @@ func translate(source *js.StreamInfo, flow *config.Flow) js.StreamConfig {
 		Storage: from.Storage, Compression: from.Compression, Replicas: cmp.Or(flow.TargetReplicas, from.Replicas),
 		MaxAge: from.MaxAge, MaxMsgs: from.MaxMsgs, MaxBytes: from.MaxBytes, MaxMsgsPerSubject: from.MaxMsgsPerSubject,
 		Duplicates: from.Duplicates, DenyDelete: from.DenyDelete, DenyPurge: from.DenyPurge, AllowDirect: from.AllowDirect,
-		AllowRollup: from.AllowRollup, AllowMsgTTL: from.AllowMsgTTL,
+		AllowRollup: from.AllowRollup, AllowMsgTTL: from.AllowMsgTTL, AllowBatchPublish: true,
 		Metadata: map[string]string{createdKey: "true"},
 	}
 	for key, value := range from.Metadata {

@@ -23,6 +23,7 @@ import (
 const (
 	NoPeers           jetstream.ErrorCode = 10005
 	ConsumerNotFound  jetstream.ErrorCode = 10014
+	UnknownField      jetstream.ErrorCode = 10025
 	TooManyConsumers  jetstream.ErrorCode = 10026
 	MessageNotFound   jetstream.ErrorCode = 10037
 	NotEnabled        jetstream.ErrorCode = 10039
