@@ -192,7 +192,9 @@ func (b *batch) awaitEnd(ctx context.Context, force bool, patience time.Duration
 		select {
 		case <-b.changed:
 		case <-again.C:
-			asked = asked && !(force && a.gap)
+			if force && a.gap {
+				asked = false
+			}
 		case <-b.conn.Lost():
 			return a, b.conn.Err()
 		case <-ctx.Done():

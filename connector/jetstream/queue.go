@@ -59,7 +59,7 @@ func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *
 	case durable == nil:
 		return nil, fmt.Errorf("%w: %s was deleted", streamread.ErrConsumerLost, cfg.Name)
 	case canReset && durable.Delivered.Consumer > 0:
-		return nil, fmt.Errorf("%w: it reads consumer %s too", connector.ErrRival, cfg.Name)
+		return nil, fmt.Errorf("%w, or was until a few seconds ago: it reads consumer %s too", connector.ErrRival, cfg.Name)
 	case canReset && from-1 > r.at.Seq && r.lookForRival != nil:
 		// If a rival's acks moved the floor, it would take our count of deliveries
 		// for its own, and not notice the ones that came here.
