@@ -31,7 +31,8 @@ type throttle struct {
 func (t *throttle) answered(bytes int, took time.Duration, now time.Time) {
 	t.unanswered -= bytes
 	if t.since.IsZero() {
-		t.since, t.fastest, t.rate = now, took, firstUnanswered/(2*(took+throttleSlack).Seconds())
+		// A far target keeps the whole first window until its rate is known; a near one needs less.
+		t.since, t.fastest, t.rate = now, took, firstUnanswered/(2*(max(took, throttleSpan/2)+throttleSlack).Seconds())
 	}
 	t.fastest, t.bytes = min(t.fastest, took), t.bytes+bytes
 	if span := now.Sub(t.since); span > max(throttleSpan, t.fastest) {
