@@ -3,10 +3,12 @@ package e2e
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -223,4 +225,42 @@ func TestALeaderThatLosesItsHTTPTargetHandsOver(t *testing.T) {
 		return strings.Contains(status.Stdout(), "unreachable")
 	})
 	f.converge()
+}
+
+func TestCheckTriesAKeyedTarget(t *testing.T) {
+	toEachKeyedTarget(t, func(f *keyedFlow) {
+		path := srtest.File(f.t, "sr.yaml", f.config())
+		if check := start(f.t, "check", "--config", path); check.Wait() != 0 || check.Line("target connection") == "" {
+			f.t.Errorf("a healthy target gave:\n%s", check.Output())
+		}
+		f.Link.Refuse()
+		if check := start(f.t, "check", "--config", path); check.Wait() == 0 || check.Line("unreachable") == "" {
+			f.t.Errorf("a target that is down gave:\n%s", check.Output())
+		}
+	})
+}
+
+func TestAReplayedLetterOverwritesNoNewerDocument(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	f := newKeyedFlow(t, targettest.NewSearch(t, nil, func(a targettest.Action) (int, string) {
+		if !mended.Load() && gjson.Get(a.Body, "n").Int() <= 2 {
+			return http.StatusBadRequest, "mapper_parsing_exception"
+		}
+		return 0, ""
+	}).Destination)
+	f.publish(1, 3, 2)
+	port, monitor := srtest.Monitor(t)
+	config := f.config("key_field: id", "on_error: dead_letter", "dead_letter: {file: "+filepath.Join(t.TempDir(), "letters.jsonl")+"}")
+	sr := replicate(t, config+monitor)
+	waitForMetric(t, port, "replicator_stream_sequence", 3)
+	sr.Stop()
+
+	mended.Store(true)
+	if replay := start(t, "admin", "dead-letters", "replay", "--config", srtest.File(t, "sr.yaml", config)); replay.Wait() != 0 {
+		t.Fatal(replay.Output())
+	}
+	if got := f.Documents(); !maps.Equal(got, f.want) {
+		t.Errorf("the index holds %v, want %v", got, f.want)
+	}
 }

@@ -40,7 +40,7 @@ func parseAddress(raw string) (address, error) {
 			broker = scheme + "://" + broker
 		}
 		u, err := url.Parse(broker)
-		if err != nil || u.Hostname() == "" || u.Fragment != "" {
+		if err != nil || u.Hostname() == "" || strings.ContainsAny(u.Hostname(), "[]") || u.Fragment != "" {
 			return a, errors.New("is not a list of brokers like kafka://host:9092,host:9092; percent-encode any of @ : / ? # % , and space in a user name or password")
 		}
 		if u.Scheme != scheme {

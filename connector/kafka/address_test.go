@@ -17,6 +17,7 @@ func TestBrokerLists(t *testing.T) {
 func FuzzParseAddress(f *testing.F) {
 	f.Add("kafka+tls://u:p@a:1,b?insecure=true")
 	f.Add("kafka://[::1],,")
+	f.Add("kafka://0]0")
 	f.Fuzz(func(t *testing.T, raw string) {
 		at, err := parseAddress(raw)
 		if err != nil {
