@@ -52,6 +52,12 @@ func TestSoak(t *testing.T) {
 	if after.largestResident > residentLimit {
 		t.Errorf("a node holds %d MiB", after.largestResident>>20)
 	}
+
+	verify := start(t, "verify", "--config", srtest.File(t, "sr.yaml", pairOf(t, s.source, s.target).config()))
+	if status := verify.WaitWithin(recovery); status != 0 {
+		t.Errorf("sr verify exited with %d", status)
+	}
+	t.Log(verify.Stdout())
 }
 
 // TestSoakOfOtherPaths gives a share of the faults to each way of writing that default settings do not take.

@@ -117,6 +117,9 @@ func (s *Site) Each(stream, filter string, visit func(*nats.Msg)) {
 				left, expected = left-1, expected-1
 			case m.Subject != reply: // the end of an earlier pull
 			case m.Header.Get("Status") == "404":
+				if dropped, _ := sub.Dropped(); dropped > 0 {
+					s.t.Fatalf("reading stream %s: the test's own client dropped %d messages", stream, dropped)
+				}
 				return // the rest was removed meanwhile
 			default:
 				expected = 0
