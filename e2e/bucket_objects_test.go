@@ -311,3 +311,14 @@ func TestAReplicatedStoreFollowsRandomChangesThroughKills(t *testing.T) {
 	}
 	exits(t, 0, byFile(t, "verify", config))
 }
+
+func TestARenameAloneWhileStoppedLeavesNoGhost(t *testing.T) {
+	s := newStores(t, "B", 0)
+	s.put("old", 1, 100)
+	sr := s.replicate()
+	s.expect(map[string]int{"old": 1}, 0)
+	sr.Stop()
+	s.rename("old", "new")
+	s.replicate()
+	s.expect(map[string]int{"new": 1}, 0)
+}

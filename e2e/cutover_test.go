@@ -202,3 +202,18 @@ func TestCutoverJoinsPartitions(t *testing.T) {
 	exits(t, 0, byFile(t, "cutover", config, "--yes"))
 	goesOnWith(t, p.target, "app", 6, 8, 1, 3, 5, 7)
 }
+
+func TestCutoverOfAWorkQueue(t *testing.T) {
+	p := newPair(t)
+	queue := orders()
+	queue.Retention = jetstream.WorkQueuePolicy
+	p.source.Stream(queue)
+	p.target.Stream(queue)
+	p.fill(1, 6)
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "workers"})
+	consume(t, p.source, "workers", 4, 2)
+	natstest.Eventually(t, natstest.Patience, "the acknowledged messages to go", func() bool { return p.source.Count("ORDERS") == 3 })
+	exits(t, 0, p.byFlags("copy"))
+	exits(t, 0, p.byFlags("cutover", "--yes"))
+	goesOnWith(t, p.target, "workers", 2, 5, 6)
+}

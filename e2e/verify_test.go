@@ -167,3 +167,13 @@ func TestVerifyLeavesOutOtherKindsOfFlow(t *testing.T) {
 	exits(t, 0, byFile(t, "verify", p.config()+hook), "ORDERS/hook: not judged")
 	exits(t, 2, byFile(t, "verify", p.config()+hook, "hook"), "no flow from one stream to another")
 }
+
+func TestVerifyComparesATargetThatWasFilledByOtherMeans(t *testing.T) {
+	p := ordersPair(t, 30)
+	p.target.Stream(orders())
+	p.target.Fill("orders.new", 1, 30, 100)
+	exits(t, 0, p.byFlags("verify"), "matches: 30 messages")
+	p.rewrite(func(m []*nats.Msg) []*nats.Msg { m[6].Data[50]++; return m })
+	natstest.Must(t, ordersOn(t, p.target).DeleteMsg(t.Context(), 20))
+	exits(t, 1, p.byFlags("verify"), "1 missing, 0 extra, 1 altered", "altered: source sequence 7,", "missing: source sequence 20,")
+}

@@ -52,7 +52,7 @@ func (s *Source) Check(ctx context.Context) []connector.Finding {
 	if err != nil {
 		return append(found, finding.Failure("source consumer", err, streamRemedy(err, "")))
 	}
-	defer r.Close(ctx) //nolint:errcheck // it has nothing to save
+	defer r.Close(ctx)
 	state := &r.info.State
 	found = append(found, finding.OK("source stream", "%s has %d messages, and %s retention", name, state.Msgs, strings.ToLower(r.info.Config.Retention.String())))
 	if stored, err := r.storedSubjects(ctx); err == nil && r.filtered() && !overlap(stored, []string{s.env.Flow.FilterSubject}) {

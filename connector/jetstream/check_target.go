@@ -28,7 +28,7 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 	w := &writer{Target: t, stream: jsapi.Stream{Conn: conn, Name: flow.TargetStream}}
 	if flow.SourceSettings == nil {
 		if w.from, _ = look(ctx, t.env, t.opts); w.from != nil { // the source's own check tells why not
-			defer w.from.Close(ctx) //nolint:errcheck // it has nothing to save
+			defer w.from.Close(ctx)
 			w.origin = w.from.Origin()
 		}
 	}

@@ -61,6 +61,7 @@ func (w *writer) prepareTidying(ctx context.Context) {
 	t := &tidier{w: w, head: kind + "." + bucket + ".", objects: kind != kvKind, wake: wake.New(), unmarked: map[string]bool{}}
 	if w.tidier = t; t.objects {
 		t.warn(ctx, t.tidy(ctx, nothingInFlight))
+		t.swept = [2]uint64{} // what is yet to be copied may show more to be stale
 	}
 }
 

@@ -227,11 +227,15 @@ func (v *verifier) compare(original, copied *connector.Message, stamp copies.Sta
 	if stamp.Millis != original.Time.UnixMilli() {
 		detail = "it is the copy of another message, which had this sequence before the source was restored"
 	}
+	v.judge(original, copied, detail)
+}
+
+func (v *verifier) judge(original, copied *connector.Message, detail string) {
 	if detail == "" {
 		v.Matched++
 		return
 	}
-	v.add(Difference{Kind: Altered, SourceSeq: stamp.Seq, TargetSeq: copied.Position.Seq, Subject: copied.Subject, Detail: detail})
+	v.add(Difference{Kind: Altered, SourceSeq: original.Position.Seq, TargetSeq: copied.Position.Seq, Subject: copied.Subject, Detail: detail})
 }
 
 // seeUnselected judges a copy whose original the walk did not meet.
@@ -251,53 +255,6 @@ func (v *verifier) seeUnselected(ctx context.Context, m *connector.Message, stam
 		}
 	}
 	v.Unjudged[why]++
-	return nil
-}
-
-func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error {
-	if stamp, ok := v.replays.Stamp(m.Header); ok && stamp.StreamID == v.sourceID {
-		return v.seeReplay(ctx, m, stamp)
-	}
-	if copies.HasBeenIn(m.Header, v.sourceID) && v.job.AnyNames {
-		v.Unjudged[otherFlow]++
-		return nil
-	}
-	large := v.mayBeBare(m)
-	if (large || v.unstamped) && v.head != nil && v.difference(v.head, m, bare) == "" {
-		v.Matched++
-		v.sourceAt, v.targetAt = v.head.Position.Seq, m.Position.Seq
-		return v.next()
-	}
-	if large {
-		c := contentOf(m.Subject, m.Data)
-		if seq, ok := take(v.owed, c); ok {
-			v.found(seq)
-			v.Matched++
-			v.Unjudged[misplaced]++
-			return nil
-		}
-		remember(v.unclaimed, c, m.Position.Seq)
-	}
-	v.Unjudged[otherWriter]++
-	return nil
-}
-
-func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, stamp copies.Stamp) error {
-	if v.replayedSeqs[stamp.Seq] {
-		v.extra(m, stamp, "its dead letter was replayed twice")
-		return nil
-	}
-	v.replayedSeqs[stamp.Seq] = true
-	original, err := v.source.Get(ctx, stamp.Seq)
-	if original == nil || stamp.Seq > v.Through {
-		v.Unjudged[gone]++
-		return err
-	}
-	if (v.head == nil || v.head.Position.Seq > stamp.Seq) && v.Missing > 0 {
-		v.found(stamp.Seq)
-	}
-	v.Unjudged[replayed]++
-	v.compare(original, m, stamp)
 	return nil
 }
 
@@ -338,23 +295,6 @@ func (v *verifier) lacks(ctx context.Context, m *connector.Message) error {
 		}
 	}
 	return err
-}
-
-func remember(in map[content][]uint64, c content, seq uint64) {
-	if len(in) < maxUnmarked && len(in[c]) < maxUnmarked {
-		in[c] = append(in[c], seq)
-	}
-}
-
-func take(from map[content][]uint64, c content) (seq uint64, ok bool) {
-	seqs := from[c]
-	if len(seqs) == 0 {
-		return 0, false
-	}
-	if from[c] = seqs[1:]; len(seqs) == 1 {
-		delete(from, c)
-	}
-	return seqs[0], true
 }
 
 // nameDeadLetters says which of the missing messages were set aside.

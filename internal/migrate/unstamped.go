@@ -1,0 +1,85 @@
+package migrate
+
+import (
+	"context"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/copies"
+)
+
+// seeUnstamped accounts for a message of the target that does not bear the flow's
+// names: a replay, a copy with no room for them, or another writer's.
+func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error {
+	if stamp, ok := v.replays.Stamp(m.Header); ok && stamp.StreamID == v.sourceID {
+		return v.seeReplay(ctx, m, stamp)
+	}
+	if copies.HasBeenIn(m.Header, v.sourceID) && v.job.AnyNames {
+		v.Unjudged[otherFlow]++
+		return nil
+	}
+	// A restored backup, or a mirror, has the source's own sequences.
+	if aligned := v.unstamped && v.sourceAt > 0 && v.sourceAt == v.targetAt; aligned && v.head != nil && v.difference(v.head, m, bare) != "" {
+		if err := v.passOver(ctx, m.Position.Seq); err != nil {
+			return err
+		}
+		if v.head != nil && v.head.Position.Seq == m.Position.Seq {
+			v.sourceAt, v.targetAt = m.Position.Seq, m.Position.Seq
+			v.judge(v.head, m, v.difference(v.head, m, bare))
+			return v.next()
+		}
+	}
+	large := v.mayBeBare(m)
+	if (large || v.unstamped) && v.head != nil && v.difference(v.head, m, bare) == "" {
+		v.Matched++
+		v.sourceAt, v.targetAt = v.head.Position.Seq, m.Position.Seq
+		return v.next()
+	}
+	if large {
+		c := contentOf(m.Subject, m.Data)
+		if seq, ok := take(v.owed, c); ok {
+			v.found(seq)
+			v.Matched++
+			v.Unjudged[misplaced]++
+			return nil
+		}
+		remember(v.unclaimed, c, m.Position.Seq)
+	}
+	v.Unjudged[otherWriter]++
+	return nil
+}
+
+func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, stamp copies.Stamp) error {
+	if v.replayedSeqs[stamp.Seq] {
+		v.extra(m, stamp, "its dead letter was replayed twice")
+		return nil
+	}
+	v.replayedSeqs[stamp.Seq] = true
+	original, err := v.source.Get(ctx, stamp.Seq)
+	if original == nil || stamp.Seq > v.Through {
+		v.Unjudged[gone]++
+		return err
+	}
+	if (v.head == nil || v.head.Position.Seq > stamp.Seq) && v.Missing > 0 {
+		v.found(stamp.Seq)
+	}
+	v.Unjudged[replayed]++
+	v.compare(original, m, stamp)
+	return nil
+}
+
+func remember(in map[content][]uint64, c content, seq uint64) {
+	if len(in) < maxUnmarked && len(in[c]) < maxUnmarked {
+		in[c] = append(in[c], seq)
+	}
+}
+
+func take(from map[content][]uint64, c content) (seq uint64, ok bool) {
+	seqs := from[c]
+	if len(seqs) == 0 {
+		return 0, false
+	}
+	if from[c] = seqs[1:]; len(seqs) == 1 {
+		delete(from, c)
+	}
+	return seqs[0], true
+}
