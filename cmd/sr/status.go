@@ -43,9 +43,7 @@ func addStatus(c *cli) {
 			return fmt.Errorf("%s: %w", natsurl.Redact(page.String()), err)
 		}
 		if *asJSON {
-			out := json.NewEncoder(os.Stdout)
-			out.SetIndent("", "  ")
-			return out.Encode(status)
+			return printJSON(status)
 		}
 		return printStatus(os.Stdout, status, time.Now())
 	})

@@ -101,11 +101,7 @@ func (r *reader) checkConsumer(ctx context.Context) connector.Finding {
 	if cfg.Retention == js.WorkQueuePolicy {
 		others, _ := r.stream.Consumers(ctx) // without the list, the flow finds out when it starts
 		for _, other := range others {
-			filters := other.Config.FilterSubjects
-			if len(filters) == 0 {
-				filters = []string{cmp.Or(other.Config.FilterSubject, ">")}
-			}
-			if other.Name != name && overlap(filters, []string{cmp.Or(flow.FilterSubject, ">")}) {
+			if other.Name != name && overlap(jsapi.Filters(other), []string{cmp.Or(flow.FilterSubject, ">")}) {
 				return finding.Failure(what, fmt.Errorf("consumer %s reads the same subjects, and a work queue allows only one", other.Name),
 					"remove it, narrow filter_subject, or use sr copy, which takes nothing off the queue")
 			}

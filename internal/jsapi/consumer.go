@@ -1,6 +1,7 @@
 package jsapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,14 @@ func (s Stream) Consumers(ctx context.Context) (all []*jetstream.ConsumerInfo, i
 			return all, incomplete
 		}
 	}
+}
+
+// Filters gives the patterns that a consumer selects: at least one.
+func Filters(c *jetstream.ConsumerInfo) []string {
+	if len(c.Config.FilterSubjects) > 0 {
+		return c.Config.FilterSubjects
+	}
+	return []string{cmp.Or(c.Config.FilterSubject, ">")}
 }
 
 // PutConsumer makes the consumer cfg.Name, or updates it.

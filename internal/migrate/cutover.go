@@ -166,24 +166,16 @@ func planRoute(ctx context.Context, pairs []*pair, only []string) (steps []*Step
 	return steps, nil
 }
 
-// filtersOf is never empty.
-func filtersOf(c *js.ConsumerInfo) []string {
-	if len(c.Config.FilterSubjects) > 0 {
-		return c.Config.FilterSubjects
-	}
-	return []string{cmp.Or(c.Config.FilterSubject, ">")}
-}
-
 // carries gives those of a consumer's filters that the flow copies messages of.
 func (p *pair) carries(c *js.ConsumerInfo) []string {
-	return slices.DeleteFunc(slices.Clone(filtersOf(c)), func(filter string) bool {
+	return slices.DeleteFunc(slices.Clone(jsapi.Filters(c)), func(filter string) bool {
 		return !subjects.Overlap(filter, cmp.Or(p.flow.FilterSubject, ">"))
 	})
 }
 
 // mapFilters gives the consumer's filters on the target. No filter stays none.
 func (s *Step) mapFilters() {
-	filters, whole := filtersOf(s.original), false
+	filters, whole := jsapi.Filters(s.original), false
 	for _, p := range s.pairs {
 		selects := cmp.Or(p.flow.FilterSubject, ">")
 		whole = whole || !slices.ContainsFunc(filters, func(f string) bool { return !subjects.Covers(selects, f) })
@@ -236,9 +228,9 @@ func (s *Step) settleExisting(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("target: %w", err)
 	}
-	s.Filters = slices.DeleteFunc(slices.Clone(filtersOf(s.existing)), func(f string) bool { return f == ">" })
+	s.Filters = slices.DeleteFunc(slices.Clone(jsapi.Filters(s.existing)), func(f string) bool { return f == ">" })
 	passes := false // whether going to TargetSeq would pass any message
-	for _, filter := range filtersOf(s.existing) {
+	for _, filter := range jsapi.Filters(s.existing) {
 		next, err := target.Next(ctx, filter, done+1)
 		if err != nil {
 			return fmt.Errorf("target: %w", err)

@@ -11,6 +11,7 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/jetstream"
 	"github.com/streamreplicator/sr/internal/copies"
+	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
@@ -243,7 +244,7 @@ func (t *translation) beginning(ctx context.Context, s *Step) (uint64, error) {
 	}
 	before := streamread.Range{Filter: t.flow.FilterSubject, From: s.SourceSeq, HeadersOnly: true}
 	return start, t.source.scan(ctx, before, min(firstCopied-1, t.source.info.State.LastSeq), func(m *connector.Message) error {
-		if t.passesOver(m) || t.mayBeBare(m) || !matchesAny(filtersOf(s.original), m.Subject) {
+		if t.passesOver(m) || t.mayBeBare(m) || !matchesAny(jsapi.Filters(s.original), m.Subject) {
 			return nil
 		}
 		s.Action = Refuse
@@ -254,9 +255,9 @@ func (t *translation) beginning(ctx context.Context, s *Step) (uint64, error) {
 
 // firstUnseen is the first message after seen that is for the consumer and not a copy, or else start.
 func (t *translation) firstUnseen(ctx context.Context, s *Step, seen, start uint64) (uint64, error) {
-	filters := t.mapping.Patterns(filtersOf(s.original))
+	filters := t.mapping.Patterns(jsapi.Filters(s.original))
 	if s.existing != nil {
-		filters = filtersOf(s.existing)
+		filters = jsapi.Filters(s.existing)
 	}
 	err := t.target.scan(ctx, streamread.Range{From: seen + 1, HeadersOnly: true}, start-1, func(m *connector.Message) error {
 		if _, ours := t.copyOf(m); ours || !matchesAny(filters, m.Subject) {
