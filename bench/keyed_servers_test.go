@@ -86,7 +86,7 @@ func openSearchServer(b *testing.B) keyedServer {
 	header := http.Header{"Content-Type": {"application/x-ndjson"}, "Content-Encoding": {"gzip"}}
 	return keyedServer{
 		url:  "opensearch://" + search.Address,
-		poll: 100 * time.Millisecond,
+		poll: 50 * time.Millisecond,
 		count: func() int {
 			return int(gjson.GetBytes(search.Do(b, http.MethodGet, "_stats/indexing", ""), "_all.primaries.indexing.index_total").Int())
 		},

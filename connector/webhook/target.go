@@ -63,7 +63,8 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	}
 	t.host = t.header.Get("Host")
 
-	if t.client, err = httpapi.New(at, httpapi.Options{TLS: env.Flow.TargetTLS, Auth: s.Auth, Concurrency: s.Concurrency}); err != nil {
+	options := httpapi.Options{TLS: env.Flow.TargetTLS, Auth: s.Auth, Concurrency: s.Concurrency, Uncompressed: true}
+	if t.client, err = httpapi.New(at, options); err != nil {
 		return nil, err
 	}
 	if t.metrics, err = lanes.NewMetrics(env.Metrics, ""); err != nil {

@@ -34,6 +34,8 @@ type Options struct {
 	Sessions Sessions
 	// Concurrency is how many requests may be in flight, and so how many connections are kept.
 	Concurrency int
+	// Uncompressed asks for replies as they are, which is quicker where they are short.
+	Uncompressed bool
 }
 
 // Client talks to one server. It is safe for concurrent use.
@@ -63,6 +65,7 @@ func New(at Address, opts Options) (*Client, error) {
 			}
 			return (&tls.Dialer{NetDialer: dialer, Config: settings}).DialContext(ctx, network, address)
 		},
+		DisableCompression:  opts.Uncompressed,
 		TLSHandshakeTimeout: connectLimit,
 		MaxIdleConnsPerHost: max(opts.Concurrency, 2),
 		IdleConnTimeout:     idleLimit,
@@ -75,6 +78,8 @@ func New(at Address, opts Options) (*Client, error) {
 		if c.transport.TLSClientConfig, err = natsconn.TLSConfig(opts.TLS, at.Insecure); err != nil {
 			return nil, err
 		}
+	} else if c.auth.LoginURL == "" {
+		c.transport.Proxy = nil // every request goes to this host, so none need ask again
 	}
 	return c, nil
 }

@@ -100,7 +100,9 @@ func ReadBody(resp *http.Response, limit int64) ([]byte, error) {
 
 // Discard closes the body of resp, after reading a short one so that its connection can be used again.
 func Discard(resp *http.Response) {
-	_, _ = io.CopyN(io.Discard, resp.Body, discardLimit)
+	if resp.Body != http.NoBody {
+		_, _ = io.CopyN(io.Discard, resp.Body, discardLimit)
+	}
 	_ = resp.Body.Close()
 }
 
