@@ -82,12 +82,15 @@ func TestCheckTriesLoginsAndPermissions(t *testing.T) {
 	target := natstest.Server(t, natstest.Client(nats.UserInfo("admin", "admin")), natstest.Config(`authorization { users: [
 		{user: admin, password: admin}
 		{user: reader, password: s3cret, permissions: {publish: {deny: ["orders.>", "$JS.API.STREAM.CREATE.>"]}}}
+		{user: narrow, password: s3cret, permissions: {publish: {allow: ["$JS.API.STREAM.INFO.ORDERS"]}}}
 	]}`))
 	p := pairOf(t, natstest.Server(t), target)
 	p.source.Stream(orders())
 	p.fill(1, 1)
 	p.targetURL = withLogin(target.URL(), "reader:s3cret")
 	exits(t, 1, byFile(t, "check", p.config()), "FAIL.*target stream.*STREAM.CREATE", "FAIL.*target permissions.*orders.new")
+	p.targetURL = withLogin(target.URL(), "narrow:s3cret")
+	exits(t, 1, byFile(t, "check", p.config()), "FAIL.*target stream.*STREAM.CREATE", "WARN.*target permissions.*could not be tried.*_INBOX")
 	p.targetURL = withLogin(target.URL(), "admin:s3cret")
 	if sr := exits(t, 1, byFile(t, "check", p.config()), "FAIL.*target login.*Remedy"); sr.Line("s3cret") != "" {
 		t.Error("the password was shown")

@@ -1,9 +1,11 @@
 package natsconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,26 +28,60 @@ func (p *Pool) Probe(ctx context.Context, what string, e config.Endpoint) (*Conn
 	case err != nil:
 		return nil, []connector.Finding{finding.Failure(what+" connection", err, "check the URL, its TLS settings, and that the server is up and can be reached from this host")}
 	}
-	return conn, []connector.Finding{
+	found := []connector.Finding{
 		finding.OK(what+" connection", "%s, server %s", address(e), conn.ConnectedServerVersion()),
 		finding.OK(what+" login", "accepted"),
 	}
+	if err := conn.trace(ctx, conn.Inbox()); errors.Is(err, errNoTrace) {
+		remedy := "let the user publish to " + cmp.Or(conn.Opts.InboxPrefix, "_INBOX") + ".>"
+		if conn.OlderThan(2, 11) {
+			remedy = "upgrade the server to 2.11"
+		}
+		found = append(found, finding.Warning(what+" permissions", "whether the user may publish could not be tried", remedy+", to have that checked"))
+	}
+	return conn, found
 }
 
 // MayPublish returns a [DeniedError] if the user may not publish to subject. It
-// sends a message that is only traced, and reaches nobody. A server before 2.11
-// would deliver that, and so is not asked.
+// changes nothing. Where that cannot be found out it returns nil, and [Pool.Probe] warns.
 func (c *Conn) MayPublish(ctx context.Context, subject string) error {
-	if c.OlderThan(2, 11) {
-		return nil
+	err := c.trace(ctx, subject)
+	if !errors.Is(err, errNoTrace) {
+		return err
 	}
-	denied := make(chan error, 1)
-	defer c.OnDenied(func(err *DeniedError) {
-		if err.Subject == subject && len(denied) == 0 {
-			denied <- err
+	// These calls do nothing but complain of a request that is not JSON.
+	for _, call := range []string{"STREAM.CREATE.", "STREAM.UPDATE.", "CONSUMER.CREATE."} {
+		if strings.HasPrefix(subject, "$JS.API."+call) {
+			if _, err := c.Ask(ctx, subject, []byte("?")); errors.Is(err, ErrDenied) {
+				return err
+			}
 		}
-	})()
-	inbox := c.Inbox()
+	}
+	return nil
+}
+
+var errNoTrace = errors.New("messages cannot be traced")
+
+// trace sends a message that the server only traces, and delivers to nobody.
+// A server before 2.11 would deliver it.
+func (c *Conn) trace(ctx context.Context, subject string) error {
+	if c.OlderThan(2, 11) {
+		return errNoTrace
+	}
+	inbox, outcome := c.Inbox(), make(chan error, 1)
+	hear := func(denial *DeniedError) {
+		var err error = denial
+		if denial.Subject == inbox { // the server has then not looked at the subject
+			err = errNoTrace
+		} else if denial.Subject != subject {
+			return
+		}
+		select {
+		case outcome <- err:
+		default:
+		}
+	}
+	defer c.OnDenied(hear)()
 	if err := c.PublishMsg(&nats.Msg{Subject: subject, Header: nats.Header{"Nats-Trace-Dest": {inbox}, "Nats-Trace-Only": {"true"}}}); err != nil {
 		return err
 	}
@@ -54,14 +90,16 @@ func (c *Conn) MayPublish(ctx context.Context, subject string) error {
 	if err := c.FlushWithContext(ctx); err != nil {
 		return err
 	}
-	// A refusal came before the flush's answer. If another has taken its place, its listener is about to hear.
-	if last := c.LastError(); last != nil && parseDenial(last).Subject == subject {
-		return parseDenial(last)
+	// A refusal came before the flush's answer. If another has taken its place, the listener is about to hear.
+	last := c.LastError()
+	if last == nil {
+		return nil
 	}
+	hear(parseDenial(last))
 	select {
-	case err := <-denied:
+	case err := <-outcome:
 		return err
-	case <-time.After(50 * time.Millisecond):
+	case <-time.After(100 * time.Millisecond):
 		return nil
 	}
 }
