@@ -167,7 +167,7 @@ func TestIntegrationPostgresLostSlotAndRetirement(t *testing.T) {
 	sr.WaitOutput("the flow has stopped", "is lost", "drop-slot")
 	sr.Kill()
 
-	drop(1, "there are SHOP/EAST", "OTHER")
+	drop(1, "has no flow OTHER", "OTHER")
 	drop(0, "Dropped publication", "SHOP")
 	sr = s.replicate(s.config(target.URL(), "snapshot: true"))
 	expectRows(t, target, 1)

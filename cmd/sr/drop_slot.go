@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 
 	"github.com/streamreplicator/sr/config"
@@ -20,11 +19,14 @@ func addDropSlot(c *cli) {
 	dryRun := cmd.Flag("dry-run", "Only say what would be dropped").UnNegatableBool()
 
 	c.handle(cmd, func(ctx context.Context) error {
-		cfg, err := config.Load(*path, connectors()...)
+		if *name == "" { // an unset shell variable must not stand for the only flow
+			return errors.New("name the flow whose slot is to be dropped")
+		}
+		cfg, err := loadFlows(*path, *name)
 		if err != nil {
 			return err
 		}
-		flow, settings, err := postgresFlow(cfg, *name)
+		flow, settings, err := postgresFlow(cfg.Streams)
 		if err != nil {
 			return err
 		}
@@ -45,26 +47,19 @@ func addDropSlot(c *cli) {
 	})
 }
 
-// postgresFlow finds the one flow from PostgreSQL that name stands for.
-func postgresFlow(cfg *config.Config, name string) (found config.Flow, settings *postgres.Settings, err error) {
-	var all, matching []string
-	for _, flow := range cfg.Streams {
-		s, fromPostgres := flow.SourceSettings.(*postgres.Settings)
-		if !fromPostgres {
-			continue
-		}
-		full := flow.Stream + "/" + flow.Name
-		if all = append(all, full); slices.Contains([]string{flow.Stream, flow.Name, full}, name) {
-			found, settings, matching = flow, s, append(matching, full)
+// postgresFlow finds the only flow from PostgreSQL.
+func postgresFlow(flows []config.Flow) (found config.Flow, settings *postgres.Settings, err error) {
+	var names []string
+	for _, flow := range flows {
+		if s, fromPostgres := flow.SourceSettings.(*postgres.Settings); fromPostgres {
+			found, settings, names = flow, s, append(names, flow.Stream+"/"+flow.Name)
 		}
 	}
 	switch {
-	case len(all) == 0:
-		err = errors.New("the configuration has no flow from PostgreSQL; the retired flow must still be in the file that is given")
-	case len(matching) == 0:
-		err = fmt.Errorf("no flow from PostgreSQL is called %s; there are %s", name, strings.Join(all, ", "))
-	case len(matching) > 1:
-		err = fmt.Errorf("%s stands for several flows; name one of %s", name, strings.Join(matching, ", "))
+	case len(names) == 0:
+		err = errors.New("that flow does not read from PostgreSQL")
+	case len(names) > 1:
+		err = fmt.Errorf("that stands for several flows; name one of %s", strings.Join(names, ", "))
 	}
 	return found, settings, err
 }

@@ -1,0 +1,49 @@
+//go:build integration
+
+package e2e
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/streamreplicator/sr/internal/servertest"
+	"github.com/streamreplicator/sr/internal/srtest"
+)
+
+func TestIntegrationCheckAndCopyBothDatabasesToOpenSearch(t *testing.T) {
+	couch, written := couchShop(t, 3)
+	pg, search := servertest.StartPostgres(t), servertest.StartOpenSearch(t)
+	pg.SQL(t, "postgres", "create table orders (id int primary key, v int); insert into orders values (1, 0), (2, 0), (3, 0)")
+	file := srtest.File(t, "sr.yaml", srtest.Config("EAST",
+		srtest.Flow("DOCS", couch.URL("couchdb", "shop"), "opensearch://"+search.Address, "index: docs"),
+		srtest.Flow("ROWS", pg.URL("postgres"), "opensearch://"+search.Address, "index: {orders: rows}", "tables: [orders]", "snapshot: true")))
+	run := func(command string) *srtest.Process {
+		t.Helper()
+		sr := start(t, command, "--config", file)
+		if sr.Wait() != 0 {
+			t.Fatalf("sr %s printed %s", command, sr.Output())
+		}
+		return sr
+	}
+	expect := func(index, field, want string) {
+		t.Helper()
+		search.Do(t, http.MethodPost, index+"/_refresh", "")
+		hits := search.Do(t, http.MethodGet, index+"/_search?sort="+field, "")
+		if got := gjson.GetBytes(hits, "hits.hits.#.[_id,_source."+field+"]").Raw; got != want {
+			t.Fatalf("%s holds %s, want %s", index, got, want)
+		}
+	}
+
+	check := run("check")
+	for _, line := range []string{"source server", "source keyspace", "source feed", "source checkpoint", "source slot", "WARN.*max_slot_wal_keep_size"} {
+		check.WaitOutput(line)
+	}
+	run("copy")
+	deleteFromCouch(t, couch, written[1])
+	pg.SQL(t, "postgres", "update orders set v = 1 where id = 1; update orders set v = 2 where id = 1; delete from orders where id = 2; update orders set id = 4 where id = 3")
+	run("copy")
+	expect("docs", "n", `[["order/é 0",0],["order/é 2",2]]`)
+	expect("rows", "data.v", `[["4",0],["1",2]]`)
+}
