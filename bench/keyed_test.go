@@ -67,7 +67,9 @@ func measureKeyed(b *testing.B, server keyedServer, count int) map[string]float6
 	}
 	fromStream := func(batches chan<- []*nats.Msg) { readOrders(b, source, count, batches) }
 
-	bare(fromMemory) // warms the server up
+	// A JVM compiles the code of each kind of request only once it has run for a while.
+	server.bySR(b, source, count, run)
+	bare(fromMemory)
 	var memory, stream, ours []float64
 	var peak float64
 	for range keyedRounds {

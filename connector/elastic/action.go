@@ -111,7 +111,7 @@ func (a *actions) routing(m *connector.Message) (string, error) {
 // appendObject adds a JSON object on one line, without its member _id, and otherwise as it is.
 func appendObject(out, body []byte) ([]byte, error) {
 	body = bytes.Trim(body, " \t\r\n")
-	if !json.Valid(body) || body[0] != '{' || !utf8.Valid(body) {
+	if !validJSON(body) || body[0] != '{' || !utf8.Valid(body) {
 		return nil, errors.New("the body is not a JSON object in UTF-8")
 	}
 	start := len(out)
@@ -129,6 +129,14 @@ func appendObject(out, body []byte) ([]byte, error) {
 		}
 		rest[at], rest = ' ', rest[at+1:]
 	}
+}
+
+// validJSON leaves long text to the standard library, which is a few times slower but does not recurse.
+func validJSON(text []byte) bool {
+	if len(text) > 64<<10 {
+		return json.Valid(text)
+	}
+	return gjson.ValidBytes(text)
 }
 
 func appendWithoutID(out, object []byte) []byte {

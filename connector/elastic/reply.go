@@ -1,7 +1,6 @@
 package elastic
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -17,7 +16,7 @@ import (
 // answer gives each entry its result, or none and an error if reply is not the reply to them.
 func (c *cluster) answer(entries []entry, reply []byte) error {
 	var results []gjson.Result
-	if json.Valid(reply) {
+	if validJSON(reply) {
 		results = gjson.GetBytes(reply, "items").Array()
 	}
 	if len(results) != len(entries) {
