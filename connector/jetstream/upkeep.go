@@ -138,7 +138,10 @@ func (r *reader) checkSource(ctx context.Context, feed *streamread.Feed, checks 
 // askAfterSource asks about the durable, or for a flow that has none about the stream.
 func (r *reader) askAfterSource(ctx context.Context) (*js.ConsumerInfo, error) {
 	if !r.keepsDurable {
-		_, err := r.currentInfo(ctx)
+		info, err := r.currentInfo(ctx)
+		if err == nil {
+			r.noteClock(info.TimeStamp)
+		}
 		return nil, err
 	}
 	durable, err := r.stream.Consumer(ctx, r.durable.Name)

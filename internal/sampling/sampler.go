@@ -98,8 +98,8 @@ func New(opts Options) (*Sampler, error) {
 	if opts.StateStore != "" {
 		s.store = &store{file: idtrack.FileIn(opts.StateStore, flow.Stream, flow.Name), table: s.table, log: s.log, readOnly: opts.DryRun}
 	}
-	if opts.Conn != nil && flow.SourceSettings == nil {
-		s.clock = &streamClock{conn: opts.Conn, stream: flow.Stream}
+	if flow.SourceSettings == nil {
+		s.clock = &streamClock{}
 	}
 	if publishes {
 		s.gossip = idtrack.NewGossip(s.table, idtrack.GossipOptions{
@@ -170,9 +170,6 @@ func (s *Sampler) Lead(ctx context.Context) (done func(), err error) {
 	term, endTerm := context.WithCancel(context.WithoutCancel(ctx))
 	if s.advice != nil {
 		s.terms.Go(func() { advisor.New(s.table, *s.advice).Run(term) })
-	}
-	if s.clock != nil {
-		s.terms.Go(func() { s.clock.run(term) })
 	}
 	return sync.OnceFunc(func() {
 		s.Rewind()
@@ -267,7 +264,7 @@ func (s *Sampler) Confirm(n int) { s.limiter.Confirm(n) }
 func (s *Sampler) Refuse() { s.limiter.Refuse() }
 
 // Quiet says that all that the source stored up to t has been confirmed. For a
-// stream, t is when this host heard so.
+// stream, t is the source's time when this host heard so.
 func (s *Sampler) Quiet(t time.Time) {
 	if s.clock != nil {
 		t = s.clock.idleUntil(t)

@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
@@ -115,7 +114,8 @@ func TestATimeThatCannotBeRightExpiresNobody(t *testing.T) {
 	copies(s, "a", time.Now())
 	copies(s, "b", time.Now().AddDate(50, 0, 0))
 	copies(s, "c", time.Time{})
-	s.Quiet(time.Now().AddDate(50, 0, 0))
+	s.Quiet(time.Now().AddDate(50, 0, 0)) // the first word of idleness is not believed
+	s.Quiet(time.Now().AddDate(50, 0, 0).Add(usualGap / 2))
 	if copies(s, "a", time.Now()) || copies(s, "b", time.Now()) || copies(s, "c", time.Now()) {
 		t.Fatalf("%+v", s.table.Stats())
 	}
@@ -123,7 +123,7 @@ func TestATimeThatCannotBeRightExpiresNobody(t *testing.T) {
 
 func TestIdlenessIsBelievedOnlyOnceItIsFresh(t *testing.T) {
 	const ms = time.Millisecond
-	start, clock := time.Now(), streamClock{compared: true, ahead: -time.Minute}
+	start, clock := time.Now(), streamClock{}
 	for _, step := range []struct{ heard, believed time.Duration }{
 		{1 * ms, 0}, {250 * ms, 250 * ms}, {500 * ms, 500 * ms},
 		{9000 * ms, 500 * ms}, {9001 * ms, 0}, {9002 * ms, 0}, // after a freeze, what had queued up
@@ -132,7 +132,7 @@ func TestIdlenessIsBelievedOnlyOnceItIsFresh(t *testing.T) {
 	} {
 		var want time.Time
 		if step.believed > 0 {
-			want = start.Add(step.believed - time.Minute)
+			want = start.Add(step.believed)
 		}
 		if got := clock.idleUntil(start.Add(step.heard)); !got.Equal(want) {
 			t.Errorf("heard at %v: believed %v, want %v", step.heard, got, want)
@@ -140,15 +140,13 @@ func TestIdlenessIsBelievedOnlyOnceItIsFresh(t *testing.T) {
 	}
 }
 
-func TestTheStreamsClockIsRead(t *testing.T) {
-	site := natstest.Server(t, natstest.Config(`mappings { "$JS.API.STREAM.INFO.DATA": "late.clock" }`))
-	_, err := site.Conn.Subscribe("late.clock", func(m *nats.Msg) {
-		_ = m.Respond(fmt.Appendf(nil, `{"config":{"name":"DATA"},"ts":%q}`, time.Now().Add(-time.Hour).Format(time.RFC3339Nano)))
-	})
-	natstest.Must(t, err)
-	ahead, err := (&streamClock{conn: site.Conn, stream: "DATA"}).compare(t.Context())
-	if err != nil || ahead > -time.Hour || ahead < -time.Hour-comparePatience {
-		t.Fatal(ahead, err)
+func TestIdlenessIsTakenInTheSourcesTimeAsItComes(t *testing.T) {
+	s, _ := lead(t, hourly(""))
+	ahead := time.Now().Add(20 * time.Minute)
+	copies(s, "a", ahead)
+	s.Quiet(ahead)
+	if s.Quiet(ahead.Add(usualGap / 2)); !s.Through().Equal(ahead.Add(usualGap / 2)) {
+		t.Fatalf("through %v, and the source says %v", s.Through(), ahead)
 	}
 }
 
