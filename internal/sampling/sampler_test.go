@@ -121,6 +121,17 @@ func TestATimeThatCannotBeRightExpiresNobody(t *testing.T) {
 	}
 }
 
+func TestAFileFromAWrongClockCostsNoSample(t *testing.T) {
+	opts, now := hourly(t.TempDir()), time.Now().UTC()
+	text := fmt.Appendf(nil, `{"Items":{"ahead":{"seen":%[1]q,"copied":%[1]q},"right":{"seen":%[2]q,"copied":%[2]q}},"Progress":{"through":%[1]q}}`,
+		now.AddDate(1, 0, 0).Format(time.RFC3339), now.Format(time.RFC3339))
+	natstest.Must(t, os.WriteFile(filepath.Join(opts.StateStore, "DATA_EAST.json"), text, 0o600))
+	s, _ := lead(t, opts)
+	if !copies(s, "ahead", now) || copies(s, "ahead", now.Add(time.Second)) || copies(s, "right", now.Add(time.Second)) {
+		t.Fatalf("%+v", s.table.Stats())
+	}
+}
+
 func TestIdlenessIsBelievedOnlyOnceItIsFresh(t *testing.T) {
 	const ms = time.Millisecond
 	start, clock := time.Now(), streamClock{}

@@ -46,13 +46,33 @@ func (s *store) load() {
 	}
 	switch {
 	case err == nil:
-		s.table.Adopt(state)
+		s.table.Adopt(s.believable(state))
 		s.saved = s.table.Stats()
 		s.log.Info("Loaded the table of senders", "file", s.file, "senders", s.saved.Senders)
 	case !errors.Is(err, fs.ErrNotExist):
 		s.readOnly = true
 		s.log.Warn("Cannot read the state file, so it is left as it is and no state is saved until a restart", "error", err)
 	}
+}
+
+// believable leaves out what a wrong clock has dated ahead, since nothing would fall due before that date.
+func (s *store) believable(state idtrack.State) idtrack.State {
+	limit, all := idtrack.At(time.Now()).Add(idtrack.MaxSkew), state.Entries
+	warn := sync.OnceFunc(func() { s.log.Warn("Passed over what the state file dates more than an hour ahead", "file", s.file) })
+	if max(state.Through, state.Muted) > limit {
+		warn()
+		state.Mark = idtrack.Mark{}
+	}
+	state.Entries = func(yield func(idtrack.Entry) bool) {
+		for e := range all {
+			if max(e.Seen, e.Copied) > limit {
+				warn()
+			} else if !yield(e) {
+				return
+			}
+		}
+	}
+	return state
 }
 
 func (s *store) run(ctx context.Context) {
