@@ -1,6 +1,7 @@
 package advisor
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -53,6 +54,11 @@ func (a *Advisor) body(e idtrack.Event, id ksuid.KSUID) []byte {
 		Event: e.Kind.String(), Value: e.Name,
 	})
 	return body
+}
+
+// IsAdvisory reports whether a message is an advisory on a subject that the template gives.
+func IsAdvisory(template, subject string, body []byte) bool {
+	return bytes.HasPrefix(body, []byte(`{"protocol":"`+Protocol+`"`)) && subjects.Match(pattern(template), subject)
 }
 
 // flowTagSize is how many bytes of an id's payload tell its flow.

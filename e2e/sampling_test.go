@@ -133,6 +133,19 @@ func TestSamplingTimesOutNobodyWhileItIsNotReading(t *testing.T) {
 	}
 }
 
+func TestSamplingTakesNoAdvisoryForASender(t *testing.T) {
+	p := fleetPair(t)
+	replicate(t, p.config("inspect_subject_token: -1", "inspect_duration: 1h", `advisory: {subject: "orders.advice.%s.%v", reliable: true}`))
+	p.report(1)
+	p.target.WaitFor("ORDERS", 2)
+	// An advisory about the first advisory would come before this sender's.
+	p.source.Publish("orders.last", nil, nil)
+	natstest.Eventually(t, natstest.Patience, "the last advisory", func() bool { return len(p.target.Messages("ORDERS", "orders.advice.new.orders.last")) == 1 })
+	if got := len(p.source.Messages("ORDERS", "orders.advice.>")); got != 2 {
+		t.Fatalf("%d advisories for two senders", got)
+	}
+}
+
 func TestSamplingRefillsARecreatedTarget(t *testing.T) {
 	p := fleetPair(t)
 	replicate(t, p.sampling("inspect_duration: 1h", reliableAdvice))

@@ -30,6 +30,8 @@ type Rules struct {
 	SizeTrigger int64
 	// ForceField, if set, is the gjson path of a field whose value true copies the message.
 	ForceField string
+	// Exempt, if set, picks out messages that count as having no sender.
+	Exempt func(*connector.Message) bool
 }
 
 // Verdict says whether to copy a message, and why.

@@ -16,6 +16,7 @@ import (
 func (r *Rules) sender(m *connector.Message) string {
 	var name string
 	switch {
+	case r.Exempt != nil && r.Exempt(m):
 	case r.Field != "":
 		name = field(m.Data, r.Field).String()
 	case r.Header != "":

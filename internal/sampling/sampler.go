@@ -91,10 +91,15 @@ func New(opts Options) (*Sampler, error) {
 		}
 	}
 	s.table = idtrack.NewTable(rules)
-	s.limiter = limiter.New(limiter.Rules{
+	limits := limiter.Rules{
 		Field: flow.InspectField, Header: flow.InspectHeader, SubjectToken: flow.InspectSubjectToken,
 		Interval: flow.InspectDuration, SizeTrigger: int64(flow.SizeTrigger), ForceField: flow.InspectForceField,
-	}, s.table)
+	}
+	if advice := flow.Advisory; advice != nil {
+		// The source stream may store the advisories too. Taken for senders, each would cause another.
+		limits.Exempt = func(m *connector.Message) bool { return advisor.IsAdvisory(advice.Subject, m.Subject, m.Data) }
+	}
+	s.limiter = limiter.New(limits, s.table)
 	if opts.StateStore != "" {
 		s.store = &store{file: idtrack.FileIn(opts.StateStore, flow.Stream, flow.Name), table: s.table, log: s.log, readOnly: opts.DryRun}
 	}
