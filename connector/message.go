@@ -80,6 +80,8 @@ type Message struct {
 	Op          Op
 	// Kind tells a message to copy from one that only moves the position.
 	Kind Kind
+	// AfterGap says that the source may have removed, unread, what came just before.
+	AfterGap bool
 }
 
 // Kind says whether a message is for the target.

@@ -74,6 +74,18 @@ func (p *pair) expectStories(senders int, story string) {
 	}
 }
 
+// expectTimeoutsOnlyAtTheEnd waits for each sender to time out once, after its last report.
+func (p *pair) expectTimeoutsOnlyAtTheEnd(senders int) {
+	p.t.Helper()
+	p.expectStories(senders, "new timeout")
+	last := p.source.Info("ORDERS").State.LastTime.Unix()
+	for _, m := range p.source.Messages("ADVICE", "advice.timeout.>") {
+		if a, err := advisor.Parse(m.Data); err != nil || a.Seen < last-1 {
+			p.t.Errorf("the last report was at %d: %s", last, m.Data)
+		}
+	}
+}
+
 func TestSamplingGoesOnThroughKills(t *testing.T) {
 	p := fleetPair(t)
 	config := p.sampling("inspect_duration: 1h", reliableAdvice) + "state_store: " + t.TempDir() + "\n"
@@ -122,15 +134,30 @@ func TestSamplingTimesOutNobodyWhileItIsNotReading(t *testing.T) {
 				p.report(3)
 			}
 			sr.Signal(syscall.SIGCONT)
-			p.expectStories(3, "new timeout")
-			last := p.source.Info("ORDERS").State.LastTime.Unix()
-			for _, m := range p.source.Messages("ADVICE", "advice.timeout.>") {
-				if a, err := advisor.Parse(m.Data); err != nil || a.Seen < last-1 {
-					t.Errorf("the last report was at %d: %s", last, m.Data)
-				}
-			}
+			p.expectTimeoutsOnlyAtTheEnd(3)
 		})
 	}
+}
+
+func TestSamplingTimesOutNobodyWhoseReportsWereReplaced(t *testing.T) {
+	p := newPair(t)
+	latest := orders()
+	latest.MaxMsgsPerSubject = 3
+	p.source.Stream(latest)
+	p.source.Stream(jetstream.StreamConfig{Name: "ADVICE", Subjects: []string{"advice.>"}})
+	config := p.sampling("inspect_duration: 1h", "warn_duration: 2s", reliableAdvice) + "state_store: " + t.TempDir() + "\n"
+	sr := replicate(t, config)
+	sr.WaitOutput("(?i)starting")
+	p.report(3)
+	p.source.WaitFor("ADVICE", 3)
+	sr.Stop()
+
+	for tick, rounds := time.Tick(500*time.Millisecond), 5; rounds > 0; rounds-- {
+		<-tick
+		p.report(3)
+	}
+	replicate(t, config)
+	p.expectTimeoutsOnlyAtTheEnd(3)
 }
 
 func TestSamplingTakesNoAdvisoryForASender(t *testing.T) {

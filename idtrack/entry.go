@@ -84,6 +84,8 @@ type Sighting struct {
 	Copied bool
 	// Refused says that the target would not take the sample, so that the sender is owed one.
 	Refused bool
+	// AfterGap says that messages just before it were removed unread.
+	AfterGap bool
 }
 
 // Kind is what happened to a sender.

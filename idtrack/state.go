@@ -15,6 +15,17 @@ type Mark struct {
 	// Epoch is when the table was last reset, and Muted how far it had come by then.
 	Epoch Time `json:"reset,omitzero"`
 	Muted Time `json:"muted,omitzero"`
+	// Silence is judged only up to Held until Through reaches HeldUntil, since reports may have been lost.
+	Held      Time `json:"held,omitzero"`
+	HeldUntil Time `json:"held_until,omitzero"`
+}
+
+// judged is the time up to which silence counts.
+func (m Mark) judged() Time {
+	if m.Through < m.HeldUntil {
+		return m.Held
+	}
+	return m.Through
 }
 
 // recency orders tables, even across a reset, which sets Through back.
@@ -73,6 +84,9 @@ func (t *Table) merge(s State, whole bool) {
 		t.revision++
 	}
 	t.mark.Muted = max(t.mark.Muted, s.Muted)
+	if s.HeldUntil > t.mark.HeldUntil {
+		t.mark.Held, t.mark.HeldUntil = s.Held, s.HeldUntil
+	}
 	// The clock moves first, to free the room that the other table had.
 	t.advance(s.Through, false)
 	for e := range s.Entries {
@@ -103,7 +117,7 @@ func (t *Table) hear(e Entry, judged Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// Silence that is already past is not news to be told.
-	e.Advised = e.Advised || t.due(e) <= t.mark.Through
+	e.Advised = e.Advised || t.due(e) <= t.mark.judged()
 	t.mergeEntry(e)
 	if judged > 0 {
 		t.advance(judged, false)

@@ -1,10 +1,14 @@
 package idtrack
 
 import (
+	"cmp"
 	"iter"
 	"sync"
 	"time"
 )
+
+// leastGap is more than passes between two words from a source that is read live.
+const leastGap = time.Second
 
 // Rules are a table's settings.
 type Rules struct {
@@ -31,6 +35,8 @@ type Table struct {
 	// former is the table before a reset, until the replay has caught up with it.
 	former   iter.Seq[Entry]
 	revision uint64
+	// gapsSince is when the present run of messages that each follow a gap began, or 0.
+	gapsSince Time
 	// sharedEvents is the number of the last event that peers were told of.
 	sharedEvents uint64
 }
@@ -84,7 +90,7 @@ func (t *Table) Lookup(s Sighting, newcomers int) (Entry, Standing) {
 	return Entry{}, Unknown
 }
 
-func (t *Table) forgotten(seen Time) bool { return seen.Add(t.rules.Forget) <= t.mark.Through }
+func (t *Table) forgotten(seen Time) bool { return seen.Add(t.rules.Forget) <= t.mark.judged() }
 
 func (t *Table) hasRoom(name string, newcomers int) bool {
 	return len(t.index)+newcomers < t.rules.MaxSenders && t.nameBytes+int64(len(name)) <= t.rules.nameBudget()
@@ -100,9 +106,23 @@ func (t *Table) Observe(sightings ...Sighting) {
 		if s.At > t.mark.Through || s.Seq > t.mark.Seq && !t.forgotten(s.At) {
 			t.mark.Seq = s.Seq
 		}
+		t.allowForGap(s)
 		if t.advance(s.At, true); s.Name != "" && !t.forgotten(s.At) {
 			t.observe(s)
 		}
+	}
+}
+
+// allowForGap gives every sender time to report again after a stretch whose messages are
+// gone, as they are after an outage from a stream that keeps only each subject's last.
+func (t *Table) allowForGap(s Sighting) {
+	if !s.AfterGap || s.At <= max(t.mark.Through, t.mark.Muted) {
+		t.gapsSince = 0
+		return
+	}
+	t.gapsSince = cmp.Or(t.gapsSince, t.mark.Through, s.At)
+	if s.At > t.gapsSince.Add(max(t.rules.Warn/10, leastGap)) {
+		t.mark.Held, t.mark.HeldUntil = t.mark.judged(), s.At.Add(t.rules.Warn)
 	}
 }
 
@@ -160,6 +180,7 @@ func (t *Table) due(e Entry) Time {
 func (t *Table) Advance(now Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.gapsSince = 0
 	t.advance(now, true)
 }
 
@@ -173,7 +194,7 @@ func (t *Table) advance(now Time, leading bool) {
 	}
 	t.mark.Through = max(t.mark.Through, now)
 	for {
-		first, ringing := t.alarms.ringing(t.mark.Through)
+		first, ringing := t.alarms.ringing(t.mark.judged())
 		if !ringing {
 			return
 		}

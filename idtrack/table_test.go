@@ -205,6 +205,29 @@ func TestResetReplaysWithoutEventsAndKeepsSendersThatTheSourceLost(t *testing.T)
 	})
 }
 
+func TestSilenceIsNotJudgedAcrossLostMessages(t *testing.T) {
+	const minute = Time(time.Minute)
+	rules := Rules{Warn: 10 * time.Minute, Forget: 30 * time.Minute, MaxSenders: 6, MaxEvents: 100}
+	table := NewTable(rules)
+	table.Observe(Sighting{Name: "a", At: minute}, Sighting{Name: "b", At: minute}, Sighting{Name: "dead", At: minute})
+	table.Delivered(3)
+	table.Observe(Sighting{Name: "a", At: 60 * minute, AfterGap: true})
+
+	successor := NewTable(rules)
+	successor.Adopt(table.Snapshot())
+	for _, table := range []*Table{table, successor} {
+		table.Observe(Sighting{Name: "b", At: 64 * minute}, Sighting{Name: "a", At: 65 * minute})
+		if events := table.Undelivered(10); len(events) > 0 {
+			t.Errorf("before all have had time to report: %s", stories(events))
+		}
+		table.Advance(70 * minute)
+		want := []Event{{Name: "dead", Kind: Timeout, At: 11 * minute, Seen: minute}, {Name: "dead", Kind: Expire, At: 31 * minute, Seen: minute}}
+		if got := stories(table.Undelivered(10)); got != stories(want) {
+			t.Errorf("afterwards: %s", got)
+		}
+	}
+}
+
 func TestAResetReachesAFollower(t *testing.T) {
 	leader, follower := NewTable(smallRules()), NewTable(smallRules())
 	leader.Observe(Sighting{Name: "a", At: 100, Copied: true}, Sighting{Name: "b", At: 105, Copied: true})

@@ -73,7 +73,7 @@ func decodeFrame(b []byte) (frame, error) {
 // encodeState hands send the frames of s, each like first and with at most size bytes of data.
 func encodeState(s State, first frame, size int, send func(frame) error) error {
 	f := first
-	b := appendNumbers(nil, uint64(s.Through), s.Seq, uint64(s.Epoch), uint64(s.Muted), s.Delivered)
+	b := appendNumbers(nil, uint64(s.Through), s.Seq, uint64(s.Epoch), uint64(s.Muted), uint64(s.Held), uint64(s.HeldUntil), s.Delivered)
 	record := func(tag uint64, name string, x, y Time, z uint64) error {
 		b = append(appendNumbers(b, tag, uint64(len(name))), name...)
 		for b = appendNumbers(b, uint64(x), uint64(y), z); len(b) > size; f.part++ {
@@ -106,7 +106,8 @@ func encodeState(s State, first frame, size int, send func(frame) error) error {
 // decodeState also returns the number of entries.
 func decodeState(b []byte) (State, int, error) {
 	in := reader{rest: b}
-	s := State{Mark: Mark{Through: in.time(), Seq: in.number(), Epoch: in.time(), Muted: in.time()}, Delivered: in.number()}
+	mark := Mark{Through: in.time(), Seq: in.number(), Epoch: in.time(), Muted: in.time(), Held: in.time(), HeldUntil: in.time()}
+	s := State{Mark: mark, Delivered: in.number()}
 	var entries []Entry
 	for len(in.rest) > 0 && !in.garbled {
 		switch tag, name, x, y, z := in.number(), in.name(), in.time(), in.time(), in.number(); {

@@ -81,7 +81,7 @@ func (l *Limiter) Admit(m *connector.Message, at idtrack.Time) Verdict { return 
 func (l *Limiter) Pass(m *connector.Message, at idtrack.Time) { l.admit(m, at, false) }
 
 func (l *Limiter) admit(m *connector.Message, at idtrack.Time, eligible bool) Verdict {
-	s := idtrack.Sighting{Name: l.rules.sender(m), At: at, Seq: m.Position.Seq, Size: uint32(min(len(m.Data), math.MaxInt32))}
+	s := idtrack.Sighting{Name: l.rules.sender(m), At: at, Seq: m.Position.Seq, Size: uint32(min(len(m.Data), math.MaxInt32)), AfterGap: m.AfterGap}
 	forced := l.rules.forced(m)
 
 	l.mu.Lock()

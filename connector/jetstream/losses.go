@@ -7,6 +7,7 @@ import (
 
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
@@ -50,6 +51,13 @@ func (r *reader) noteGap(first, last, waiting uint64) {
 	default:
 		l.gaps[n-1].last, l.gaps[n-1].count = last, l.gaps[n-1].count+g.count
 	}
+}
+
+// followsRemoval reports whether messages that the flow selects may be missing just before m.
+// A filter makes gaps too, so with one only what the stream had lost at opening counts.
+func (r *reader) followsRemoval(m *connector.Message) bool {
+	next, state := r.described+1, &r.info.State
+	return m.Position.Seq > next && (!r.filtered() || next < state.FirstSeq || state.NumDeleted > 0 && m.Position.Seq <= state.LastSeq)
 }
 
 // reportLosses judges the gaps that have been noted.

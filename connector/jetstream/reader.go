@@ -48,6 +48,7 @@ type reader struct {
 	begun, ended bool
 	getter       *streamread.Getter
 	got          uint64 // the last sequence that a getter was given
+	described    uint64 // and the last that Read returned
 
 	feed       atomic.Pointer[streamread.Feed]
 	losses     losses
@@ -113,6 +114,7 @@ func (r *reader) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.described = from - 1
 	opts := streamread.Options{Ahead: r.ahead, Gap: r.noteGap, Unparsable: r.opts.Observer.MetadataUnparsable}
 	if r.env.Once || r.env.Flow.Samples() {
 		opts.Heartbeat = quickHeartbeat
@@ -214,6 +216,7 @@ func (r *reader) describe(msgs []connector.Message) {
 	keyPrefix, copied := kind+"."+bucket+".", r.at.whole()
 	for i := range msgs {
 		m := &msgs[i]
+		m.AfterGap, r.described = r.followsRemoval(m), m.Position.Seq
 		if m.Kind == connector.Marker {
 			m.Time = r.sourceTime(m.Time)
 			continue

@@ -217,12 +217,13 @@ func (s *Sampler) Admit(m *connector.Message) bool {
 // Pass is Admit for a message that is too old to copy. It still shows that its sender lived.
 func (s *Sampler) Pass(m *connector.Message) { s.limiter.Pass(m, s.begin(s.timeOf(m))) }
 
-// begin has the table stand just before the first message, and says so at once,
+// begin has a new table stand just before the first message, and says so at once,
 // so that even a crash in the first second leaves a time to replay from.
 func (s *Sampler) begin(first idtrack.Time) idtrack.Time {
 	if !s.begun {
-		s.begun = true
-		s.table.Advance(first - 1)
+		if s.begun = true; s.Through().IsZero() {
+			s.table.Advance(first - 1)
+		}
 		s.publishNow()
 	}
 	return first

@@ -59,7 +59,7 @@ func (s *store) load() {
 func (s *store) believable(state idtrack.State) idtrack.State {
 	limit, all := idtrack.At(time.Now()).Add(idtrack.MaxSkew), state.Entries
 	warn := sync.OnceFunc(func() { s.log.Warn("Passed over what the state file dates more than an hour ahead", "file", s.file) })
-	if max(state.Through, state.Muted) > limit {
+	if max(state.Through, state.Muted, state.Held) > limit {
 		warn()
 		state.Mark = idtrack.Mark{}
 	}
