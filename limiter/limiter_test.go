@@ -32,7 +32,7 @@ func TestSender(t *testing.T) {
 		Subject: "data.eu.n1", Header: connector.Header{"Sender": {"h1", "h2"}},
 		Data: []byte(`{"id":"a\u0062","n":7,"none":null,"node":{"fqdn":"x.y"},"raw":"` + "a\xffb" + `","long":"` + strings.Repeat("x", idtrack.MaxName+1) + `"}`),
 	}
-	for rules, want := range map[Rules]string{
+	for rules, want := range map[*Rules]string{
 		{Field: "id"}: "ab", {Field: "n"}: "7", {Field: "node.fqdn"}: "x.y", {Field: "raw"}: `a\xffb`,
 		{Field: "none"}: "", {Field: "missing"}: "", {Field: "long"}: "",
 		{Header: "Sender"}: "h1", {Header: "sender"}: "h1", {Header: "Other"}: "",
