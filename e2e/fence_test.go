@@ -179,12 +179,12 @@ func TestResumesBehindManyForeignMessages(t *testing.T) {
 // Started together beside a writer that lets some guards pass, the two may come in under different guards.
 func TestRivalsStartTogetherBesideAnotherWriter(t *testing.T) {
 	t.Parallel()
-	for _, interval := range []time.Duration{5, 10, 15, 20} {
-		t.Run(fmt.Sprint(interval*time.Millisecond), func(t *testing.T) {
+	for interval := 5 * time.Millisecond; interval <= 20*time.Millisecond; interval += 5 * time.Millisecond {
+		t.Run(interval.String(), func(t *testing.T) {
 			p := ordersPair(t, 0)
 			p.target.Stream(orders())
 			p.linkTo("target", 20*time.Millisecond)
-			startForeignWriter(t, p.target, sharedSubject, interval*time.Millisecond)
+			startForeignWriter(t, p.target, sharedSubject, interval)
 			traffic := startTraffic(t, p.source, 5*time.Millisecond)
 			p.replicate()
 			p.replicate()
