@@ -4,12 +4,8 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"maps"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -18,48 +14,8 @@ import (
 	"github.com/streamreplicator/sr/internal/natstest"
 	"github.com/streamreplicator/sr/internal/servertest"
 	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/targettest"
 )
-
-// documentStore is an HTTP target that keeps the last body for each path.
-type documentStore struct {
-	*httptest.Server
-	// gate is locked to stall every request.
-	gate sync.RWMutex
-
-	mu   sync.Mutex
-	docs map[string]string
-}
-
-func newDocumentStore(t *testing.T) *documentStore {
-	s := &documentStore{docs: map[string]string{}}
-	s.Server = httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		s.gate.RLock()
-		defer s.gate.RUnlock()
-		body, err := io.ReadAll(r.Body)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if id := strings.TrimPrefix(r.URL.Path, "/"); r.Method == http.MethodDelete {
-			delete(s.docs, id)
-		} else if err == nil {
-			s.docs[id] = string(body)
-		}
-	}))
-	t.Cleanup(s.Close)
-	return s
-}
-
-func (s *documentStore) stall(t *testing.T) (release func()) {
-	s.gate.Lock()
-	release = sync.OnceFunc(s.gate.Unlock)
-	t.Cleanup(release)
-	return release
-}
-
-func (s *documentStore) contents() map[string]string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return maps.Clone(s.docs)
-}
 
 // couchShop starts a server whose database shop has count documents, and returns their revisions.
 func couchShop(t *testing.T, count int) (*servertest.CouchDB, []gjson.Result) {
@@ -111,12 +67,12 @@ func TestIntegrationCouchDBToJetStreamThroughKills(t *testing.T) {
 func TestIntegrationCouchDBToHTTPThroughKills(t *testing.T) {
 	const count = 3000
 	couch, written := couchShop(t, count)
-	store := newDocumentStore(t)
+	store := targettest.NewEndpoint(t, nil)
 	config := srtest.Config("EAST", srtest.Flow("SHOP", couch.URL("couchdb", "shop"), store.URL,
 		"feed: longpoll", "include_docs: false", "rate_limit: {messages: 2000}"))
 	holds := func(what string, holds func(map[string]string) bool) {
 		t.Helper()
-		natstest.Eventually(t, natstest.Patience, what, func() bool { return holds(store.contents()) })
+		natstest.Eventually(t, natstest.Patience, what, func() bool { return holds(store.Documents()) })
 	}
 	for _, copied := range []int{1, 1200, count} {
 		sr := replicate(t, config)
@@ -128,7 +84,7 @@ func TestIntegrationCouchDBToHTTPThroughKills(t *testing.T) {
 	deleteFromCouch(t, couch, written[7])
 	replicate(t, config)
 	holds("the deletion", func(docs map[string]string) bool { return len(docs) == count-1 && docs["order/é 7"] == "" })
-	for id, body := range store.contents() {
+	for id, body := range store.Documents() {
 		if id != fmt.Sprint("order/é ", gjson.Get(body, "n").Int()) {
 			t.Fatalf("%s holds %s", id, body)
 		}

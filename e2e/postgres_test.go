@@ -20,6 +20,7 @@ import (
 	"github.com/streamreplicator/sr/internal/natstest"
 	"github.com/streamreplicator/sr/internal/servertest"
 	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/targettest"
 )
 
 // shop is a PostgreSQL server with the table orders.
@@ -109,11 +110,11 @@ func TestIntegrationPostgresToJetStreamThroughKills(t *testing.T) {
 func TestIntegrationPostgresWaitsOutAStalledTarget(t *testing.T) {
 	const timeout, rows = 2 * time.Second, 100_000
 	s, target := newShop(t, fmt.Sprint("wal_sender_timeout=", timeout)), natstest.Server(t)
-	endpoint := newDocumentStore(t)
+	endpoint := targettest.NewEndpoint(t, nil)
 	port, monitor := srtest.Monitor(t)
 	sr := s.replicate(s.config(endpoint.URL) + monitor + "max_buffer: 4MiB\n")
 
-	release := endpoint.stall(t)
+	endpoint.Link.Silence()
 	start := s.sql("select pg_current_wal_lsn()")
 	s.add(1, rows)
 	const state = "select active_pid, confirmed_flush_lsn < '%s'::pg_lsn + 8192 from pg_replication_slots"
@@ -124,7 +125,6 @@ func TestIntegrationPostgresWaitsOutAStalledTarget(t *testing.T) {
 	}
 	natstest.Eventually(t, natstest.Patience, "the retained WAL to show", func() bool { return srtest.Scrape(t, port)["replicator_lag_bytes"] > 10<<20 })
 	sr.Kill()
-	release()
 
 	// Nothing was confirmed, so the same flow gives every row to another target.
 	replicate(t, s.config(target.URL()))
