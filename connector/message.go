@@ -99,7 +99,7 @@ const (
 )
 
 // Overhead is what holding a message costs in memory besides its content.
-const Overhead = 320
+const Overhead = 384
 
 // Size is what the message counts for against max_buffer.
 func (m *Message) Size() int {

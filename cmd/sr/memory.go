@@ -8,9 +8,9 @@ import (
 )
 
 // headroom is how much garbage may gather before a collection.
-const headroom = 40 << 20
+const headroom = 32 << 20
 
-// tuneCollector keeps the heap within headroom, or a half, of what is live.
+// tuneCollector keeps the heap within headroom, or a third, of what is live.
 // Go's default of doubling collects a small heap far too often at full speed,
 // and takes a full buffer past the memory that sr promises.
 func tuneCollector() {
@@ -21,7 +21,7 @@ func tuneCollector() {
 	var retune func(struct{})
 	retune = func(struct{}) {
 		metrics.Read(live)
-		debug.SetGCPercent(int(max(50, 100*headroom/max(live[0].Value.Uint64(), 4<<20))))
+		debug.SetGCPercent(int(max(33, 100*headroom/max(live[0].Value.Uint64(), 4<<20))))
 		runtime.AddCleanup(new([32]byte), retune, struct{}{}) // runs after the next collection
 	}
 	retune(struct{}{})

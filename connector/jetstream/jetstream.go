@@ -60,6 +60,13 @@ type Observer interface {
 // The server forgets a batch after 10 s.
 const probeInterval = 3 * time.Second
 
+// untilProbe is about probeInterval. It ends on a beat that all flows share, so
+// that a thousand idle ones wake the process, and its sockets, a few times a second.
+func untilProbe() time.Duration {
+	const beat = 250 * time.Millisecond
+	return time.Until(time.Now().Add(probeInterval + beat).Truncate(beat))
+}
+
 // DurableName is the name of a flow's consumer on its source.
 func DurableName(flow *config.Flow) string { return "SR_" + flow.Name }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -50,9 +49,7 @@ func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *
 			return nil, fmt.Errorf("resetting consumer %s: %w", cfg.Name, err)
 		}
 	}
-	asked := time.Now()
 	durable, err := r.stream.Consumer(ctx, cfg.Name)
-	roundTrip := time.Since(asked)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("consumer %s: %w", cfg.Name, err)
@@ -83,7 +80,7 @@ func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *
 	if done < durable.Delivered.Stream {
 		r.getter = streamread.NewGetter(r.stream, streamread.Range{Filter: r.env.Flow.FilterSubject, From: done + 1}, durable.Delivered.Stream)
 	}
-	return streamread.Attach(r.stream, durable, roundTrip, opts)
+	return streamread.Attach(r.stream, durable, opts)
 }
 
 // ackSubject acknowledges a message that was delivered to an earlier reader.

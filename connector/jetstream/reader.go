@@ -35,6 +35,7 @@ type reader struct {
 	id           string
 	how          method
 	keepsDurable bool
+	roundTrip    time.Duration // at most
 	skew         atomic.Int64
 
 	// at is where the target stands. Messages up to it are not written.
@@ -115,7 +116,7 @@ func (r *reader) begin(ctx context.Context) error {
 		return err
 	}
 	r.described = from - 1
-	opts := streamread.Options{Ahead: r.ahead, Gap: r.noteGap, Unparsable: r.opts.Observer.MetadataUnparsable}
+	opts := streamread.Options{Ahead: r.ahead, RoundTrip: r.roundTrip, Gap: r.noteGap, Unparsable: r.opts.Observer.MetadataUnparsable}
 	if r.env.Once || r.env.Flow.Samples() {
 		opts.Heartbeat = quickHeartbeat
 	}

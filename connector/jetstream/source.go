@@ -100,11 +100,12 @@ func (s *Source) method(retention js.RetentionPolicy) (how method, durable bool)
 // Open finds the flow's floor, and makes its durable if there is none. That is
 // done before the target is tried, since an interest stream keeps nothing until then.
 func (s *Source) Open(ctx context.Context) (connector.Reader, error) {
+	asked := time.Now()
 	stream, info, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Source: s, stream: stream, info: info, id: copies.StreamID(stream.Name, info.Created), nudge: wake.New()}
+	r := &reader{Source: s, roundTrip: time.Since(asked), stream: stream, info: info, id: copies.StreamID(stream.Name, info.Created), nudge: wake.New()}
 	r.noteClock(info.TimeStamp)
 	r.how, r.keepsDurable = s.method(info.Config.Retention)
 	if !s.hasEnd || s.bookmark().Source != r.id {

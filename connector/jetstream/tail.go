@@ -46,7 +46,7 @@ func (r *run) tick(ctx context.Context) error {
 		w.timer.Reset(tailDelay)
 		return nil
 	}
-	w.timer.Reset(probeInterval)
+	w.timer.Reset(untilProbe())
 	if answered {
 		r.progress = time.Now()
 	}

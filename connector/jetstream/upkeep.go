@@ -70,13 +70,13 @@ func (r *reader) upkeep(ctx context.Context, feed *streamread.Feed) error {
 			r.opts.Observer.AckFailed()
 			r.env.Logger.Debug("the position was not saved", "error", err)
 		}
-		if err != nil || time.Since(checked) > probeInterval {
+		if err != nil || time.Since(checked) >= probeInterval {
 			if checked, err = time.Now(), r.checkSource(ctx, feed, &checks); err != nil {
 				return err
 			}
 		}
 
-		wait := probeInterval + saveInterval
+		wait := untilProbe()
 		if r.opts.Buffer.Held() > 0 {
 			// A feed that is held up by the target asks for nothing, and so hears nothing.
 			if wait = time.Second; feed.Silence() > time.Second {

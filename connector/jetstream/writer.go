@@ -130,7 +130,7 @@ func (w *writer) await(ctx context.Context) (more bool, err error) {
 		}
 		select {
 		case <-w.wake:
-		case <-time.After(probeInterval):
+		case <-time.After(untilProbe()):
 			if w.info != nil {
 				if _, err := sameStream(ctx, w.stream, w.info); err != nil {
 					return false, err

@@ -1,6 +1,7 @@
 package streamread
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"time"
@@ -37,15 +38,18 @@ func NewFeed(ctx context.Context, stream jsapi.Stream, r Range, opts Options) (*
 	if err != nil {
 		return nil, err
 	}
+	// Making a consumer can take far longer than a round trip, but never less.
+	took := time.Since(asked)
+	opts.RoundTrip = min(cmp.Or(opts.RoundTrip, took), took)
 	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, ephemeral: true, opts: opts}
-	return f, f.start(0, max(r.From, 1)-1, info.NumPending, time.Since(asked))
+	return f, f.start(0, max(r.From, 1)-1, info.NumPending)
 }
 
-// Attach reads a durable consumer from where info, which took roundTrip to get, says that it stands.
+// Attach reads a durable consumer from where info says that it stands.
 // It passes over redeliveries: the caller deals with what was delivered before.
-func Attach(stream jsapi.Stream, info *jetstream.ConsumerInfo, roundTrip time.Duration, opts Options) (*Feed, error) {
+func Attach(stream jsapi.Stream, info *jetstream.ConsumerInfo, opts Options) (*Feed, error) {
 	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, opts: opts}
-	return f, f.start(info.Delivered.Consumer, info.Delivered.Stream, info.NumPending, roundTrip)
+	return f, f.start(info.Delivered.Consumer, info.Delivered.Stream, info.NumPending)
 }
 
 // Count is how many messages a range holds.

@@ -40,6 +40,8 @@ type Options struct {
 	// Call [Feed.Refill] when the answer has grown. Least says that one message
 	// must be fetched even if it is larger than that.
 	Ahead func(backlog bool) (bytes int, least bool)
+	// RoundTrip is how long the stream takes to answer, if that is known.
+	RoundTrip time.Duration
 	// Heartbeat is how often an idle feed gives a [connector.Marker].
 	Heartbeat time.Duration
 	// Gap hears of sequences that were passed over, with how many messages the
@@ -77,7 +79,7 @@ type Feed struct {
 }
 
 // start subscribes to a consumer that has made dseq deliveries, up to stream sequence seq.
-func (f *Feed) start(dseq, seq, waiting uint64, roundTrip time.Duration) error {
+func (f *Feed) start(dseq, seq, waiting uint64) error {
 	if f.opts.Heartbeat == 0 {
 		f.opts.Heartbeat = defaultHeartbeat
 	}
@@ -86,7 +88,7 @@ func (f *Feed) start(dseq, seq, waiting uint64, roundTrip time.Duration) error {
 	}
 	f.dseq, f.counted, f.seq, f.waiting, f.heard = dseq, dseq, seq, waiting, time.Now()
 	f.inbox, f.ready = f.stream.Conn.Inbox(), wake.New()
-	f.pulls.since, f.pulls.rate, f.pulls.roundTrip = time.Now(), firstRate, roundTrip
+	f.pulls.since, f.pulls.rate, f.pulls.roundTrip = time.Now(), firstRate, f.opts.RoundTrip
 
 	var err error
 	if f.sub, err = f.stream.Conn.Subscribe(f.inbox+".*", f.receive); err != nil {
@@ -98,7 +100,7 @@ func (f *Feed) start(dseq, seq, waiting uint64, roundTrip time.Duration) error {
 
 // Next waits for messages and returns those that have arrived, or a marker
 // when the server has none. A marker's Time is when it came, by this host's clock.
-// A message's Position.Token is the subject that acknowledges it.
+// From a durable, a message's Position.Token is the subject that acknowledges it.
 func (f *Feed) Next(ctx context.Context) ([]connector.Message, error) {
 	var silence *time.Timer
 	for {
@@ -264,7 +266,10 @@ func (f *Feed) deliver(msg *nats.Msg) error {
 	f.seq, f.waiting = d.seq, d.waiting
 	m := f.add()
 	m.Subject, m.Header, m.Data = msg.Subject, connector.Header(msg.Header), msg.Data
-	m.Time, m.Position = time.Unix(0, d.nanos), connector.Position{Seq: d.seq, Token: msg.Reply}
+	m.Time, m.Position = time.Unix(0, d.nanos), connector.Position{Seq: d.seq}
+	if !f.ephemeral {
+		m.Position.Token = msg.Reply
+	}
 	size := m.Size()
 	f.held += size
 	f.count++

@@ -89,7 +89,7 @@ func TestAFeedFailsWhenAnotherReaderTakesAMessage(t *testing.T) {
 	site, admin, stream := newStream(t)
 	consumer, err := admin.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "C"})
 	natstest.Must(t, err)
-	feed, err := Attach(stream, consumer.CachedInfo(), time.Millisecond, Options{})
+	feed, err := Attach(stream, consumer.CachedInfo(), Options{})
 	natstest.Must(t, err)
 	defer feed.Close(t.Context())
 	site.Fill("s.a", 1, 2, 50)
