@@ -20,12 +20,8 @@ import (
 	"github.com/streamreplicator/sr/internal/wake"
 )
 
-const (
-	// maxAhead keeps what is asked for under the 64 MiB at which a server drops a connection as slow.
-	maxAhead = 48 << 20
-	// quickHeartbeat is for a flow that must soon know that the source has no more.
-	quickHeartbeat = 250 * time.Millisecond
-)
+// quickHeartbeat is for a flow that must soon know that the source has no more.
+const quickHeartbeat = 250 * time.Millisecond
 
 // reader is one attempt at reading a stream.
 type reader struct {
@@ -180,9 +176,8 @@ func (r *reader) readFrom(ctx context.Context) (uint64, error) {
 func (r *reader) ahead(backlog bool) (bytes int, least bool) {
 	share := r.opts.Buffer
 	share.SetBacklog(backlog)
-	// Half the limit, so that the flows which share a connection stay under maxAhead together.
 	limit, held := share.Limit(), share.Held()
-	return min(limit-held, limit/2, maxAhead), held < limit/2
+	return limit - held, held < limit/2
 }
 
 func (r *reader) fetch(ctx context.Context) ([]connector.Message, error) {

@@ -88,7 +88,7 @@ func (f *Feed) start(dseq, seq, waiting uint64) error {
 	}
 	f.dseq, f.counted, f.seq, f.waiting, f.heard = dseq, dseq, seq, waiting, time.Now()
 	f.inbox, f.ready = f.stream.Conn.Inbox(), wake.New()
-	f.pulls.since, f.pulls.rate, f.pulls.roundTrip = time.Now(), firstRate, f.opts.RoundTrip
+	f.pulls.roundTrip = f.opts.RoundTrip
 
 	var err error
 	if f.sub, err = f.stream.Conn.Subscribe(f.inbox+".*", f.receive); err != nil {

@@ -14,6 +14,8 @@ const (
 	// is a rate, it is taken to be firstRate bytes a second.
 	firstRate = 64 << 20
 	minAhead  = 2 << 20
+	// maxQueued may be asked for beyond what the link holds. At 64 MiB the server drops the connection as slow.
+	maxQueued = 40 << 20
 	rateSpan  = 250 * time.Millisecond
 	slack     = 10 * time.Millisecond
 	// minCost caps the number of messages that a pull's bytes can bring.
@@ -60,6 +62,9 @@ func (p *pulls) perMiB() int { return 1<<20/max(int(p.cost), 1) + 1 }
 // want turns room in memory, of which the feed holds some, into bytes to have on request.
 func (p *pulls) want(room, held int, now time.Time) int {
 	span := max(rateSpan, p.roundTrip)
+	if p.since.IsZero() && p.recent > 0 { // the first rate is taken from the first arrival
+		p.since = now
+	}
 	if elapsed := now.Sub(p.since); elapsed > span && p.recent > 0 {
 		p.rate, p.since, p.recent = max(float64(p.recent)/elapsed.Seconds(), p.rate/2), now, 0
 	}
@@ -68,7 +73,11 @@ func (p *pulls) want(room, held int, now time.Time) int {
 	if p.wire > 0 {
 		onWire = min(p.wire/p.cost, 1)
 	}
-	useful := minAhead + 2.5*rate*(p.roundTrip+slack).Seconds()
+	transit := (p.roundTrip + slack).Seconds()
+	useful := minAhead + rate*transit + min(1.5*rate*transit, maxQueued)
+	if p.rate == 0 { // a part of the room only, since flows that start together share a connection
+		useful = max(useful, min(minAhead+2.5*firstRate*transit, float64(room)/2, maxQueued))
+	}
 	return int(min(float64(room)*onWire, useful) - float64(held)*onWire)
 }
 
