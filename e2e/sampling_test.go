@@ -160,6 +160,20 @@ func TestSamplingTimesOutNobodyWhoseReportsWereReplaced(t *testing.T) {
 	p.expectTimeoutsOnlyAtTheEnd(3)
 }
 
+func TestSamplingKeepsItsSendersThroughAReload(t *testing.T) {
+	p := fleetPair(t)
+	path := srtest.File(t, "sr.yaml", p.sampling("inspect_duration: 1h", reliableAdvice))
+	sr := start(t, "replicate", "--config", path)
+	p.report(20)
+	p.expectSamples(20)
+	natstest.Must(t, os.WriteFile(path, []byte(p.sampling("inspect_duration: 2h", reliableAdvice)), 0o600))
+	sr.Signal(syscall.SIGHUP)
+	sr.WaitOutput("reloaded")
+	p.report(21)
+	p.expectSamples(21)
+	p.expectStories(21, "new")
+}
+
 func TestSamplingTakesNoAdvisoryForASender(t *testing.T) {
 	p := fleetPair(t)
 	replicate(t, p.config("inspect_subject_token: -1", "inspect_duration: 1h", `advisory: {subject: "orders.advice.%s.%v", reliable: true}`))

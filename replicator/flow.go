@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -47,6 +48,8 @@ type flow struct {
 	deadLetters *deadletter.Sink
 	sampler     *sampling.Sampler
 	share       *buffer.Share
+	// lastSampler is shared with the flows that a reload makes of this one.
+	lastSampler *atomic.Pointer[sampling.Sampler]
 	// failures counts the attempts since the last that got anywhere.
 	failures int
 
@@ -61,6 +64,8 @@ func newFlow(spec flowSpec, s *shared) (*flow, error) {
 		log:     s.log.With("stream", cfg.Stream, "flow", cfg.Name),
 		mapping: subjects.NewMapping(cfg.TargetSubjectPrefix, cfg.TargetSubjectRemove, cfg.Stream, cfg.TargetStream),
 		pacer:   pacer{limit: cfg.RateLimit},
+
+		lastSampler: new(atomic.Pointer[sampling.Sampler]),
 	}
 	f.health = &health{log: f.log, counts: f.counts, state: Starting, askSource: wake.New()}
 	if cfg.OnError == config.SetAside && !s.dryRun {

@@ -15,9 +15,13 @@ import (
 // startSampling keeps the flow's table of senders, as leader or standby, until stop is called.
 func (f *flow) startSampling(ctx context.Context) (stop func(), err error) {
 	if !f.config.Samples() {
+		f.lastSampler.Store(nil)
 		return func() {}, nil
 	}
-	opts := sampling.Options{Site: f.site, StateStore: f.stateStore, Flow: f.config, DryRun: f.dryRun, Logger: f.log, Metrics: f.samplingMetrics}
+	opts := sampling.Options{
+		Site: f.site, StateStore: f.stateStore, Flow: f.config, Predecessor: f.lastSampler.Load(),
+		DryRun: f.dryRun, Logger: f.log, Metrics: f.samplingMetrics,
+	}
 	release := func() {}
 	if endpoint := f.gossipEndpoint(); endpoint != (config.Endpoint{}) {
 		opts.Conn, release, err = persist(ctx, f.health.fault, func() (*nats.Conn, func(), error) { return f.lasting.get(endpoint) })
@@ -29,6 +33,7 @@ func (f *flow) startSampling(ctx context.Context) (stop func(), err error) {
 		release()
 		return nil, err
 	}
+	f.lastSampler.Store(f.sampler)
 
 	// It outlives ctx, to save what the flow confirms while it drains.
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))

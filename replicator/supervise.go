@@ -109,6 +109,9 @@ func (r *Replicator) reconcile(cfg *config.Config, discoveries []*discovery, rev
 		if err != nil {
 			return err
 		}
+		if old != nil && !old.retired {
+			f.lastSampler = old.work.lastSampler
+		}
 		fresh[key] = f
 	}
 

@@ -39,6 +39,8 @@ type Options struct {
 	Flow config.Flow
 	// Conn carries gossip and advisories. It may be down at any time, or nil.
 	Conn *nats.Conn
+	// Predecessor, if set, sampled this flow before a reload, and has stopped. Its table is carried on.
+	Predecessor *Sampler
 	// DryRun reads the state file, and writes and publishes nothing.
 	DryRun  bool
 	Logger  *slog.Logger // nil is silent
@@ -56,6 +58,10 @@ type Sampler struct {
 	gossip *idtrack.Gossip
 	advice *advisor.Options
 	clock  *streamClock
+
+	// namedBy is what names a sender, and inherited the predecessor's table until Run has merged it.
+	namedBy   string
+	inherited *idtrack.Table
 
 	loaded chan struct{}
 	terms  sync.WaitGroup
@@ -75,16 +81,20 @@ func New(opts Options) (*Sampler, error) {
 		return nil, errors.New("sampling needs a validated flow with an inspect_duration")
 	}
 	s := &Sampler{
-		log:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		series: cmp.Or(opts.Metrics, NewMetrics(nil)).bind(opts.Site, flow.Stream, flow.Name),
-		loaded: make(chan struct{}),
+		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		series:  cmp.Or(opts.Metrics, NewMetrics(nil)).bind(opts.Site, flow.Stream, flow.Name),
+		loaded:  make(chan struct{}),
+		namedBy: cmp.Or(flow.InspectField, flow.InspectHeader, strconv.Itoa(flow.InspectSubjectToken)),
+	}
+	if before := opts.Predecessor; before != nil && before.namedBy == s.namedBy {
+		s.inherited = before.table
 	}
 	publishes := opts.Conn != nil && !opts.DryRun
 	rules := idtrack.Rules{Warn: flow.WarnDuration, Forget: flow.InspectDuration, MaxSenders: flow.MaxSenders}
 	if publishes && flow.Advisory != nil {
 		rules.MaxEvents = maxWaitingAdvisories
 		s.advice = &advisor.Options{
-			Conn: opts.Conn, Site: opts.Site, Stream: flow.Stream, Flow: flow.Name, InspectField: inspected(flow),
+			Conn: opts.Conn, Site: opts.Site, Stream: flow.Stream, Flow: flow.Name, InspectField: s.namedBy,
 			Subject: flow.Advisory.Subject, Reliable: flow.Advisory.Reliable, Logger: s.log,
 			Published: func(kind idtrack.Kind) { s.series.advised[kind].Inc() },
 			Failed:    func(kind idtrack.Kind) { s.series.refused[kind].Inc() },
@@ -115,11 +125,6 @@ func New(opts Options) (*Sampler, error) {
 	return s, nil
 }
 
-// inspected is what an advisory says the sender was named by.
-func inspected(flow *config.Flow) string {
-	return cmp.Or(flow.InspectField, flow.InspectHeader, strconv.Itoa(flow.InspectSubjectToken))
-}
-
 // Run loads, saves and shares the table until ctx ends, whether or not this
 // node leads. It saves once more then, so end ctx after the last term.
 func (s *Sampler) Run(ctx context.Context) error {
@@ -132,6 +137,10 @@ func (s *Sampler) Run(ctx context.Context) error {
 	if s.store != nil {
 		s.store.load()
 		running.Go(func() { s.store.run(ctx) })
+	}
+	if s.inherited != nil {
+		s.table.Adopt(s.inherited.Snapshot())
+		s.inherited = nil
 	}
 	close(s.loaded)
 	running.Go(func() { s.measure(ctx) })
