@@ -168,6 +168,12 @@ func (c *Config) ElectionEndpoint(f *Flow) Endpoint {
 	return f.Target()
 }
 
+// electsHeartbeatsAt reports whether the heartbeats hold an election at a flow's place for one.
+func (c *Config) electsHeartbeatsAt(e Endpoint) bool {
+	h := c.Heartbeats
+	return h != nil && h.LeaderElection && (c.Election.URL != "" || c.Election.Server != nil || h.URL == e.URL)
+}
+
 func validateNATSURL(mistake Report, url string) {
 	var unknown *natsurl.UnknownOptionError
 	if _, err := natsurl.Parse(url); errors.As(err, &unknown) {

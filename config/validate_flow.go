@@ -152,21 +152,25 @@ func (f flowCheck) names() {
 	}
 }
 
-// claimNames makes sure that no other flow has this one's consumer, election key or state file.
+// claimNames makes sure that nothing else has this flow's consumer, election key or state file.
 func (f flowCheck) claimNames(claimed map[string]string, path string) {
 	if f.Stream == "" || f.unread("name") || f.Name == "" {
 		return
 	}
 	names := []string{"name " + f.Name + " on stream " + f.Stream}
 	if f.LeaderElectionName != "" {
-		names = append(names, "election key SR_"+f.Name+"_"+f.Stream)
+		key := "SR_" + f.Name + "_" + f.Stream
+		names = append(names, "election key "+key)
+		if f.site.electsHeartbeatsAt(f.site.ElectionEndpoint(f.Flow)) && key == "SR_"+f.site.Name+"_HB" {
+			claimed["election key "+key] = "heartbeats"
+		}
 	}
 	if f.Samples() && f.site.StateStore != "" {
 		names = append(names, "state file "+f.Stream+"_"+f.Name+".json")
 	}
 	for _, name := range names {
 		if other, taken := claimed[name]; taken {
-			f.mistake("name", "duplicate: %s has the same %s; give one of them a name of its own", other, name)
+			f.mistake("name", "duplicate: %s has the same %s; give this flow a name of its own", other, name)
 			return
 		}
 		claimed[name] = path

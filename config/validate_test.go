@@ -114,10 +114,12 @@ func TestRules(t *testing.T) {
 		stream("a.b"):                       "line 3: streams[0].stream: must be",
 		oneFlow("name: ../x"):               "line 6: streams[0].name: must have no",
 		oneFlow() + another("stream: DATA"): "line 6: streams[1].name: duplicate: streams[0]",
-		stream("B_C", "name: A", "leader_election_name: x") + another("stream: C, name: A_B, leader_election_name: y"): "election key SR_A_B_C",
-		oneFlow("partitions: 2", "filter_subject: a.{partition}") + another("stream: DATA, name: EAST_1"):              "duplicate",
-		oneFlow("name: ü", "leader_election_name: x"):                                                                  "election's key",
-		between("feed://a", "sink://b", "tables: a", "leader_election_name: x"):                                        "needs election.url",
+		stream("B_C", "name: A", "leader_election_name: x") + another("stream: C, name: A_B, leader_election_name: y"):                        "election key SR_A_B_C",
+		oneFlow("partitions: 2", "filter_subject: a.{partition}") + another("stream: DATA, name: EAST_1"):                                     "duplicate",
+		stream("HB", "leader_election_name: x") + "election: {url: a}\nheartbeats: {url: b, leader_election: true, subjects: [{subject: c}]}": "heartbeats has the same election key",
+
+		oneFlow("name: ü", "leader_election_name: x"):                           "election's key",
+		between("feed://a", "sink://b", "tables: a", "leader_election_name: x"): "needs election.url",
 
 		between("east?credential=x", "west"):                     "did you mean credentials?",
 		between("nats://east,nats://north", "north:4222"):        "line 5: streams[0].target_url: …feed its own source",
