@@ -1,6 +1,7 @@
 package replicator
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -76,9 +77,10 @@ func (f *flow) status() FlowStatus {
 	elector := f.elector
 	f.mu.Unlock()
 	if elector != nil && status.State != Stopped {
-		status.Leader = elector.Leader(election.FlowKey(f.config.Name, f.config.Stream))
-		if err := elector.Err(); err != nil && status.Unready == "" && status.State == Standby {
-			status.Unready = "election: " + err.Error()
+		if err := elector.Err(); err != nil && status.State == Standby {
+			status.Unready = cmp.Or(status.Unready, err.Error()) // and who leads is unknown
+		} else {
+			status.Leader = elector.Leader(election.FlowKey(f.config.Name, f.config.Stream))
 		}
 	}
 	return status
