@@ -88,12 +88,12 @@ func (a *Advisor) Run(ctx context.Context) {
 		case err == nil:
 			a.table.Delivered(events[len(events)-1].Number)
 			if failures = 0; !warnedAt.IsZero() {
-				a.Logger.Info("Advisories are being delivered again")
+				a.Logger.Info("advisories are being delivered again")
 				warnedAt = time.Time{}
 			}
 		case ctx.Err() == nil:
 			if time.Since(warnedAt) > time.Minute {
-				a.Logger.Warn("Advisories are delayed", "subject", a.Subject, "waiting", a.table.Stats().Undelivered, "error", err)
+				a.Logger.Warn("advisories are delayed", "subject", a.Subject, "waiting", a.table.Stats().Undelivered, "error", err)
 				warnedAt = time.Now()
 			}
 			_ = backoff.Sleep(ctx, retry.Delay(failures))

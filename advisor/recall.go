@@ -36,7 +36,7 @@ func (a *Advisor) prepare(ctx context.Context, from time.Time) error {
 	}
 	if err != nil {
 		a.blind = errors.Is(err, nats.ErrPermissionViolation)
-		a.warnOnce("Cannot read the advisory stream, so only its duplicate window stops repeats after a failover", "error", err)
+		a.warnOnce("cannot read the advisory stream, so only its duplicate window stops repeats after a failover", "error", err)
 	}
 	a.recalled, a.recalledAt, a.unheard = true, time.Now(), false
 	return nil

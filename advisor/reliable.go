@@ -156,6 +156,6 @@ func (a *Advisor) hopeless(e idtrack.Event, err error) bool {
 	if !errors.Is(err, nats.ErrMaxPayload) && !errors.Is(err, errNoListener) && (refused == nil || refused.ErrorCode != errTooLarge) {
 		return false
 	}
-	a.warnOnce("An advisory cannot be stored, and others like it will only be counted: "+err.Error(), "subject", subject(a.Subject, e, true))
+	a.warnOnce("an advisory cannot be stored, and others like it will only be counted: "+err.Error(), "subject", subject(a.Subject, e, true))
 	return true
 }

@@ -135,7 +135,7 @@ func (f *follower) catchUp(ctx context.Context, rounds *listener, done chan stru
 		}
 	}
 	if err := f.fetch(ctx, answerPatience, framePatience); err != nil {
-		f.Logger.Debug("Leading with this node's own table of senders", "reason", err)
+		f.Logger.Debug("leading with this node's own table of senders", "reason", err)
 	}
 	f.behind = false
 }
@@ -154,7 +154,7 @@ func (f *follower) fetchAsStandby(ctx context.Context) (catchUp chan struct{}) {
 	if err := f.fetch(ctx, framePatience, standbyPatience); err != nil && ctx.Err() == nil {
 		f.retryAt = time.Now().Add(backoff.Policy{Initial: roundInterval, Max: standbyPatience}.Delay(f.misses))
 		if f.misses++; f.misses > 1 {
-			f.Logger.Warn("Cannot fetch the table of senders from the leader", "subject", f.fetches, "error", err)
+			f.Logger.Warn("cannot fetch the table of senders from the leader", "subject", f.fetches, "error", err)
 		}
 	}
 	stop()
@@ -239,6 +239,6 @@ func (g *Gossip) serve(ctx context.Context, ask *nats.Msg) {
 		return err
 	})
 	if err != nil {
-		g.Logger.Debug("The table of senders was not sent to the end", "error", err)
+		g.Logger.Debug("the table of senders was not sent to the end", "error", err)
 	}
 }

@@ -197,7 +197,7 @@ func (g *Gossip) hearEntry(msg *nats.Msg) {
 		err = fmt.Errorf("it is dated %v", max(e.Seen, e.Copied).Time())
 	}
 	if err != nil {
-		g.Logger.Debug("Passed over a message of gossip", "error", err)
+		g.Logger.Debug("passed over a message of gossip", "error", err)
 		return
 	}
 	// The old tool does not gossip its advisories, but has sent those due before its last sweep.

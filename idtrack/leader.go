@@ -74,7 +74,7 @@ func (g *Gossip) sendRound(rounds *outlet) {
 	// A round that is lost costs nothing but a fetch, once peers see the gap.
 	err := encodeState(changes, first, g.frameSize(), func(f frame) error { return g.Conn.Publish(g.rounds, f.encode()) })
 	if err != nil {
-		g.Logger.Debug("A round of gossip was not sent", "error", err)
+		g.Logger.Debug("a round of gossip was not sent", "error", err)
 	}
 }
 

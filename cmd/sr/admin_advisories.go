@@ -99,7 +99,7 @@ func (a *advisorySearch) tail(ctx context.Context, site jetstream.JetStream, aft
 			printErr = a.print(out, batch)
 			return printErr
 		})
-		a.log.Debug("Reading advisories again", "error", err)
+		a.log.Debug("reading advisories again", "error", err)
 		_ = backoff.Sleep(ctx, 250*time.Millisecond)
 		if stream, err := site.Stream(ctx, a.stream); err == nil && stream.CachedInfo().State.LastSeq < after {
 			after = 0 // it was recreated
@@ -127,7 +127,7 @@ func (a *advisorySearch) read(ctx context.Context, site jetstream.JetStream, aft
 		err = reader.Pull(ctx, func(msg *nats.Msg) {
 			left -= min(left, 1)
 			if advisory, err := advisor.Parse(msg.Data); err != nil {
-				a.log.Warn("Passed over a message that is not an advisory", "sequence", reader.Last, "error", err)
+				a.log.Warn("passed over a message that is not an advisory", "sequence", reader.Last, "error", err)
 			} else if a.value == "" || advisory.Value == a.value {
 				batch = append(batch, storedAdvisory{advisory, a.stream, msg.Subject})
 			}

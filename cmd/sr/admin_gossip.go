@@ -52,7 +52,7 @@ func (g *gossipWatch) run(ctx context.Context, out io.Writer, log *slog.Logger) 
 		case msg := <-messages:
 			e, err := idtrack.ParseEntry(msg.Data)
 			if err != nil {
-				log.Warn("Passed over a message that is not an entry", "subject", msg.Subject, "error", err)
+				log.Warn("passed over a message that is not an entry", "subject", msg.Subject, "error", err)
 			} else if _, err := fmt.Fprintln(out, g.line(strings.TrimPrefix(msg.Subject, idtrack.GossipPrefix), e)); err != nil {
 				return err
 			}

@@ -127,7 +127,7 @@ func (k *keeper) delay(round int) time.Duration {
 func (k *keeper) connected(*nats.Conn) {
 	k.socket.Load().established.Store(true)
 	if k.lastWarning != "" {
-		k.log.Info("Connected to NATS", "url", k.where)
+		k.log.Info("connected to NATS", "url", k.where)
 	}
 	k.lastWarning = ""
 	k.triedOnce.Do(func() { close(k.tried) })
@@ -137,7 +137,7 @@ func (k *keeper) failed(_ *nats.Conn, err error) {
 	if err == nil || errors.Is(err, errNotYet) {
 		return
 	}
-	k.warn("No connection to NATS; trying again", classify(k.where, err))
+	k.warn("no connection to NATS; trying again", classify(k.where, err))
 	k.triedOnce.Do(func() { close(k.tried) })
 }
 

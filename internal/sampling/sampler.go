@@ -157,7 +157,7 @@ func (s *Sampler) measure(ctx context.Context) {
 		s.series.senders.Set(float64(stats.Senders))
 		s.series.waiting.Set(float64(stats.Undelivered))
 		if stats.Merged > merged {
-			s.log.Warn("Too many advisories are waiting, so only each sender's latest is kept", "merged", stats.Merged-merged)
+			s.log.Warn("too many advisories are waiting, so only each sender's latest is kept", "merged", stats.Merged-merged)
 			s.series.merged.Add(float64(stats.Merged - merged))
 			merged = stats.Merged
 		}
@@ -218,7 +218,7 @@ func (s *Sampler) Admit(m *connector.Message) bool {
 		s.series.anonymous.Inc()
 	case limiter.Untracked:
 		s.series.untracked.Inc()
-		s.warnSeldom(&s.fullAt, "The table of senders is full, so new senders are copied unsampled; see max_senders")
+		s.warnSeldom(&s.fullAt, "the table of senders is full, so new senders are copied unsampled; see max_senders")
 	}
 	return true
 }
@@ -258,7 +258,7 @@ func (s *Sampler) timeOf(m *connector.Message) idtrack.Time {
 	}
 	now := idtrack.At(time.Now())
 	if s.believed = now.Add(idtrack.MaxSkew); at > s.believed {
-		s.warnSeldom(&s.aheadAt, "The source's clock is over an hour ahead, so messages are sampled by this host's")
+		s.warnSeldom(&s.aheadAt, "the source's clock is over an hour ahead, so messages are sampled by this host's")
 	} else if at != 0 {
 		return at
 	}

@@ -39,7 +39,7 @@ func (s *store) load() {
 	if errors.Is(err, idtrack.ErrDamaged) && !s.readOnly {
 		path, moveErr := s.file.SetAside(time.Now())
 		if moveErr == nil {
-			s.log.Warn("The state file is damaged and was set aside; starting without it", "moved_to", path, "error", err)
+			s.log.Warn("the state file is damaged and was set aside; starting without it", "moved_to", path, "error", err)
 			return
 		}
 		err = errors.Join(err, moveErr)
@@ -48,17 +48,17 @@ func (s *store) load() {
 	case err == nil:
 		s.table.Adopt(s.believable(state))
 		s.saved = s.table.Stats()
-		s.log.Info("Loaded the table of senders", "file", s.file, "senders", s.saved.Senders)
+		s.log.Info("loaded the table of senders", "file", s.file, "senders", s.saved.Senders)
 	case !errors.Is(err, fs.ErrNotExist):
 		s.readOnly = true
-		s.log.Warn("Cannot read the state file, so it is left as it is and no state is saved until a restart", "error", err)
+		s.log.Warn("cannot read the state file, so it is left as it is and no state is saved until a restart", "error", err)
 	}
 }
 
 // believable leaves out what a wrong clock has dated ahead, since nothing would fall due before that date.
 func (s *store) believable(state idtrack.State) idtrack.State {
 	limit, all := idtrack.At(time.Now()).Add(idtrack.MaxSkew), state.Entries
-	warn := sync.OnceFunc(func() { s.log.Warn("Passed over what the state file dates more than an hour ahead", "file", s.file) })
+	warn := sync.OnceFunc(func() { s.log.Warn("passed over what the state file dates more than an hour ahead", "file", s.file) })
 	if max(state.Through, state.Muted, state.Held) > limit {
 		warn()
 		state.Mark = idtrack.Mark{}
@@ -105,10 +105,10 @@ func (s *store) save() {
 	switch {
 	case err == nil:
 		if s.saved = stats; s.failing {
-			s.log.Info("The table of senders is being saved again", "file", s.file)
+			s.log.Info("the table of senders is being saved again", "file", s.file)
 		}
 	case !s.failing:
-		s.log.Warn("Cannot save the table of senders", "file", s.file, "error", err)
+		s.log.Warn("cannot save the table of senders", "file", s.file, "error", err)
 	}
 	s.failing = err != nil
 }
