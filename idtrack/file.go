@@ -132,13 +132,20 @@ func writeState(w io.Writer, s State) error {
 		_, _ = out.Write(line)
 		line, comma = line[:0], ","
 	}
-	rest, err := json.Marshal(progress{Mark: s.Mark, Delivered: s.Delivered, Events: s.Events})
+	rest, err := json.Marshal(progress{Mark: s.Mark, Delivered: s.Delivered})
 	if err != nil {
 		return err
 	}
-	_, _ = out.Write(append(line, `},"Progress":`...))
-	_, _ = out.Write(rest)
-	_, _ = out.WriteString("}\n")
+	line = append(append(line, `},"Progress":`...), rest[:len(rest)-1]...)
+	opening := `,"undelivered":[`
+	for _, e := range s.Events {
+		_, _ = out.Write(e.appendJSON(append(line, opening...)))
+		line, opening = out.AvailableBuffer(), ","
+	}
+	if len(s.Events) > 0 {
+		line = append(line, ']')
+	}
+	_, _ = out.Write(append(line, "}}\n"...))
 	return out.Flush()
 }
 

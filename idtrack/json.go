@@ -32,6 +32,15 @@ func (e Entry) appendOpen(b []byte) []byte {
 	return strconv.AppendUint(append(b, `,"size":`...), uint64(e.Size), 10)
 }
 
+// appendJSON appends the event as encoding/json would.
+func (e Event) appendJSON(b []byte) []byte {
+	b = gjson.AppendJSONString(append(b, `{"value":`...), e.Name)
+	b = e.At.Time().AppendFormat(append(b, `,"at":"`...), time.RFC3339Nano)
+	b = e.Seen.Time().AppendFormat(append(b, `","seen":"`...), time.RFC3339Nano)
+	b = strconv.AppendUint(append(b, `","number":`...), e.Number, 10)
+	return append(append(append(b, `,"event":"`...), e.Kind.String()...), `"}`...)
+}
+
 // ParseEntry reads one message of gossip.
 func ParseEntry(text []byte) (Entry, error) {
 	if !json.Valid(text) {
@@ -94,9 +103,6 @@ func (t *Time) UnmarshalText(text []byte) error {
 	}
 	return nil
 }
-
-// MarshalText writes the kind's name.
-func (k Kind) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
 
 // UnmarshalText reads a kind's name.
 func (k *Kind) UnmarshalText(text []byte) error {
