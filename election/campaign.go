@@ -87,7 +87,7 @@ func (e *Elector) enter(ctx context.Context, key string) *campaign {
 			e.newTerm(c)
 			e.campaigns[key], e.ordered = c, nil
 			e.mu.Unlock()
-			e.wake()
+			e.changed.Raise()
 			return c
 		}
 		e.mu.Unlock()
@@ -113,7 +113,7 @@ func (e *Elector) leave(c *campaign) {
 	e.ordered = nil
 	c.metrics.remove()
 	close(c.left)
-	e.wake()
+	e.changed.Raise()
 }
 
 func (e *Elector) newTerm(c *campaign) {
@@ -169,7 +169,7 @@ func (e *Elector) finish(c *campaign, t *tenure) {
 	c.tenure = nil
 	e.newTerm(c)
 	c.metrics.leader.Set(0)
-	e.wake()
+	e.changed.Raise()
 }
 
 // inOrder returns the campaigns in the order in which every process considers keys.

@@ -26,6 +26,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nuid"
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/streamreplicator/sr/internal/wake"
 )
 
 const (
@@ -64,7 +66,7 @@ type Elector struct {
 	started time.Time
 	log     *slog.Logger
 	metrics *metrics
-	changed chan struct{} // asks Run to decide again
+	changed wake.Signal // asks Run to decide again
 
 	mu        sync.Mutex
 	view      view
@@ -109,7 +111,7 @@ func New(nc *nats.Conn, opts Options) (*Elector, error) {
 		started:   time.Now(),
 		log:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("bucket", opts.Bucket),
 		metrics:   metrics,
-		changed:   make(chan struct{}, 1),
+		changed:   wake.New(),
 		view:      newView(opts.Lease),
 		presence:  presence{lease: opts.Lease},
 		campaigns: map[string]*campaign{},
@@ -191,11 +193,4 @@ func (e *Elector) report(err error, now time.Time) {
 		e.log.Warn("the election bucket is unusable; retrying", "error", err)
 	}
 	e.fault, e.faultAt = fmt.Errorf("election bucket %s: %w", e.opts.Bucket, err), now
-}
-
-func (e *Elector) wake() {
-	select {
-	case e.changed <- struct{}{}:
-	default:
-	}
 }

@@ -97,7 +97,7 @@ func (r *runner) watchOnce(ctx context.Context) error {
 	r.mu.Lock()
 	w.running, w.owed, r.unwatchable = err == nil && ctx.Err() == nil, time.Time{}, err != nil
 	r.mu.Unlock()
-	r.wake()
+	r.changed.Raise()
 	if err != nil {
 		return fmt.Errorf("create a consumer, without which a takeover waits for the TTL: %w", err)
 	}
@@ -126,7 +126,7 @@ func (r *runner) adopt(w *watch) {
 	if r.presence.fit(r.opts.Lease, w.info.Config.MaxAge); r.presence.lease < was {
 		r.log.Warn("the bucket's TTL shortens the election lease", "ttl", r.presence.ttl, "lease", r.presence.lease)
 	}
-	r.wake()
+	r.changed.Raise()
 }
 
 // deliver takes in a message from the watch, and reports whether it calls for a decision.

@@ -15,8 +15,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// MaxFileSize is the largest state file that is read: some 50 million senders.
-const MaxFileSize int64 = 8 << 30
+// maxFileSize is the largest state file that is read: some 50 million senders.
+const maxFileSize int64 = 8 << 30
 
 // ErrDamaged is wrapped by the error for a file that was read, but holds no table.
 var ErrDamaged = errors.New("not a valid state file")
@@ -46,12 +46,12 @@ func (f File) Read() (State, error) {
 	}
 	defer file.Close()
 	var text strings.Builder
-	if info, err := file.Stat(); err == nil && info.Size() <= MaxFileSize {
+	if info, err := file.Stat(); err == nil && info.Size() <= maxFileSize {
 		text.Grow(int(info.Size()))
 	} else if err == nil {
-		return State{}, fmt.Errorf("%s is larger than %d GiB", f, MaxFileSize>>30)
+		return State{}, fmt.Errorf("%s is larger than %d GiB", f, maxFileSize>>30)
 	}
-	if _, err := io.Copy(&text, io.LimitReader(file, MaxFileSize)); err != nil {
+	if _, err := io.Copy(&text, io.LimitReader(file, maxFileSize)); err != nil {
 		return State{}, err
 	}
 	state, err := parseState(strings.TrimPrefix(text.String(), "\uFEFF"))

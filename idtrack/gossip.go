@@ -31,9 +31,6 @@ const (
 	MaxSkew = time.Hour
 )
 
-// GossipSubject is where a flow's entries are announced.
-func GossipSubject(stream, flow string) string { return GossipPrefix + flowTokens(stream, flow) }
-
 func flowTokens(stream, flow string) string {
 	if tokens := stream + "." + flow; subjects.Literal(tokens) {
 		return tokens
@@ -79,10 +76,11 @@ type Gossip struct {
 
 // NewGossip starts nothing.
 func NewGossip(table *Table, opts GossipOptions) *Gossip {
-	peers := peerPrefix + flowTokens(opts.Stream, opts.Flow)
+	tokens := flowTokens(opts.Stream, opts.Flow)
+	peers := peerPrefix + tokens
 	return &Gossip{
 		GossipOptions: opts, table: table,
-		entries: GossipSubject(opts.Stream, opts.Flow), rounds: peers + ".round", fetches: peers + ".fetch",
+		entries: GossipPrefix + tokens, rounds: peers + ".round", fetches: peers + ".fetch",
 		catchUps: make(chan chan struct{}), flushes: make(chan chan struct{}), hurry: wake.New(),
 	}
 }
