@@ -65,6 +65,45 @@ func TestCopyByFlagsRepeatsNoOtherFlowsCopies(t *testing.T) {
 	p.expect(1, 30)
 }
 
+func TestAFlowGoesOnFromACopyByFlags(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ flags, settings []string }{
+		"whole":    {},
+		"narrower": {nil, []string{"filter_subject: orders.new"}},
+		"mapped":   {[]string{"--filter", "orders.new", "--prefix", "east"}, []string{"filter_subject: orders.new", "target_subject_prefix: east."}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := ordersPair(t, 10)
+			exits(t, 0, p.byFlags("copy", c.flags...))
+			p.fill(11, 15)
+			exits(t, 0, byFile(t, "copy", p.config(c.settings...)), "copied 5 messages")
+			p.expect(1, 15)
+			exits(t, 0, byFile(t, "verify", p.config(c.settings...)), "matches: 15")
+			addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "billing"})
+			consume(t, p.source, "billing", 7)
+			exits(t, 0, byFile(t, "cutover", p.config(c.settings...), "--yes"))
+			goesOnWith(t, p.target, "billing", 8, 9)
+		})
+	}
+}
+
+func TestAFlowSkipsNothingForACopyOfFewerSubjects(t *testing.T) {
+	p := ordersPair(t, 5)
+	p.source.Fill("orders.paid", 1, 3, 10)
+	exits(t, 0, p.byFlags("copy", "--filter", "orders.paid"))
+	exits(t, 0, byFile(t, "copy", p.config()))
+	p.target.Expect("ORDERS", "orders.new", 1, 5)
+}
+
+func TestCopyOfAPatternRepeatsNoOtherFlowsCopies(t *testing.T) {
+	p := ordersPair(t, 5)
+	exits(t, 0, byFile(t, "copy", p.config()))
+	p.fill(6, 8)
+	pattern := []string{"copy", "ORD*", "--from", p.sourceURL, "--to", p.targetURL}
+	exits(t, 1, pattern, "--name EAST/EAST")
+	exits(t, 0, append(pattern, "--name", "EAST/EAST"), "copied 3")
+}
+
 func TestCopiesWithOtherFiltersHavePositionsOfTheirOwn(t *testing.T) {
 	p := ordersPair(t, 5)
 	p.source.Fill("orders.paid", 1, 7, 10)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"github.com/choria-io/fisk"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/copies"
 	"github.com/streamreplicator/sr/internal/migrate"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
@@ -101,12 +101,7 @@ func (f *flowFlags) fromFlags() (*config.Config, error) {
 	if flow.Stream == "" || flow.SourceURL == "" || flow.TargetURL == "" {
 		return nil, errors.New("give --config FILE, or STREAM --from URL --to URL")
 	}
-	// Copies with other subjects have a position of their own.
-	site := "sr"
-	if flow.Name = "copy"; flow.FilterSubject+flow.TargetSubjectPrefix+flow.TargetSubjectRemove != "" {
-		sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", flow.FilterSubject, flow.TargetSubjectPrefix, flow.TargetSubjectRemove))
-		flow.Name += fmt.Sprintf("-%x", sum[:4])
-	}
+	site := copies.OneOffSite
 	if f.name != "" {
 		site, flow.Name, _ = strings.Cut(f.name, "/")
 	}
@@ -119,6 +114,9 @@ func (f *flowFlags) fromFlags() (*config.Config, error) {
 			"streams[0].source_url", "--from", "streams[0].target_url", "--to", "streams[0].target_stream", "--target-stream",
 			"streams[0].filter_subject", "--filter", "streams[0].target_subject_prefix", "--prefix", "streams[0].target_subject_remove", "--remove",
 			"streams[0].target_replicas", "--replicas", "streams[0].stream", "STREAM", "streams[0].", "--").Replace(err.Error()))
+	}
+	if f.name == "" { // validation has put the mapping in its plainest form
+		cfg.Streams[0].Name = copies.OneOffName(&cfg.Streams[0])
 	}
 	return cfg, nil
 }

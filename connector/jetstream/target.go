@@ -64,9 +64,12 @@ type Target struct {
 func NewTarget(env connector.Env, opts Options) *Target {
 	flow, random := &env.Flow, make([]byte, 6)
 	_, _ = rand.Read(random) // never fails
+	names := copies.NewFlow(env.Site, flow.Name, flow.Stream)
+	if !opts.Remapped {
+		names = names.AfterOneOffs(flow)
+	}
 	return &Target{
-		env: env, opts: opts, inFlight: maxInFlight, patience: minPatience,
-		flow:        copies.NewFlow(env.Site, flow.Name, flow.Stream),
+		env: env, opts: opts, flow: names, inFlight: maxInFlight, patience: minPatience,
 		mapping:     subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream),
 		batchPrefix: base64.RawURLEncoding.EncodeToString(random)[:copies.BatchIDLen-2],
 	}

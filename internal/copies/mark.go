@@ -7,6 +7,7 @@ package copies
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,6 +46,8 @@ func digest(length int, fields ...string) string {
 type Flow struct {
 	stream, names string
 	id            string
+	// forerunners are other names whose copies count as this flow's.
+	forerunners []Flow
 }
 
 // NewFlow describes the flow called name, of site, that reads stream.
@@ -54,6 +57,11 @@ func NewFlow(site, name, stream string) Flow {
 
 // ID is a short token for the flow's names.
 func (f Flow) ID() string { return f.id }
+
+// MadeID reports whether a Nats-Msg-Id is one that the flow gave to a copy.
+func (f Flow) MadeID(id string) bool {
+	return strings.HasPrefix(id, f.id) || slices.ContainsFunc(f.forerunners, func(other Flow) bool { return other.MadeID(id) })
+}
 
 // AppendSource appends m's value of [SourceHeader].
 func (f Flow) AppendSource(b []byte, m *connector.Message) []byte {
@@ -97,8 +105,16 @@ type Stamp struct {
 }
 
 // Stamp reads the last hop of a message, and reports whether that was made
-// under this flow's names.
+// under this flow's names, or a forerunner's.
 func (f Flow) Stamp(header connector.Header) (stamp Stamp, ok bool) {
+	stamp, ok = f.ownStamp(header)
+	for i := 0; !ok && i < len(f.forerunners); i++ {
+		stamp, ok = f.forerunners[i].ownStamp(header)
+	}
+	return stamp, ok
+}
+
+func (f Flow) ownStamp(header connector.Header) (stamp Stamp, ok bool) {
 	sources := header[SourceHeader]
 	if len(sources) == 0 {
 		return stamp, false
@@ -107,7 +123,10 @@ func (f Flow) Stamp(header connector.Header) (stamp Stamp, ok bool) {
 	if !ok {
 		return stamp, false
 	}
-	seq, millis, _ := strings.Cut(rest, f.names)
+	seq, millis, ok := strings.Cut(rest, f.names)
+	if !ok {
+		return stamp, false
+	}
 	var seqErr, timeErr error
 	stamp.Seq, seqErr = strconv.ParseUint(seq, 10, 64)
 	stamp.Millis, timeErr = strconv.ParseInt(millis, 10, 64)

@@ -63,7 +63,7 @@ func (p *pair) difference(original, copied *connector.Message, how stamping) str
 // headerDifference compares headers in their inert form, which is the same whatever the target lets them do.
 func (p *pair) headerDifference(original, copied connector.Header, how stamping) string {
 	id := copied.Get(nats.MsgIdHdr)
-	if id != original.Get(nats.MsgIdHdr) && (how == bare || strings.HasPrefix(id, p.names.ID()) || strings.HasPrefix(id, p.replays.ID())) {
+	if id != original.Get(nats.MsgIdHdr) && (how == bare || p.names.MadeID(id) || p.replays.MadeID(id)) {
 		copied = maps.Clone(copied)
 		delete(copied, nats.MsgIdHdr) // sr's own
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/jetstream"
 	"github.com/streamreplicator/sr/internal/copies"
-	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/natsconn"
 	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
@@ -65,7 +64,7 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 			return nil, fmt.Errorf("target: %w", err)
 		}
 	}
-	p.names, p.replays = copies.NewFlow(p.site, p.flow.Name, flow.Stream), copies.NewReplays(p.site, p.flow.Name, flow.Stream)
+	p.names, p.replays = copies.NewFlow(p.site, p.flow.Name, flow.Stream).AfterOneOffs(flow), copies.NewReplays(p.site, p.flow.Name, flow.Stream)
 	p.durable, err = p.source.Consumer(ctx, jetstream.DurableName(&p.flow))
 	if err != nil && !errors.Is(err, natsconn.ErrDenied) {
 		return nil, fmt.Errorf("source: %w", err)
@@ -157,31 +156,5 @@ func (e *end) backwards(ctx context.Context, filter string, last uint64, visit f
 		}
 		last = from - 1
 	}
-	return nil
-}
-
-// NameCopy makes sure that a copy under made-up names repeats nothing that another flow
-// has put on the target: it goes on under that flow's names, or refuses.
-func (j *Job) NameCopy(ctx context.Context) error {
-	flow := &j.Config.Streams[0]
-	if !j.AnyNames || flow.Discovers() || !betweenStreams(flow) {
-		return nil
-	}
-	if _, err := j.openEnd(ctx, "source", flow.Source(), flow.Stream); err != nil {
-		return err
-	}
-	p, err := j.openPair(ctx, flow)
-	switch {
-	case jsapi.Is(err, jsapi.StreamNotFound, jsapi.NotEnabled), errors.Is(err, natsconn.ErrDenied):
-		return nil // the copy makes the target, or writes to it unseen
-	case err != nil:
-		return err
-	case p.site == j.Config.Name && p.flow.Name == flow.Name:
-		return nil
-	case p.durable == nil || p.durable.Config.FilterSubject != flow.FilterSubject || p.source.info.Config.Retention != js.LimitsPolicy:
-		return fmt.Errorf("stream %s already has copies of these subjects by %s/%s, which may have selected other messages; "+
-			"give --name %[2]s/%[3]s to go on after them, or a new name to copy regardless", flow.TargetStream, p.site, p.flow.Name)
-	}
-	j.Config.Name, flow.Name = p.site, p.flow.Name
 	return nil
 }

@@ -165,7 +165,7 @@ func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error
 		return "", err
 	}
 	later := newest.Time.After(l.Time)
-	for _, names := range []copies.Flow{r.names(), copies.NewFlow(r.job.Config.Name, r.flow.Name, r.flow.Stream)} {
+	for _, names := range []copies.Flow{r.names(), copies.NewFlow(r.job.Config.Name, r.flow.Name, r.flow.Stream).AfterOneOffs(&r.flow)} {
 		if stamp, ok := names.Stamp(newest.Header); ok && stamp.StreamID == l.Identity {
 			later = stamp.Seq > l.Position.Seq
 		}
