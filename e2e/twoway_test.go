@@ -41,9 +41,11 @@ func ordersRing(t *testing.T, size int) *ring {
 }
 
 // start returns once every flow has found its position.
-func (r *ring) start() {
+func (r *ring) start() { r.startAs("SITE") }
+
+func (r *ring) startAs(name string) {
 	for i, from := range r.sites {
-		replicate(r.t, srtest.Config("SITE", srtest.Flow(r.stream, from.URL(), r.sites[(i+1)%len(r.sites)].URL())))
+		replicate(r.t, srtest.Config(name, srtest.Flow(r.stream, from.URL(), r.sites[(i+1)%len(r.sites)].URL())))
 	}
 	for _, site := range r.sites {
 		natstest.Eventually(r.t, natstest.Patience, "the flow's start", func() bool { return site.Info(r.stream).State.Consumers == 2 })
@@ -82,6 +84,33 @@ func TestNoMessageGoesRoundACircle(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestABareCopyDoesNotLapALongRing(t *testing.T) {
+	r := ordersRing(t, 5)
+	r.start()
+	r.sites[0].Fill("orders.new", 1, 1, fullSize)
+	r.sites[4].WaitFor("ORDERS", 1)
+	// A fence from the last site is behind the copy, and nothing else has told the flows of the ring.
+	r.sites[4].Fill("orders.last", 1, 1, 10)
+	r.sites[0].Expect("ORDERS", "orders.last", 1, 1)
+	r.sites[0].Expect("ORDERS", "orders.new", 1, 1)
+}
+
+func TestAnObjectThatIsOverwrittenAtTheOtherSiteLeavesNoChunks(t *testing.T) {
+	s := newStores(t, "A", 0)
+	s.put("early", 1, 300<<10)
+	exits(t, 0, byFile(t, "copy", s.config()))
+	newRing(t, "OBJ_A", s.source, s.target).startAs("EAST")
+	s.put("late", 1, 300<<10)
+	s.expect(map[string]int{"early": 1, "late": 1}, 0)
+	s.source.Publish("$O.A.C.uploading", nil, []byte("the first chunk"))
+	for _, name := range []string{"early", "late"} {
+		_, err := s.copied().PutBytes(t.Context(), name, natstest.Payload(2, 100))
+		natstest.Must(t, err)
+	}
+	natstest.Eventually(t, natstest.Patience, "two objects and an upload", func() bool { return s.source.Count("OBJ_A") == 5 })
+	s.expect(map[string]int{"early": 2, "late": 2}, 0)
 }
 
 func TestABareCopyDoesNotReturnToASiteWithMoreRoom(t *testing.T) {

@@ -66,7 +66,7 @@ type bookmark struct {
 	// target has yet to be asked whether this is really the first start.
 	Guessed bool   `json:"guessed,omitempty"`
 	Anchor  anchor `json:"anchor,omitzero"`
-	// Reaches lists the ids of streams that other flows carry the target's messages on to; see circle.go.
+	// Reaches lists the ids of streams that other flows carry the target's messages on to; see reach.go.
 	Reaches string `json:"reaches,omitempty"`
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,9 +16,9 @@ import (
 	"github.com/streamreplicator/sr/internal/backoff"
 	"github.com/streamreplicator/sr/internal/copies"
 	"github.com/streamreplicator/sr/internal/jsapi"
-	"github.com/streamreplicator/sr/internal/natsconn"
 	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/wake"
 )
 
 // A copy's mark keeps it from going back to a stream that it has been in. A
@@ -27,13 +26,8 @@ import (
 // it goes on only while the target holds fewer of that content than the source.
 // A flow that is in no circle never judges by content.
 
-const (
-	// aloneFor is how long a flow believes that it is in no circle, where asking would end its batch.
-	aloneFor      = 5 * time.Second
-	manyConsumers = 64
-	// forwardPatience is how long the target's own flows get to pass on a key's last value.
-	forwardPatience = 3 * time.Second
-)
+// forwardPatience is how long the target's own flows get to pass on a key's last value.
+const forwardPatience = 3 * time.Second
 
 // circle is what a writer knows of being in one.
 type circle struct {
@@ -41,7 +35,9 @@ type circle struct {
 	closed   atomic.Bool
 	lookedAt time.Time
 	// costly says that looking is too slow, or of too little use, to do for each bare copy.
-	costly bool
+	costly atomic.Bool
+	// relay wakes [writer.relayReach].
+	relay wake.Signal
 	// limit is the lower of the two ends' limits on a message's size, since a
 	// copy that was bare on its way out may have room for a mark on its way back.
 	limit          int
@@ -56,6 +52,7 @@ func (w *writer) Loops(m *connector.Message) bool {
 	}
 	if copies.HasBeenIn(m.Header, w.id) {
 		w.circle.closed.Store(true)
+		w.tidier.returned(m)
 		return true
 	}
 	return copies.HasBeenIn(m.Header, w.origin.Identity)
@@ -77,7 +74,7 @@ func (w *writer) mayHaveComeBack(m *connector.Message) bool {
 // cameBack passes over the oldest pending message if it is a bare copy of one of the target's.
 func (w *writer) cameBack(ctx context.Context, bare bool) (back bool, err error) {
 	m := w.pending[0]
-	if bare && !w.circle.costly { // it goes alone anyway
+	if bare && !w.circle.costly.Load() { // it goes alone anyway
 		w.circle.lookedAt = time.Time{}
 	}
 	if !w.mayHaveComeBack(m) {
@@ -102,53 +99,6 @@ func (w *writer) cameBack(ctx context.Context, bare bool) (back bool, err error)
 	}
 	w.drop(1)
 	return true, nil
-}
-
-// lookForCircle asks the durables on the target where its messages go. It keeps the
-// answer in its own bookmark, for the flow before it in a ring.
-func (w *writer) lookForCircle(ctx context.Context) error {
-	c := &w.circle
-	if time.Since(c.lookedAt) < aloneFor {
-		return nil
-	}
-	onward, _, err := w.onwardFlows(ctx)
-	if err != nil {
-		return err
-	}
-	var reached []string
-	for _, mark := range onward {
-		reached = append(append(reached, mark.Anchor.Target), strings.Fields(mark.Reaches)...)
-	}
-	slices.Sort(reached)
-	if slices.Contains(reached, w.origin.Identity) {
-		c.closed.Store(true)
-	}
-	if reaches := strings.Join(slices.Compact(reached), " "); w.from.keepsDurable && reaches != w.from.bookmark().Reaches {
-		w.from.edit(func(b *bookmark) { b.Reaches, w.from.urgent = reaches, true })
-		w.from.nudge.Raise()
-		err = backoff.Sleep(ctx, 2*saveInterval) // it is saved before the message can come round
-	}
-	c.lookedAt = time.Now()
-	return err
-}
-
-// onwardFlows gives the bookmarks of the flows that read the target, as far as this
-// account may see them, and whether any such flow may be running.
-func (w *writer) onwardFlows(ctx context.Context) (marks []bookmark, running bool, err error) {
-	consumers, err := w.stream.Consumers(ctx)
-	if w.circle.costly = err != nil || len(consumers) > manyConsumers; errors.Is(err, natsconn.ErrDenied) {
-		return nil, false, nil
-	} else if err != nil && !errors.Is(err, jsapi.ErrIncomplete) {
-		return nil, false, fmt.Errorf("listing the consumers of stream %s: %w", w.stream.Name, err)
-	}
-	for _, consumer := range consumers {
-		running = running || streamread.IsTemporary(consumer)
-		if mark, _ := bookmarkOf(consumer); mark != nil && mark.Source == w.id { // a damaged one is for its own flow to report
-			mark.Floor = max(mark.Floor, ackedThrough(consumer))
-			marks = append(marks, *mark)
-		}
-	}
-	return marks, running, nil
 }
 
 // valueCameBack judges a message that replaces others, whose original may be gone from the target.

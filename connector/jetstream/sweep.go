@@ -19,7 +19,8 @@ import (
 const sweepWidth = 16
 
 // sweep is one comparison of a bucket's subjects with its source's. It purges
-// only this flow's copies, and never takes an emptied source for many deletions.
+// only this flow's copies and the content of objects that they replaced, and never
+// takes an emptied source for many deletions.
 type sweep struct {
 	*tidier
 	source *js.StreamInfo
@@ -61,10 +62,15 @@ func (s *sweep) run(ctx context.Context, await catchUp) error {
 
 // findStrays lists the target first, so that nothing is a stray for being new.
 func (s *sweep) findStrays(ctx context.Context) error {
-	w := s.w
+	w, others := s.w, s.othersSoFar()
 	atTarget, err := w.stream.Subjects(ctx, s.head+">")
 	if err != nil {
 		return fmt.Errorf("listing stream %s: %w", w.stream.Name, err)
+	}
+	for chunks := range others {
+		if atTarget[chunks] == 0 {
+			s.forget(chunks)
+		}
 	}
 	if s.atSource, err = w.from.stream.Subjects(ctx, ">"); err != nil {
 		return fmt.Errorf("source: listing stream %s: %w", w.from.stream.Name, err)
@@ -80,31 +86,27 @@ func (s *sweep) findStrays(ctx context.Context) error {
 }
 
 func (s *sweep) readNames(ctx context.Context) error {
-	w := s.w
-	info, err := sameStream(ctx, w.stream, w.info)
-	if err != nil {
+	if _, err := sameStream(ctx, s.w.stream, s.w.info); err != nil {
 		return err
 	}
 	all := streamread.Range{Filter: s.head + ">", HeadersOnly: true}
 	if s.objects {
 		all = streamread.Range{Filter: s.head + "M.>"}
 	}
-	newest, err := w.stream.Last(ctx, all.Filter)
-	if s.names = map[string]entry{}; newest == nil {
-		return err
-	}
-	return streamread.Scan(ctx, w.stream, info.Config.Retention, all, newest.Position.Seq, func(m *connector.Message) error {
-		e := entry{seq: m.Position.Seq, copy: w.stamped(m)}
+	s.names = map[string]entry{}
+	return s.scanNames(ctx, all, func(m *connector.Message) {
+		e := entry{seq: m.Position.Seq, copy: s.w.stamped(m)}
 		if s.objects {
-			e.chunks, e.live = s.head+"C."+gjson.GetBytes(m.Data, "nuid").Str, !gjson.GetBytes(m.Data, "deleted").Bool()
-			if e.copy != nil && s.strays[e.chunks] {
+			e.chunks, e.live = s.chunksOf(m), !gjson.GetBytes(m.Data, "deleted").Bool()
+			if e.copy == nil {
+				s.noteOther(e.chunks, m.Subject)
+			} else if s.strays[e.chunks] {
 				s.claim(e.chunks)
 			}
 		}
 		if s.objects || s.strays[m.Subject] {
 			s.names[m.Subject] = e
 		}
-		return nil
 	})
 }
 
@@ -143,17 +145,17 @@ func (s *sweep) purgeChunks(ctx context.Context) error {
 		}
 	}
 	loose := slices.DeleteFunc(slices.Collect(maps.Keys(s.strays)), func(subject string) bool { return !s.isChunk(subject) })
+	others := s.othersSoFar()
 	purged, err := s.purge(ctx, loose, func(ctx context.Context, chunks string) (uint64, error) {
 		m, err := s.w.stream.Last(ctx, chunks)
-		if m == nil || !s.claims(chunks) && !s.fromOurSource(s.w.stamped(m)) {
+		replaced := s.names[others[chunks]].copy != nil
+		if m == nil || !replaced && !s.claims(chunks) && !s.fromOurSource(s.w.stamped(m)) {
 			return 0, err
 		}
 		return m.Position.Seq, nil
 	})
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, chunks := range purged {
-		delete(s.unmarked, chunks)
+		s.forget(chunks)
 	}
 	return err
 }

@@ -91,7 +91,7 @@ func (t *Target) Open(ctx context.Context, from connector.Reader, results connec
 	}
 	w := &writer{
 		Target: t, stream: jsapi.Stream{Conn: conn, Name: t.env.Flow.TargetStream},
-		origin: from.Origin(), results: results, wake: wake.New(),
+		origin: from.Origin(), results: results, wake: wake.New(), circle: circle{relay: wake.New()},
 	}
 	w.from, _ = from.(*reader)
 	if err := w.prepare(ctx); err != nil {

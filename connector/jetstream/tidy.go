@@ -46,9 +46,7 @@ type tidier struct {
 	// swept is how many messages each end had lost when the last sweep began.
 	swept [2]uint64
 
-	mu sync.Mutex
-	// unmarked holds chunk subjects that are known to be this flow's, though their last copy may be bare.
-	unmarked map[string]bool
+	owners
 }
 
 // prepareTidying gives w a tidier if it may purge a bucket that it copies from
@@ -58,8 +56,10 @@ func (w *writer) prepareTidying(ctx context.Context) {
 		return
 	}
 	kind, bucket := subjects.Bucket(w.stream.Name)
-	t := &tidier{w: w, head: kind + "." + bucket + ".", objects: kind != kvKind, wake: wake.New(), unmarked: map[string]bool{}}
+	t := &tidier{w: w, head: kind + "." + bucket + ".", objects: kind != kvKind, wake: wake.New()}
+	t.unmarked, t.others = map[string]bool{}, map[string]string{}
 	if w.tidier = t; t.objects {
+		t.warn(ctx, t.readOthers(ctx))
 		t.warn(ctx, t.tidy(ctx, nothingInFlight))
 		t.swept = [2]uint64{} // what is yet to be copied may show more to be stale
 	}
@@ -96,18 +96,6 @@ func (t *tidier) confirmed(subject string, bare bool) {
 		t.claim(subject)
 	}
 	t.wake.Raise()
-}
-
-func (t *tidier) claim(chunks string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.unmarked[chunks] = true
-}
-
-func (t *tidier) claims(chunks string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.unmarked[chunks]
 }
 
 // run sweeps a store whenever either end has lost messages. Keys are swept

@@ -88,6 +88,7 @@ func (w *writer) start() {
 	}
 	w.startTidying(ctx)
 	w.writing.Go(func() { report(w.run(ctx)) })
+	w.background.Go(func() { w.relayReach(ctx) })
 	if w.refills() {
 		w.background.Go(func() { report(w.watchForPurge(ctx)) })
 	}
