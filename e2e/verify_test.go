@@ -52,6 +52,14 @@ func TestVerifyNamesEachKindOfDifference(t *testing.T) {
 	}
 }
 
+func TestVerifyFindsAStreamThatWasCopiedTwice(t *testing.T) {
+	p := ordersPair(t, 10)
+	exits(t, 0, byFile(t, "copy", p.config()))
+	exits(t, 0, p.byFlags("copy", "--name", "AGAIN"), "copied 10")
+	exits(t, 1, p.byFlags("verify"), "0 missing, 10 extra", "EAST/EAST has copied it too")
+	exits(t, 1, byFile(t, "verify", p.config()), "0 missing, 10 extra", "AGAIN/AGAIN has copied it too")
+}
+
 func TestVerifySaysWhenItCouldNotRun(t *testing.T) {
 	p := ordersPair(t, 1)
 	exits(t, 2, p.byFlags("verify"), "target: stream ORDERS")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
@@ -89,6 +90,8 @@ func (j *Job) target(env connector.Env) (connector.Target, error) {
 type end struct {
 	jsapi.Stream
 	info *js.StreamInfo
+	// roundTrip is the least time that asking has taken.
+	roundTrip time.Duration
 }
 
 func (j *Job) openEnd(ctx context.Context, which string, at config.Endpoint, name string) (end, error) {
@@ -104,7 +107,11 @@ func (j *Job) openEnd(ctx context.Context, which string, at config.Endpoint, nam
 }
 
 func (e *end) refresh(ctx context.Context) error {
+	asked := time.Now()
 	info, err := e.Info(ctx)
+	if took := time.Since(asked); e.roundTrip == 0 || took < e.roundTrip {
+		e.roundTrip = took
+	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("stream %s: %w", e.Name, err)

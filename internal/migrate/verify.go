@@ -22,6 +22,9 @@ const (
 	// verifyWidth flows are verified at once, and share verifyAhead bytes of reading ahead at each end.
 	verifyWidth = 8
 	verifyAhead = 48 << 20
+	// An end is read ahead by nearAhead, and by what a link of linkRate bytes a second holds.
+	nearAhead = 4 << 20
+	linkRate  = 512 << 20
 	// maxUnmarked bounds what is remembered of messages that can only be known by their content.
 	maxUnmarked  = 1 << 16
 	pollInterval = 100 * time.Millisecond
@@ -80,6 +83,9 @@ type verifier struct {
 	unclaimed, owed map[content][]uint64
 	// replayedSeqs holds the source sequences that a replay has brought.
 	replayedSeqs map[uint64]bool
+	// repeats are other flows' copies of what this one selects, found with so many lookups.
+	repeats       []Difference
+	repeatLookups int
 	excuses
 }
 
@@ -113,13 +119,25 @@ func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
 	if err := v.passOver(ctx, v.Through+1); err != nil {
 		return err
 	}
+	if v.Missing == 0 { // or else they may stand for copies that this flow has not made
+		for _, d := range v.repeats {
+			v.discount(otherFlow)
+			v.add(d)
+		}
+	}
 	return v.nameDeadLetters(ctx)
+}
+
+// aheadAt is how far to read ahead at an end. The end that is quicker, or nearer,
+// always has to wait for the other, and fills whatever it is allowed.
+func (v *verifier) aheadAt(e *end) int {
+	return min(v.ahead, nearAhead+int(e.roundTrip.Seconds()*linkRate))
 }
 
 func (v *verifier) originals(ctx context.Context, first uint64) iter.Seq2[*connector.Message, error] {
 	source := v.source // this runs beside the rest, which refreshes its own
 	return func(yield func(*connector.Message, error) bool) {
-		err := source.scan(ctx, streamread.Range{Filter: v.flow.FilterSubject, From: first, Ahead: v.ahead}, v.Through, func(m *connector.Message) error {
+		err := source.scan(ctx, streamread.Range{Filter: v.flow.FilterSubject, From: first, Ahead: v.aheadAt(&source)}, v.Through, func(m *connector.Message) error {
 			if !yield(m, nil) {
 				return errStop
 			}
@@ -150,9 +168,10 @@ func (v *verifier) next() (err error) {
 
 // readTarget reads what the target held at the start, and then what arrives while copies are owed.
 func (v *verifier) readTarget(ctx context.Context) error {
+	ahead := v.aheadAt(&v.target)
 	for late, moved := false, time.Now(); ; late = true {
 		last, before := v.target.info.State.LastSeq, v.head
-		err := v.target.scan(ctx, streamread.Range{Filter: v.cover, From: v.readTo + 1, Ahead: v.ahead}, last, func(m *connector.Message) error {
+		err := v.target.scan(ctx, streamread.Range{Filter: v.cover, From: v.readTo + 1, Ahead: ahead}, last, func(m *connector.Message) error {
 			err := v.see(ctx, m, late)
 			if v.readTo = m.Position.Seq; err == nil && late && v.head == nil {
 				return errStop
