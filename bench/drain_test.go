@@ -82,13 +82,10 @@ func (d drain) bySR(b *testing.B, source *natstest.Site, where placement) (rate,
 	port, monitor := srtest.Monitor(b)
 	sr, _ := copyOrders(b, source, target, where, d.roundTrip, monitor+"profiling: true\n")
 
-	profiled := make(chan error, 1)
-	if *profileFlag == "" {
-		profiled <- nil
-	} else {
+	if *profileFlag != "" {
 		target.WaitFor("ORDERS", 1)
-		go func() { profiled <- saveProfile(port, *profileFlag) }()
 	}
+	profiled := profile(port)
 	rate, peak = d.timeArrival(b, target), sr.PeakMiB()
 	natstest.Must(b, <-profiled)
 	sr.Stop()
@@ -117,6 +114,17 @@ func (d drain) timeArrival(b *testing.B, target *natstest.Site) float64 {
 		}
 	}
 	return float64(d.count) / moved.Sub(began).Seconds()
+}
+
+// profile saves a profile in the background, if one was asked for.
+func profile(port int) <-chan error {
+	done := make(chan error, 1)
+	if *profileFlag == "" {
+		done <- nil
+	} else {
+		go func() { done <- saveProfile(port, *profileFlag) }()
+	}
+	return done
 }
 
 func saveProfile(port int, path string) error {
