@@ -61,6 +61,10 @@ func TestCheckNamesEachFaultWithItsRemedy(t *testing.T) {
 		{"WARN.*target subjects.*do not cover", 0, nil, onTarget(jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.new"}})},
 		{"WARN.*sizes.*only 4096.*Remedy", 0, nil, onTarget(jetstream.StreamConfig{Name: "ORDERS", Subjects: subjects, MaxMsgSize: 4096})},
 		{"FAIL.*sizes.*only 50.*Remedy", 1, nil, onTarget(jetstream.StreamConfig{Name: "ORDERS", Subjects: subjects, MaxMsgSize: 50})},
+		{"FAIL.*target room.*is full.*Remedy", 1, nil, func(p *pair) {
+			p.target.Stream(jetstream.StreamConfig{Name: "ORDERS", Subjects: subjects, MaxMsgs: 2, Discard: jetstream.DiscardNew})
+			p.target.Fill("orders.new", 1, 2, 10)
+		}},
 		{"WARN.*write path: one message at a time.*--allow-fast", 0, []string{"no_target_create: true"}, onTarget(orders())},
 		{"FAIL.*dead letters: no stream captures", 1, []string{"on_error: dead_letter", "dead_letter: {subject: dead}"}, nil},
 		{"FAIL.*dead letters: .*is a folder", 1, []string{"on_error: dead_letter", "dead_letter: {file: .}"}, nil},
@@ -95,6 +99,29 @@ func TestCheckTriesLoginsAndPermissions(t *testing.T) {
 	if sr := exits(t, 1, byFile(t, "check", p.config()), "FAIL.*target login.*Remedy"); sr.Line("s3cret") != "" {
 		t.Error("the password was shown")
 	}
+}
+
+func TestCheckKnowsTheAccountsLimits(t *testing.T) {
+	t.Parallel()
+	target := natstest.Server(t, natstest.Client(nats.UserInfo("app", "app")),
+		natstest.Config(`accounts { APP { users: [{user: app, password: app}], jetstream {max_file: 1MB, max_streams: 1, max_bytes_required: true} } }`))
+	p := pairOf(t, natstest.Server(t), target)
+	p.source.Stream(orders())
+	p.targetURL = withLogin(target.URL(), "app:app")
+	exits(t, 1, byFile(t, "check", p.config()), "FAIL.*target room.*Remedy: set target_max_bytes")
+	exits(t, 1, byFile(t, "check", p.config("target_max_bytes: 2000000")), "FAIL.*target room.*would reserve")
+	exits(t, 0, byFile(t, "check", p.config("target_max_bytes: 500000")))
+	target.Stream(jetstream.StreamConfig{Name: "OTHER", MaxBytes: 1000})
+	exits(t, 1, byFile(t, "check", p.config("target_max_bytes: 500000")), "FAIL.*target room.*max_streams")
+}
+
+func TestCheckFindsTwoNewTargetsWithTheSameSubjects(t *testing.T) {
+	p := ordersPair(t, 1)
+	into := func(name string, settings ...string) string {
+		return srtest.Flow("ORDERS", p.sourceURL, p.targetURL, append(settings, "name: "+name, "target_stream: "+name)...)
+	}
+	exits(t, 1, byFile(t, "check", srtest.Config("EAST", into("ONE"), into("TWO"))), "FAIL.*TWO: target subjects.*stream ONE")
+	exits(t, 0, byFile(t, "check", srtest.Config("EAST", into("ONE"), into("TWO", "target_subject_prefix: two"))))
 }
 
 func TestCheckOfflineOnlyValidates(t *testing.T) {

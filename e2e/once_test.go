@@ -139,6 +139,16 @@ func TestCopyEmptiesAWorkQueueOnlyWithMove(t *testing.T) {
 	}
 }
 
+func TestCopyOfAStreamAtItsSizeLimitKeepsEveryMessage(t *testing.T) {
+	p := newPair(t)
+	limited := orders()
+	limited.MaxBytes = 10_000
+	p.source.Stream(limited)
+	p.fill(1, 200)
+	exits(t, 0, p.byFlags("copy"))
+	p.expect(int(p.source.Info("ORDERS").State.FirstSeq), 200)
+}
+
 func TestCopyOfAStoreLeavesNoChunks(t *testing.T) {
 	s := newStores(t, "B", 0)
 	flags := []string{"OBJ_A", "--target-stream", "OBJ_B", "--from", s.sourceURL, "--to", s.targetURL}

@@ -104,6 +104,13 @@ func TestVerifySaysWhatItCouldNotJudge(t *testing.T) {
 		{want: "expired at the target: 25", then: func(p *pair) { p.updateTarget(func(c *jetstream.StreamConfig) { c.MaxMsgs = 5 }) }},
 		{want: "replaced at the target: 25", then: func(p *pair) { p.updateTarget(func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 5 }) }},
 		{want: "10 missing", status: 1, then: func(p *pair) { purge(p.target, p.t) }},
+		{want: "matches: 2\\d messages", then: func(p *pair) {
+			p.updateTarget(func(c *jetstream.StreamConfig) { c.MaxMsgSize, c.MaxBytes = 300, 6000 })
+		}},
+		{want: "10 missing,", status: 1, then: func(p *pair) {
+			p.updateTarget(func(c *jetstream.StreamConfig) { c.MaxMsgSize, c.MaxBytes = 300, 8000 })
+			purge(p.target, p.t)
+		}},
 		{want: "before the source was recreated: 30", then: func(p *pair) {
 			p.source.DeleteStream("ORDERS")
 			p.source.Stream(orders())

@@ -54,7 +54,7 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 			return append(found, finding.Failure(what, fmt.Errorf("%s is sealed", flow.TargetStream), "name another target_stream"))
 		}
 		found = append(found, finding.OK(what, "%s has %d messages", flow.TargetStream, info.State.Msgs))
-		found = append(found, w.checkListening(ctx)...)
+		found = slices.Concat(found, w.checkRoom(), w.checkListening(ctx))
 	}
 	found = append(found, w.checkPublishing(ctx)...)
 	found = append(found, w.checkSizes(ctx)...)
@@ -70,7 +70,7 @@ func (w *writer) checkCreating(ctx context.Context) []connector.Finding {
 	if flow.TargetReplicas > 1 && conn.ConnectedClusterName() == "" {
 		return []connector.Finding{finding.Failure(what, fmt.Errorf("a lone server cannot hold %d replicas", flow.TargetReplicas), "remove target_replicas")}
 	}
-	found := []connector.Finding{finding.OK(what, "%s will be created", flow.TargetStream)}
+	found := append([]connector.Finding{finding.OK(what, "%s will be created", flow.TargetStream)}, w.checkAccount(ctx)...)
 	if w.from == nil {
 		return found
 	}
@@ -78,8 +78,12 @@ func (w *writer) checkCreating(ctx context.Context) []connector.Finding {
 	if err != nil {
 		return append(found, finding.Warning("target subjects", err.Error(), "create the target stream yourself"))
 	}
+	w.planned = selected
 	return append(found, w.checkOverlap(ctx, selected))
 }
+
+// Planned gives the subjects that [Target.Check] found the stream would be created with, or nil.
+func (t *Target) Planned() []string { return t.planned }
 
 // checkOverlap looks for another stream that has subjects which the target needs.
 func (w *writer) checkOverlap(ctx context.Context, needed []string) connector.Finding {

@@ -20,24 +20,17 @@ const (
 	createdKey = "sr.created"
 	// queueMaxAge bounds the copy of a queue, which no consumer empties.
 	queueMaxAge = 7 * 24 * time.Hour
-	// headerRoom is added to a limit on a message's size, and copyOverhead is about what a copy's headers take.
+	// headerRoom is added to a limit on a message's size, and copyOverhead is about what a copy's headers take, names aside.
 	headerRoom   = 1024
 	copyOverhead = 128
 )
 
 // create makes the missing target.
 func (w *writer) create(ctx context.Context) (*js.StreamInfo, error) {
-	flow, source := &w.env.Flow, &js.StreamInfo{}
-	if w.from != nil {
-		source = w.from.info
-	}
-	cfg := translate(source, flow)
+	flow, cfg := &w.env.Flow, w.plannedConfig()
 	all, selected, err := w.wantedSubjects(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if w.stream.Conn.ConnectedClusterName() == "" && flow.TargetReplicas == 0 {
-		cfg.Replicas = 1
 	}
 
 	// All of the source's subjects, for the sake of flows with other filters.
@@ -56,13 +49,26 @@ func (w *writer) create(ctx context.Context) (*js.StreamInfo, error) {
 			cfg.Replicas--
 		case jsapi.Is(err, jsapi.SubjectsOverlap) && !slices.Equal(cfg.Subjects, selected):
 			cfg.Subjects = selected
-		case jsapi.Is(err, jsapi.SubjectsOverlap) && w.besideSource(ctx) && overlap(selected, source.Config.Subjects):
+		case jsapi.Is(err, jsapi.SubjectsOverlap) && w.besideSource(ctx) && overlap(selected, w.from.info.Config.Subjects):
 			return nil, fmt.Errorf("%w: the flow would feed its own source: stream %s listens on %v in the same account; set target_subject_prefix",
-				connector.ErrFatal, source.Config.Name, selected)
+				connector.ErrFatal, w.from.stream.Name, selected)
 		default:
 			return nil, fmt.Errorf("creating it with subjects %v: %w", cfg.Subjects, err)
 		}
 	}
+}
+
+// plannedConfig is what a missing target is first tried with, subjects aside.
+func (w *writer) plannedConfig() js.StreamConfig {
+	source := &js.StreamInfo{}
+	if w.from != nil {
+		source = w.from.info
+	}
+	cfg := translate(source, &w.env.Flow)
+	if w.stream.Conn.ConnectedClusterName() == "" && w.env.Flow.TargetReplicas == 0 {
+		cfg.Replicas = 1
+	}
+	return cfg
 }
 
 // clusterIsSmaller tells a cluster that cannot hold so many replicas from one with a server down.
@@ -97,17 +103,18 @@ func translate(source *js.StreamInfo, flow *config.Flow) js.StreamConfig {
 	}
 
 	// A source that refuses messages rather than drop any must not have a copy that drops them.
+	overhead := int64(copyOverhead + len(flow.Stream) + len(flow.Name) + len(flow.TargetStream) + len(flow.TargetSubjectPrefix))
 	unqueued := from.Retention != js.LimitsPolicy && cfg.Retention == js.LimitsPolicy
 	switch {
 	case from.Discard == js.DiscardOld:
+		// Nor must the added headers push out of the copy what the source still holds.
+		if from.MaxBytes > 0 && int64(source.State.Bytes)+int64(source.State.Msgs)*overhead > from.MaxBytes {
+			cfg.MaxBytes = withHeaders(source, overhead)
+		}
 	case unqueued: // its limits were on the backlog, and the copy never drains
 		cfg.MaxMsgs, cfg.MaxBytes, cfg.MaxMsgsPerSubject = -1, -1, -1
 	case from.MaxBytes > 0:
-		size := int64(256)
-		if source.State.Msgs > 0 {
-			size = int64(source.State.Bytes/source.State.Msgs) + 1
-		}
-		cfg.Discard, cfg.MaxBytes = js.DiscardNew, from.MaxBytes+from.MaxBytes/size*copyOverhead
+		cfg.Discard, cfg.MaxBytes = js.DiscardNew, withHeaders(source, overhead)
 	case sameKindOfBucket(flow), cfg.Retention != js.LimitsPolicy:
 		cfg.Discard = js.DiscardNew
 	}
@@ -120,4 +127,13 @@ func translate(source *js.StreamInfo, flow *config.Flow) js.StreamConfig {
 		cfg.Duplicates = min(cfg.Duplicates, cfg.MaxAge)
 	}
 	return cfg
+}
+
+// withHeaders is the source's max_bytes, with overhead for each message that fits it.
+func withHeaders(source *js.StreamInfo, overhead int64) int64 {
+	size := int64(256)
+	if source.State.Msgs > 0 {
+		size = int64(source.State.Bytes/source.State.Msgs) + 1
+	}
+	return source.Config.MaxBytes + source.Config.MaxBytes/size*overhead
 }

@@ -37,6 +37,7 @@ type Target struct {
 	opts    Options
 	flow    copies.Flow
 	mapping subjects.Mapping
+	planned []string
 
 	// The rest is what one attempt leaves for the next.
 

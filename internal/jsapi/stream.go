@@ -91,3 +91,8 @@ func Streams(ctx context.Context, conn *natsconn.Conn) ([]*jetstream.StreamInfo,
 		}
 	}
 }
+
+// Account gives the account's limits, and how much of them it uses.
+func Account(ctx context.Context, conn *natsconn.Conn) (*jetstream.AccountInfo, error) {
+	return call[jetstream.AccountInfo](ctx, conn, "INFO", nil)
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/connector/jetstream"
 	"github.com/streamreplicator/sr/internal/finding"
 	"github.com/streamreplicator/sr/internal/subjects"
 	"github.com/streamreplicator/sr/replicator"
@@ -62,19 +64,39 @@ func (j *Job) Check(ctx context.Context) []Finding {
 
 	j.total.Add(uint64(len(flows)))
 	byFlow := make([][]Finding, len(flows))
+	planned := make([][]string, len(flows))
 	var group errgroup.Group
 	group.SetLimit(checkWidth)
 	for i := range flows {
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, checkTime)
 			defer cancel()
-			byFlow[i] = About(nameOf(&flows[i]), j.checkFlow(ctx, &flows[i])...)
+			own, subjects := j.checkFlow(ctx, &flows[i])
+			byFlow[i], planned[i] = About(nameOf(&flows[i]), own...), subjects
 			j.done.Add(1)
 			return nil
 		})
 	}
 	_ = group.Wait() // faults are findings
-	return append(found, slices.Concat(byFlow...)...)
+	return slices.Concat(found, slices.Concat(byFlow...), checkPlans(flows, planned))
+}
+
+// checkPlans looks for two streams that are both yet to be created, with subjects that only one can have.
+func checkPlans(flows []config.Flow, planned [][]string) (found []Finding) {
+	for i := range flows {
+		for k := range i {
+			flow, other := &flows[i], &flows[k]
+			clashes := func(subject string) bool {
+				return slices.ContainsFunc(planned[k], func(s string) bool { return subjects.Overlap(s, subject) })
+			}
+			if flow.TargetURL == other.TargetURL && flow.TargetStream != other.TargetStream && slices.ContainsFunc(planned[i], clashes) && reflect.DeepEqual(flow.Target(), other.Target()) {
+				err := fmt.Errorf("%v overlap those that %s will give stream %s, %v", planned[i], nameOf(other), other.TargetStream, planned[k])
+				found = append(found, About(nameOf(flow), finding.Failure("target subjects", err, "set target_subject_prefix, or give both one target_stream"))...)
+				break
+			}
+		}
+	}
+	return found
 }
 
 func (j *Job) checkPattern(ctx context.Context, pattern *config.Flow, flows []config.Flow, listing error) []connector.Finding {
@@ -102,15 +124,15 @@ func (j *Job) checkPattern(ctx context.Context, pattern *config.Flow, flows []co
 	return append(found, finding.Warning(what, "no stream matches yet", "check stream and exclude; a work queue never matches"))
 }
 
-func (j *Job) checkFlow(ctx context.Context, flow *config.Flow) []connector.Finding {
+// checkFlow also gives the subjects of a target stream that would be created.
+func (j *Job) checkFlow(ctx context.Context, flow *config.Flow) (found []connector.Finding, planned []string) {
 	env := j.env(flow, true)
 	env.Logger = slog.New(slog.DiscardHandler) // the findings say it all
 	source, sourceErr := j.source(env)
 	target, targetErr := j.target(env)
 	if err := errors.Join(sourceErr, targetErr); err != nil {
-		return []connector.Finding{finding.Failure("settings", err, "")}
+		return []connector.Finding{finding.Failure("settings", err, "")}, nil
 	}
-	var found []connector.Finding
 	if checker, ok := source.(connector.Checker); ok {
 		found = checker.Check(ctx)
 	}
@@ -129,7 +151,10 @@ func (j *Job) checkFlow(ctx context.Context, flow *config.Flow) []connector.Find
 	if betweenStreams(flow) {
 		found = append(found, j.differencesByStreams(ctx, flow)...)
 	}
-	return found
+	if stream, ok := target.(*jetstream.Target); ok {
+		planned = stream.Planned()
+	}
+	return found, planned
 }
 
 // judge words the outcome of one try.

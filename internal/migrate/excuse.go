@@ -89,7 +89,12 @@ func (v *verifier) targetDropped(m *connector.Message) bool {
 	if state.FirstSeq <= v.targetAt+1 || v.Unjudged[expired] >= state.FirstSeq-max(cfg.FirstSeq, 1) {
 		return false
 	}
-	full := cfg.MaxMsgs > 0 && state.Msgs >= uint64(cfg.MaxMsgs) || cfg.MaxBytes > 0 && state.Bytes >= uint64(cfg.MaxBytes)/2
+	// Making room leaves less than a message free, unless messages also go in other ways.
+	free := cfg.MaxBytes / 2
+	if cfg.MaxMsgsPerSubject <= 0 && !cfg.AllowRollup && !cfg.AllowMsgTTL && state.NumDeleted == 0 {
+		free = min(free, 2*int64(v.limit))
+	}
+	full := cfg.MaxMsgs > 0 && state.Msgs >= uint64(cfg.MaxMsgs) || cfg.MaxBytes > 0 && int64(state.Bytes) >= cfg.MaxBytes-free
 	return full && cfg.Discard == js.DiscardOld || cfg.MaxAge > 0 && v.source.info.TimeStamp.Sub(m.Time)+time.Since(v.began) >= cfg.MaxAge || v.flow.RollupAll
 }
 
