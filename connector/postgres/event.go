@@ -80,9 +80,6 @@ func newRelation(stream, schema, name string, columns []column) *relation {
 		columns:    columns,
 	}
 	r.meta = append(appendString([]byte(`},"meta":{"source":"postgres","resource":`), []byte(r.collection)), `,"timestamp":`...)
-	if schema == "public" {
-		r.collection = name
-	}
 	return r
 }
 

@@ -38,7 +38,7 @@ func shape(d *database) {
 
 	m := msgs[0]
 	want := fmt.Sprintf(`^{"op":"INSERT","data":{.*},"meta":{"source":"postgres","resource":"public\.t","timestamp":%d,"lsn":"0/[0-9A-F]+"}}$`, m.Time.Unix())
-	if !regexp.MustCompile(want).Match(m.Data) || m.Subject != "ORDERS.public.t" || m.Collection != "t" {
+	if !regexp.MustCompile(want).Match(m.Data) || m.Subject != "ORDERS.public.t" || m.Collection != "public.t" {
 		d.Errorf("got %s on %s from %s", m.Data, m.Subject, m.Collection)
 	}
 	if d.sql("select abs(extract(epoch from now()) - %d) < 600", m.Time.Unix()) != "t" {
