@@ -88,6 +88,11 @@ func (r *reader) start(ctx context.Context, slot string) error {
 			if err := r.watch(queries); err != nil {
 				r.source.watched.Store(nil)
 				r.queue.End(err)
+				// A server that shuts down ends this connection, and then waits for the stream
+				// to confirm all that it was sent: behind a stalled target, for ever.
+				if errors.Is(err, connector.ErrUnreachable) {
+					r.stop()
+				}
 				return
 			}
 		}

@@ -355,6 +355,19 @@ func TestIntegrationACrashOfTheServerLosesNothing(t *testing.T) {
 	d.expect(d.drain(), `INSERT 1 {"id":1}`)
 }
 
+func TestIntegrationAStallDoesNotKeepTheServerFromStopping(t *testing.T) {
+	h := startHost(t)
+	for _, snapshot := range []bool{false, true} {
+		d := h.database(t)
+		d.settings.Snapshot = snapshot
+		d.sql("create table t (id int primary key, padding text default repeat('x', 300)); insert into t select generate_series(1, 60000)")
+		r := d.open()
+		d.sql("insert into t values (0)")
+		r.Take(1)
+	}
+	h.ShutDown(t)
+}
+
 func TestIntegrationTheServerMustLogLogically(t *testing.T) {
 	_ = startHost(t, "wal_level=replica").database(t).refused("wal_level is replica")
 }

@@ -60,6 +60,15 @@ func (p *Postgres) Restart(t testing.TB) {
 	p.process = Start(t, p.program)
 }
 
+// ShutDown stops the server in good order, as an operator would, and fails the test if it does not stop.
+func (p *Postgres) ShutDown(t testing.TB) {
+	t.Helper()
+	finish(t, Program{
+		Path: filepath.Join(p.Bin, "pg_ctl"), Dir: p.program.Dir, Unprivileged: true,
+		Args: []string{"stop", "-D", p.data, "--mode=fast", "--timeout=30"},
+	}.command(t))
+}
+
 // WriteFile puts a file in the data folder that only the server can read.
 func (p *Postgres) WriteFile(t testing.TB, name string, text []byte) {
 	t.Helper()
