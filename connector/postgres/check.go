@@ -53,11 +53,7 @@ func (s *source) checkTables(v survey) connector.Finding {
 func (s *source) checkPublication(v survey) connector.Finding {
 	const what = "source publication"
 	statements := s.publishStatements(v.publication, v.tables)
-	switch {
-	case v.publication.foreign() && s.env.StateStore == "":
-		return finding.Warning(what, s.publication+" was not made by this flow, so it cannot record the slot, "+
-			"and a slot that is lost while sr is down would go unnoticed", "set state_store")
-	case v.publication.foreign() || statements == "":
+	if v.publication.foreign() || statements == "" {
 		return finding.OK(what, "%s has the tables", s.publication)
 	}
 	const remedy = "or have a publication made for the tables, and name it in publication"

@@ -67,6 +67,22 @@ func (s *source) verify(v slot, p publication) error {
 	return nil
 }
 
+// recordsInFile reports whether a file can tell that the slot was made. A node that takes over would not have it.
+func (s *source) recordsInFile() bool {
+	return s.env.StateStore != "" && s.env.Flow.LeaderElectionName == ""
+}
+
+// firstOrLost leaves the making of a slot to the operator, where the flow could not record that it had.
+func (s *source) firstOrLost() error {
+	statement := fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, '%s')", quoteText(s.slot), plugin)
+	if s.settings.Snapshot {
+		// The mark goes first, since a flow that is waiting starts as soon as it sees its slot.
+		statement = fmt.Sprintf("SELECT pg_create_physical_replication_slot(%s); %s", quoteText(s.slot+snapshotSuffix), statement)
+	}
+	return fmt.Errorf("slot %s does not exist, and publication %s is somebody else's, so nothing tells a first start from a lost slot, "+
+		"whose changes have been missed. To start from now on, run: %s", s.slot, s.publication, statement)
+}
+
 func (s *source) requireSlot(v slot) error {
 	switch {
 	case v.lost:
@@ -87,7 +103,7 @@ func (s *source) hadSlot(p publication) bool {
 	if p.hadSlot || s.sawSlot.Load() {
 		return true
 	}
-	if !p.foreign() || s.env.StateStore == "" {
+	if !p.foreign() || !s.recordsInFile() {
 		return false
 	}
 	_, err := os.Stat(s.recordFile())
@@ -102,7 +118,7 @@ func (s *source) recordSlot(ctx context.Context, db catalog, p publication) erro
 	case p.ours:
 		_, err = db.Exec(ctx, "COMMENT ON PUBLICATION "+quoteName(s.publication)+" IS "+quoteText(s.publicationComment()+slotWasMade))
 		err = classify(err)
-	case s.env.StateStore != "":
+	case s.recordsInFile():
 		if err = os.MkdirAll(s.env.StateStore, 0o700); err == nil {
 			err = maybe.WriteFile(s.recordFile(), []byte(s.slot+"\n"), 0o600)
 		}

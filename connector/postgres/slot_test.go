@@ -23,6 +23,7 @@ func TestIntegrationSetUp(t *testing.T) {
 	startHost(t).run(t, map[string]func(*database){
 		"tables that would break the application": refusedTables,
 		"somebody else's publication":             foreignPublication,
+		"a slot that nothing can record":          unrecordedSlot,
 		"missing privileges":                      privileges,
 		"a second reader":                         rival,
 		"a dropped slot":                          droppedSlot,
@@ -80,6 +81,24 @@ func foreignPublication(d *database) {
 		d.Fatalf("dropped %v, %v", dropped, err)
 	}
 	d.expect(connectortest.ReadOnce(d, d.sourceIn(env)), `READ 2 {"id":2}`, `READ 3 {"id":3}`)
+}
+
+func unrecordedSlot(d *database) {
+	d.sql("create table t (id int primary key); insert into t values (1); create publication theirs for table t")
+	d.settings.Publication, d.settings.Snapshot = "theirs", true
+	_, remedy, _ := strings.Cut(d.refused("nothing tells a first start from a lost slot").Error(), "run: ")
+	d.sql("%s", remedy)
+	d.expect(d.drain(), `READ 1 {"id":1}`)
+	d.sql("insert into t values (2)")
+	d.expect(d.drain(), `INSERT 2 {"id":2}`)
+
+	d.sql("select pg_drop_replication_slot('%s')", d.source().slot)
+	_ = d.refused("does not exist")
+	standby := d.source()
+	standby.env.StateStore, standby.env.Flow.LeaderElectionName = d.TempDir(), "shop"
+	if _, err := standby.Open(d.Context()); err == nil {
+		d.Error("a node that took over made a new slot")
+	}
 }
 
 func privileges(d *database) {

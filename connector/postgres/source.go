@@ -115,7 +115,10 @@ func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
 	if v.tables, err = db.tables(ctx, s.settings); err != nil || !v.publication.foreign() {
 		return v, err
 	}
-	return v, s.fitTo(ctx, db, v.publication, v.tables)
+	if err = s.fitTo(ctx, db, v.publication, v.tables); err == nil && !v.slot.exists && !s.recordsInFile() && !s.env.DryRun {
+		err = s.firstOrLost()
+	}
+	return v, err
 }
 
 // wantsSnapshot is true for a new slot, after an interrupted snapshot, and when a table has been added.
