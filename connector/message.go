@@ -82,6 +82,9 @@ type Message struct {
 	Kind Kind
 	// AfterGap says that the source may have removed, unread, what came just before.
 	AfterGap bool
+	// Barrier marks an event about a whole collection, such as a truncation. It
+	// has no key, whatever the settings say, and keeps its place among all keys.
+	Barrier bool
 }
 
 // Kind says whether a message is for the target.

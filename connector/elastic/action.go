@@ -102,7 +102,7 @@ func (a *actions) routing(m *connector.Message) (string, error) {
 	if m.Route != nil && m.Route.Routing != "" {
 		return m.Route.Routing, nil
 	}
-	if selector := a.target.settings.routing(); selector.IsSet() {
+	if selector := a.target.settings.routing(); selector.IsSet() && !m.Barrier {
 		return selector.Read(m)
 	}
 	return "", nil

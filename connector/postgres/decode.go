@@ -258,6 +258,7 @@ func (d *decoder) truncate(f *fields) error {
 		if r != nil && d.wants.truncate {
 			d.env.Logger.Warn("a table was truncated: one event says so, and its rows get no deletions", "table", r.collection)
 			d.emit(r, "TRUNCATE", connector.Put, nil, d.id)
+			d.out[len(d.out)-1].Barrier = true
 		}
 	}
 	return nil

@@ -109,7 +109,7 @@ func truncation(d *database) {
 	d.sql("truncate t, s.u; insert into t values (1)")
 	msgs := d.drain()
 	d.expect(msgs, "TRUNCATE  {}", "TRUNCATE  {}", `INSERT 1 {"id":1}`)
-	if m := msgs[1]; m.Subject != "ORDERS.s.u" || m.Collection != "s.u" || m.ID == msgs[0].ID {
+	if m := msgs[1]; m.Subject != "ORDERS.s.u" || m.Collection != "s.u" || m.ID == msgs[0].ID || !m.Barrier || msgs[2].Barrier {
 		d.Errorf("got %+v", m)
 	}
 }

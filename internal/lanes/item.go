@@ -12,6 +12,9 @@ type Item struct {
 	*connector.Message
 	// Lane is the message's key, by which it is ordered.
 	Lane string
+	// Op is what to do at the target. It is the message's, except that a
+	// deletion which names no document is put there as an event.
+	Op connector.Op
 	// Event says that the message replaces no other, and so has an id of its own.
 	Event bool
 	// Shares lets the item go in one batch with others of its key that have it

@@ -20,12 +20,16 @@ type draft struct {
 	Key, Parent string
 	Shares      bool
 	Gap         int
+	Barrier     bool
 }
 
 func TestOrderHoldsAndNothingDeadlocks(t *testing.T) {
 	keys := rapid.SampledFrom([]string{"", "a", "b", "c", "d", "e"})
 	drafts := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) draft {
-		return draft{keys.Draw(t, "key"), keys.Draw(t, "parent"), rapid.Bool().Draw(t, "shares"), rapid.IntRange(0, 3).Draw(t, "gap")}
+		return draft{
+			keys.Draw(t, "key"), keys.Draw(t, "parent"), rapid.Bool().Draw(t, "shares"),
+			rapid.IntRange(0, 3).Draw(t, "gap"), rapid.IntRange(0, 9).Draw(t, "barrier") == 9,
+		}
 	}), 1, 60)
 
 	rapid.Check(t, func(rt *rapid.T) {
@@ -75,7 +79,9 @@ func (r *referee) play(t *testing.T) {
 	r.scene.setAside = func() bool { return r.roll(2) == 0 }
 	var msgs []*connector.Message
 	for _, d := range r.plan {
-		if msgs = append(msgs, r.scene.message(d.Key, d.Parent)); d.Gap == 0 {
+		m := r.scene.message(d.Key, d.Parent)
+		m.Barrier = d.Barrier
+		if msgs = append(msgs, m); d.Gap == 0 {
 			r.scene.Write(msgs)
 			msgs = nil
 			time.Sleep(time.Duration(r.roll(20)) * time.Millisecond)
@@ -145,6 +151,8 @@ func (r *referee) checkEarlier(seq uint64, ahead []uint64) {
 			continue
 		}
 		switch together := slices.Contains(ahead, earlier); {
+		case that.Barrier || this.Barrier:
+			r.foul("%d passed %d, and one is a barrier", seq, earlier)
 		case that.Key == this.Key && (!together || !that.Shares || !this.Shares):
 			r.foul("%d passed %d, of its key", seq, earlier)
 		case that.Key != this.Key && that.Key != "" && that.Key == this.Parent:

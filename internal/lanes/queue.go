@@ -42,6 +42,12 @@ type queue struct {
 	due     []*lane
 	dueTurn bool
 
+	// unfinished counts the items in the lanes, and barred says that the newest is a barrier.
+	// held are the items that a barrier keeps out of the lanes, oldest first.
+	unfinished int
+	barred     bool
+	held       []*Item
+
 	arrivals uint64
 	// newest is the latest arrival that was ever taken; nothing past horizon is.
 	newest, horizon uint64
@@ -56,8 +62,28 @@ func newQueue(maxItems, maxBytes int, sequential bool) *queue {
 	}
 }
 
-// add puts item at the end of its key's lane.
+// add takes the next item of the source.
 func (q *queue) add(item *Item) {
+	if len(q.held) == 0 && q.admits(item) {
+		q.enter(item)
+	} else {
+		q.held = append(q.held, item)
+	}
+}
+
+// admits keeps a barrier alone in the lanes.
+func (q *queue) admits(item *Item) bool { return q.unfinished == 0 || !q.barred && !item.Barrier }
+
+func (q *queue) enterHeld() {
+	for len(q.held) > 0 && q.admits(q.held[0]) {
+		q.enter(q.held[0])
+		q.held[0], q.held = nil, q.held[1:]
+	}
+}
+
+// enter puts item at the end of its key's lane.
+func (q *queue) enter(item *Item) {
+	q.unfinished, q.barred = q.unfinished+1, item.Barrier
 	q.arrivals++
 	item.arrival = q.arrivals
 	key := item.Lane
@@ -178,6 +204,7 @@ func (q *queue) settle(l *lane) (failed bool) {
 			q.unblock(child)
 		}
 		l.head = item.next
+		q.unfinished--
 		// Items are allocated together, and must not keep each other's messages alive.
 		*item = Item{}
 	}
@@ -190,6 +217,7 @@ func (q *queue) settle(l *lane) (failed bool) {
 		if q.lanes[l.key] == l {
 			delete(q.lanes, l.key)
 		}
+		q.enterHeld()
 	case l.head.verdict == paused, l.head.verdict == untried && l.head != first:
 		q.schedule(l)
 	default:

@@ -54,18 +54,22 @@ func (s *Settings) key() Selector {
 // identify finds the item's key and parent. events says that the source is a plain stream.
 func (s *Settings) identify(item *Item, events bool) (err error) {
 	var key string
+	item.Op = item.Message.Op
 	switch selector := s.key(); {
 	case item.Route != nil && item.Route.ID != "":
 		key = item.Route.ID
-	case selector.IsSet():
+	case selector.IsSet() && !item.Barrier:
 		if key, err = selector.Read(item.Message); err != nil {
 			return fmt.Errorf("the message has no key: %w", err)
 		}
 	default:
+		// Each change to a table without a primary key is an event too.
+		if item.Key == "" && item.Op == connector.Delete && len(item.Data) > 0 {
+			item.Op = connector.Put
+		}
 		if key = cmp.Or(item.Key, item.Collection, item.Subject); key == "" || item.Key == "" && item.Op != connector.Put {
 			return errors.New("the message has no key: its source gave none, so set key_field or key_header")
 		}
-		// A row of a table without a primary key is an event too.
 		item.Event = item.Op == connector.Put && (events || item.Key == "")
 	}
 	if len(key) > maxKeyLength {

@@ -23,6 +23,8 @@ func TestKeysAndIDs(t *testing.T) {
 		{m: connector.Message{Key: "k", ID: "7", Op: connector.Update}, events: true, want: "k as k"},
 		{m: connector.Message{Collection: "log", ID: "7"}, want: "log as o-7"},
 		{m: connector.Message{Collection: "log", Op: connector.Delete}, want: "its source gave none"},
+		{m: connector.Message{Collection: "log", ID: "7", Op: connector.Delete, Data: []byte(`{}`)}, want: "log as o-7"},
+		{settings: Settings{KeyField: "id"}, m: connector.Message{Collection: "log", ID: "7", Barrier: true}, want: "log as o-7"},
 		{m: connector.Message{Key: "k", Route: &connector.Route{ID: "r"}}, events: true, want: "r as r"},
 		{m: connector.Message{Key: strings.Repeat("k", 9000)}, want: "limit is 8192"},
 		{settings: Settings{KeyField: "id"}, m: connector.Message{Data: []byte(`{"id":1e400}`)}, events: true, want: "1e400 as 1e400"},

@@ -3,7 +3,8 @@
 // Messages of one key are sent in order, and never in two requests at once.
 // Different keys go in parallel. A message that names a parent is sent only
 // after the earlier messages of that key are stored or set aside. A key that
-// fails waits for its retry time while the others go on.
+// fails waits for its retry time while the others go on. Nothing passes a
+// barrier, and it passes nothing.
 //
 // A restart goes back to the confirmed prefix, so a target may see a key's
 // messages again: from an earlier one, in order, up to the newest.
