@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -50,20 +51,21 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	}
 	at.URL.RawQuery = strings.Trim(at.URL.RawQuery+"&"+params.Encode(), "&")
 
-	t := &target{settings: s, flow: env.Flow, base: at.URL, header: http.Header{}}
+	t := &target{settings: s, flow: env.Flow, base: at.URL}
 	t.base.RawPath = strings.TrimSuffix(at.URL.EscapedPath(), "/") + "/"
 	if t.base.Path, err = url.PathUnescape(t.base.RawPath); err != nil {
 		return nil, errors.New("target_url has a path that is not valid")
 	}
 	t.format, _ = formatNamed(s.Format)
-	t.header.Set("Content-Type", t.format.contentType)
-	t.header.Set("User-Agent", "sr")
+	own := http.Header{}
 	for name, value := range s.Headers {
-		t.header.Set(name, strings.TrimSpace(value))
+		own.Set(name, strings.TrimSpace(value))
 	}
+	t.header = http.Header{"Content-Type": {t.format.contentType}, "User-Agent": {"sr"}}
+	maps.Copy(t.header, own)
 	t.host = t.header.Get("Host")
 
-	options := httpapi.Options{TLS: env.Flow.TargetTLS, Auth: s.Auth, Concurrency: s.Concurrency, Uncompressed: true}
+	options := httpapi.Options{TLS: env.Flow.TargetTLS, Auth: s.Auth, Concurrency: s.Concurrency, Uncompressed: true, Header: own}
 	if t.client, err = httpapi.New(at, options); err != nil {
 		return nil, err
 	}

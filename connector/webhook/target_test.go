@@ -63,6 +63,17 @@ func TestAnEventNamesItsSubject(t *testing.T) {
 	ct.OpenWriter(t, target, ct.Stream()).Deliver(ct.Put(1, "orders.é", "{}"))
 }
 
+func TestAnEchoedKeyStaysOutOfTheError(t *testing.T) {
+	t.Parallel()
+	e := targettest.NewEndpoint(t, func(w http.ResponseWriter, r *http.Request) bool {
+		http.Error(w, fmt.Sprintln("east has no", strings.Fields(r.Header.Get("X-Key"))[1], r.FormValue("key"), r.FormValue("sig")), http.StatusBadRequest)
+		return true
+	})
+	a, m := open(t, e.URL+"?sig=hush-in-url", "headers: {X-Key: Key hush-in-header, X-Site: east}", "params: {key: hush/in params}"), ct.Put(1, "k", "{}")
+	a.Write(m)
+	a.WaitRefusal(m, "east has no [redacted] [redacted] [redacted]")
+}
+
 func TestDotsAreNoID(t *testing.T) {
 	t.Parallel()
 	e := targettest.NewEndpoint(t, func(_ http.ResponseWriter, r *http.Request) bool {

@@ -36,6 +36,8 @@ type Options struct {
 	Concurrency int
 	// Uncompressed asks for replies as they are, which is quicker where they are short.
 	Uncompressed bool
+	// Header is what the caller adds to each request. Its values may be secrets.
+	Header http.Header
 }
 
 // Client talks to one server. It is safe for concurrent use.
@@ -44,11 +46,14 @@ type Client struct {
 	auth      Auth
 	transport *http.Transport
 	session   session
+	// secrets are kept out of errors, as the session's cookies are.
+	secrets []string
 }
 
 // New touches no network.
 func New(at Address, opts Options) (*Client, error) {
 	c := &Client{address: at, auth: opts.Auth.complete(at, opts.Sessions)}
+	c.secrets = secretsOf(at, c.auth, opts.Header)
 	c.session.turn = make(chan struct{}, 1)
 	if c.auth.Session != "" {
 		c.session.cookies = map[string]string{c.auth.Cookie: c.auth.Session}

@@ -4,7 +4,10 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +20,8 @@ const (
 	excerptLimit = 512
 	// discardLimit is how much of an unwanted body is worth reading to keep its connection.
 	discardLimit = 64 << 10
+	// shortestKey spares the words of an error from the redaction of values such as "true".
+	shortestKey = 8
 	// MaxRetryAfter caps the wait that a server can ask for.
 	MaxRetryAfter = time.Hour
 )
@@ -65,13 +70,29 @@ func (c *Client) Refusal(resp *http.Response) *StatusError {
 	}
 }
 
-// scrub removes the credentials from a reply that echoes its request.
-func (c *Client) scrub(text string) string {
-	a := c.auth
-	secrets := []string{strings.TrimSpace(a.Token), a.Session, c.address.URL.RawQuery}
+// secretsOf lists what a request carries that may be a secret, the longest first since one may hold another.
+func secretsOf(at Address, a Auth, header http.Header) []string {
+	secrets := []string{strings.TrimSpace(a.Token), a.Session, at.URL.RawQuery}
 	if a.Username != "" {
 		secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(a.Username+":"+a.Password)), a.Password)
 	}
+	for _, values := range slices.AppendSeq(slices.Collect(maps.Values(header)), maps.Values(at.URL.Query())) {
+		for _, value := range values {
+			// A server may quote the key of "ApiKey 123" alone.
+			for _, form := range append(strings.Fields(value), value, url.QueryEscape(value)) {
+				if len(form) >= shortestKey {
+					secrets = append(secrets, form)
+				}
+			}
+		}
+	}
+	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
+	return secrets
+}
+
+// scrub removes the credentials from a reply that echoes its request.
+func (c *Client) scrub(text string) string {
+	secrets := slices.Clone(c.secrets)
 	c.session.mu.Lock()
 	for _, value := range c.session.cookies {
 		secrets = append(secrets, value)
