@@ -128,6 +128,12 @@ type Server interface {
 // Bytes is a size.
 type Bytes int64
 
+// InsistsOn reports whether block, the TLS of one end, was stated for that end,
+// and so is a mistake without TLS. The flow's own may be meant for the other end alone.
+func (f *Flow) InsistsOn(block *TLS) bool {
+	return block != nil && *block != (TLS{}) && (f.TLS == nil || *f.TLS != *block)
+}
+
 // TLS names certificate files. They are read again at each connection.
 type TLS struct {
 	CA   string `yaml:"ca"`

@@ -109,8 +109,7 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 		mistake("source_url", "%v", err)
 		return
 	}
-	// The flow's own tls may be meant for the target alone.
-	if own := flow.SourceTLS; own != nil && *own != (config.TLS{}) && (flow.TLS == nil || *own != *flow.TLS) && k.address.URL.Scheme != "https" {
+	if flow.InsistsOn(flow.SourceTLS) && k.address.URL.Scheme != "https" {
 		mistake("source_tls", "has no effect on a connection without TLS; use %s+https", k.address.Scheme)
 	}
 	s.validateFor(k, mistake)

@@ -83,14 +83,14 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	if s.Timeout = cmp.Or(s.Timeout, defaultTimeout); s.Timeout < 0 {
 		mistake("timeout", "cannot be negative")
 	}
-	validateNodes("target_url", flow.TargetURL, "target_auth", s.Auth, mistake)
+	Cluster{URL: flow.TargetURL, Auth: s.Auth, TLS: flow.TargetTLS}.validate("target_", flow, mistake)
 
 	for _, name := range slices.Sorted(maps.Keys(s.Clusters)) {
 		cluster, key := s.Clusters[name], "clusters."+name
 		if !clusterName.MatchString(name) {
 			mistake("clusters", "%q is not a name of letters, digits, '_' and '-'", name)
 		}
-		validateNodes(key+".url", cluster.URL, key+".auth", cluster.Auth, mistake)
+		cluster.validate(key+".", flow, mistake)
 		if tls := cluster.TLS; tls != nil && (tls.Cert == "") != (tls.Key == "") {
 			mistake(key+".tls", "needs both cert and key, or neither")
 		}
@@ -103,13 +103,17 @@ func (s *Settings) routing() lanes.Selector {
 	return lanes.Selector{Name: "routing", Field: s.RoutingField, Header: s.RoutingHeader, Token: s.RoutingSubjectToken}
 }
 
-func validateNodes(urlKey, urls, authKey string, auth *Auth, mistake config.Report) {
-	nodes, err := parseNodes(urls)
+// validate reports under the keys url, auth and tls, after prefix.
+func (c Cluster) validate(prefix string, flow *config.Flow, mistake config.Report) {
+	nodes, err := parseNodes(c.URL)
 	if err != nil {
-		mistake(urlKey, "%v", err)
+		mistake(prefix+"url", "%v", err)
 		return
 	}
-	auth.Validate(authKey, nodes[0], httpapi.Sessions{}, mistake)
+	if flow.InsistsOn(c.TLS) && nodes[0].URL.Scheme != "https" {
+		mistake(prefix+"tls", "has no effect on a connection without TLS; add +https to the URL's scheme")
+	}
+	c.Auth.Validate(prefix+"auth", nodes[0], httpapi.Sessions{}, mistake)
 }
 
 // parseNodes reads a list of URLs. One without a scheme, or without a user, takes the first's.

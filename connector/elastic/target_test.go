@@ -227,6 +227,7 @@ func TestMistakes(t *testing.T) {
 	const url = "opensearch+https://u:hush@127.0.0.1:1"
 	ct.ExpectTargetMistakes(t, elastic.Connector(), []ct.TargetMistake{
 		{URL: url, Want: "is required"},
+		{URL: "opensearch://u:hush@127.0.0.1:1", Settings: docs + "\ntarget_tls: {ca: ca.pem}", Want: "add +https"},
 		{URL: url, Settings: "index: Docs", Want: "not an index name"},
 		{URL: url, Settings: "index: far:docs", Want: "not under clusters"},
 		{URL: url, Settings: `index: {"a.>.b": docs}`, Want: "matches no"},

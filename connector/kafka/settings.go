@@ -98,8 +98,7 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 		mistake("target_url", "%v", err)
 		return
 	}
-	// A TLS block that the flow only inherits may well be meant for its source.
-	if !at.tls && flow.TargetTLS != nil && *flow.TargetTLS != (config.TLS{}) && (flow.TLS == nil || *flow.TLS != *flow.TargetTLS) {
+	if flow.InsistsOn(flow.TargetTLS) && !at.tls {
 		mistake("target_tls", "has no effect unless target_url begins with kafka+tls://")
 	}
 	if s.Auth == nil && at.username == "" {

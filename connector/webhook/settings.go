@@ -72,6 +72,9 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	if strings.Contains(flow.TargetURL, ",http://") || strings.Contains(flow.TargetURL, ",https://") {
 		mistake("target_url", "must be one URL, not a list")
 	}
+	if flow.InsistsOn(flow.TargetTLS) && at.URL.Scheme != "https" {
+		mistake("target_tls", "has no effect unless target_url begins with https://")
+	}
 	s.Auth.Validate("target_auth", at, httpapi.Sessions{}, mistake)
 	s.validateHeaders(s.Auth != nil || at.User != nil, mistake)
 }

@@ -232,6 +232,7 @@ func TestMistakes(t *testing.T) {
 	ct.ExpectTargetMistakes(t, webhook.Connector(), []ct.TargetMistake{
 		{URL: url, Settings: "method: GET", Want: "PUT or POST"},
 		{URL: url, Settings: "format: toml", Want: "must be json"},
+		{URL: url, Settings: "target_tls: {ca: ca.pem}", Want: "https://"},
 		{URL: url, Settings: "topic: a", Want: "topic"},
 		{URL: url, Settings: "target_stream: A", Want: "target_stream"},
 		{URL: url, Settings: `headers: {A: "hush\r\nB: 1"}`, Want: "line break"},
