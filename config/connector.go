@@ -17,5 +17,13 @@ type Settings interface {
 	Validate(flow *Flow, mistake Report)
 }
 
+// Claimant is a source's [Settings] that can name where its position is kept.
+// Two flows with one position would each skip what the other has confirmed.
+type Claimant interface {
+	// Claim returns the key that names the position and a description of it,
+	// which is "" if the position is named after the flow. It follows Validate.
+	Claim(flow *Flow) (key, position string)
+}
+
 // Report records one mistake under a key of the flow, such as "retry.max".
 type Report func(key, format string, args ...any)

@@ -49,6 +49,7 @@ func (c *Config) validateFlows(found *ledger) {
 			check.Flow = &parts[j]
 			check.all()
 			check.claimNames(claimed, path)
+			check.claimPosition(claimed, path)
 			if len(found.mistakes) > known {
 				break // the other partitions have the same mistakes
 			}
@@ -174,6 +175,19 @@ func (f flowCheck) claimNames(claimed map[string]string, path string) {
 			return
 		}
 		claimed[name] = path
+	}
+}
+
+func (f flowCheck) claimPosition(claimed map[string]string, path string) {
+	source, claims := f.SourceSettings.(Claimant)
+	if !claims {
+		return
+	}
+	key, position := source.Claim(f.Flow)
+	if other, taken := claimed[position]; taken {
+		f.mistake(key, "%s has the same %s, and each flow would skip what the other has copied", other, position)
+	} else if position != "" {
+		claimed[position] = path
 	}
 }
 

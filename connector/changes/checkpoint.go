@@ -68,14 +68,14 @@ func hexSum(text string) string {
 }
 
 // workerCheckpoint is the name that change_stream_db gives its checkpoint.
-func (s *source) workerCheckpoint(clientID, jobID string) string {
-	return "checkpoint-" + hexSum(clientID+s.root+"/"+s.path+strings.Join(s.settings.Channels, ",")+jobID)
+func (k keyspace) workerCheckpoint(c Checkpoint, channels []string) string {
+	return "checkpoint-" + hexSum(c.ClientID+k.root+"/"+k.path+strings.Join(channels, ",")+c.JobID)
 }
 
 // checkpointName differs between sites and flows, and stays when a host is renamed.
 func (s *source) checkpointName() string {
 	if c := s.settings.Checkpoint; c.ClientID != "" {
-		return s.workerCheckpoint(c.ClientID, c.JobID)
+		return s.workerCheckpoint(c, s.settings.Channels)
 	}
 	return "checkpoint-" + hexSum(s.flowName()+"\x00"+strings.Join(s.settings.Channels, ","))
 }
@@ -209,7 +209,7 @@ func (c *checkpoint) put(ctx context.Context, r record) error {
 // unusedWorker returns advice if change_stream_db has a checkpoint here that the flow does not use.
 // Taking it unasked would skip documents, if the flow has another target.
 func (c *checkpoint) unusedWorker(ctx context.Context) string {
-	worker := checkpoint{source: c.source, name: c.workerCheckpoint(workerClientID, "")}
+	worker := checkpoint{source: c.source, name: c.workerCheckpoint(Checkpoint{ClientID: workerClientID}, c.settings.Channels)}
 	if stored, err := worker.get(ctx); err != nil || stored.position().since == "" {
 		return ""
 	}

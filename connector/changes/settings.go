@@ -60,7 +60,10 @@ type Checkpoint struct {
 	JobID    string `yaml:"job_id"`
 }
 
-var _ connector.SourceSettings = (*Settings)(nil)
+var (
+	_ connector.SourceSettings = (*Settings)(nil)
+	_ config.Claimant          = (*Settings)(nil)
+)
 
 const (
 	continuous = "continuous"
@@ -113,6 +116,15 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 		mistake("source_tls", "has no effect on a connection without TLS; use %s+https", k.address.Scheme)
 	}
 	s.validateFor(k, mistake)
+}
+
+// Claim implements [config.Claimant].
+func (s *Settings) Claim(flow *config.Flow) (key, position string) {
+	k, err := parseKeyspace(flow.SourceURL)
+	if err != nil || s.Checkpoint.ClientID == "" {
+		return "", ""
+	}
+	return "checkpoint", "document _local/" + k.workerCheckpoint(s.Checkpoint, s.Channels)
 }
 
 // validateFor refuses what the kind of server lacks.

@@ -37,6 +37,16 @@ func TestMistakesNameTheAlternative(t *testing.T) {
 	}
 }
 
+func TestTwoFlowsCannotShareACheckpoint(t *testing.T) {
+	flow := func(stream, job string) string {
+		return srtest.Flow(stream, "couchdb://127.0.0.1:1/db", "nats://127.0.0.1:1", "checkpoint: {job_id: "+job+"}")
+	}
+	_, err := config.Parse("sr.yaml", []byte(srtest.Config("EAST", flow("A", "a"), flow("B", "b"), flow("C", "a"))), Connector())
+	if err == nil || !strings.Contains(err.Error(), "streams[2].checkpoint: streams[0] has the same") || strings.Contains(err.Error(), "streams[1]") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestKeyspaces(t *testing.T) {
 	for raw, want := range map[string]string{
 		"couchdb://h/a%2Fb+c/":               "http://h:5984/a%2Fb%2Bc a/b+c _default _default",

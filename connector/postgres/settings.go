@@ -9,6 +9,7 @@ package postgres
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -40,7 +41,10 @@ type Settings struct {
 	Publication string `yaml:"publication"`
 }
 
-var _ connector.SourceSettings = (*Settings)(nil)
+var (
+	_ connector.SourceSettings = (*Settings)(nil)
+	_ config.Claimant          = (*Settings)(nil)
+)
 
 // The operations, as the settings and a publication name them.
 const (
@@ -98,6 +102,15 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	if s.Snapshot && flow.StartAtEnd {
 		mistake("start_at_end", "contradicts snapshot, which reads the existing rows; give only one of them")
 	}
+}
+
+// Claim implements [config.Claimant].
+func (s *Settings) Claim(flow *config.Flow) (key, position string) {
+	cfg, err := parseURL(flow.SourceURL, nil)
+	if err != nil || s.Slot == "" {
+		return "", ""
+	}
+	return "slot", fmt.Sprintf("slot %s on %s port %d", s.Slot, cfg.Host, cfg.Port)
 }
 
 // changes are the chosen operations that a publication carries, in its order.

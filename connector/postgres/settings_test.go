@@ -37,6 +37,17 @@ func TestMistakes(t *testing.T) {
 	}
 }
 
+func TestTwoFlowsCannotShareASlot(t *testing.T) {
+	flow := func(stream, host string) string {
+		return srtest.Flow(stream, "postgres://"+host+"/shop", "nats://127.0.0.1:1", "tables: [t]", "slot: shop")
+	}
+	text := srtest.Config("EAST", flow("A", "127.0.0.1:1"), flow("B", "127.0.0.1:2"), flow("C", "127.0.0.1:1"))
+	_, err := config.Parse("sr.yaml", []byte(text), Connector())
+	if err == nil || !strings.Contains(err.Error(), "streams[2].slot: streams[0] has the same slot") || strings.Contains(err.Error(), "streams[1]") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestDefaultSlotsAreValidAndDistinct(t *testing.T) {
 	seen := map[string]bool{}
 	long := strings.Repeat("Long-Näme", 10)
