@@ -87,8 +87,11 @@ func (s *source) checkCheckpoint(ctx context.Context) connector.Finding {
 	if saved.since != "" {
 		return finding.OK(what, "%s is at sequence %.20s", c, saved.since)
 	}
-	if advice := c.unusedWorker(ctx); advice != "" {
-		return finding.Warning(what, "the flow has none, and will read the feed from its start", advice)
+	if since, err := s.leftByWorker(ctx); err != nil {
+		return finding.Failure(what, err, "")
+	} else if since != "" && !s.env.Flow.StartAtEnd {
+		notice, remedy := s.workerNotice()
+		return finding.Warning(what, notice, remedy)
 	}
 	return finding.OK(what, "%s will be created", c)
 }

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2/maybe"
+
+	"github.com/streamreplicator/sr/internal/httpapi"
 )
 
 // position is where a flow stands in its feed.
@@ -206,12 +208,33 @@ func (c *checkpoint) put(ctx context.Context, r record) error {
 	return try()
 }
 
-// unusedWorker returns advice if change_stream_db has a checkpoint here that the flow does not use.
-// Taking it unasked would skip documents, if the flow has another target.
-func (c *checkpoint) unusedWorker(ctx context.Context) string {
-	worker := checkpoint{source: c.source, name: c.workerCheckpoint(Checkpoint{ClientID: workerClientID}, c.settings.Channels)}
-	if stored, err := worker.get(ctx); err != nil || stored.position().since == "" {
-		return ""
+// leftByWorker returns where change_stream_db, under its default client id,
+// stopped in this feed; "" if it has not been here, or the flow names a client id.
+func (s *source) leftByWorker(ctx context.Context) (sequence, error) {
+	if s.settings.Checkpoint.ClientID != "" {
+		return "", nil
 	}
-	return "to go on from the checkpoint that change_stream_db has here, set checkpoint: {client_id: " + workerClientID + "}"
+	worker := checkpoint{source: s, name: s.workerCheckpoint(Checkpoint{ClientID: workerClientID}, s.settings.Channels)}
+	stored, err := worker.get(ctx)
+	if err != nil && !readOnly(err) {
+		return "", fmt.Errorf("look for a checkpoint of change_stream_db: %w", err)
+	}
+	return stored.position().since, nil
+}
+
+// replacesWorker reports whether the flow writes to HTTP, as change_stream_db
+// does. No other target can have the documents before that one's checkpoint.
+func (s *source) replacesWorker() bool {
+	at, err := httpapi.ParseAddress(s.env.Flow.TargetURL)
+	return err == nil && (at.Scheme == "http" || at.Scheme == "https")
+}
+
+// workerNotice says what the flow's first start does about the checkpoint of change_stream_db.
+func (s *source) workerNotice() (notice, remedy string) {
+	if s.replacesWorker() {
+		return "the flow has no checkpoint, and goes on from the one that change_stream_db has here",
+			"if the target is not that worker's, set checkpoint.client_id to a new name, and the feed is read from its start"
+	}
+	return "the flow has no checkpoint, and reads the feed from its start",
+		"to go on from the checkpoint that change_stream_db has here, set checkpoint: {client_id: " + workerClientID + "}"
 }

@@ -100,8 +100,16 @@ func (s *source) findStart(ctx context.Context, c *checkpoint, database descript
 	case s.env.Flow.StartAtEnd:
 		return position{since: database.Latest}, nil
 	}
-	if advice := c.unusedWorker(ctx); advice != "" {
-		s.env.Logger.Warn("the flow has no checkpoint, and reads the feed from its start", "remedy", advice)
+	since, err := s.leftByWorker(ctx)
+	if err != nil {
+		return saved, err
+	}
+	if since != "" {
+		notice, remedy := s.workerNotice()
+		s.env.Logger.Warn(notice, "remedy", remedy)
+		if s.replacesWorker() {
+			return position{since: since}, nil
+		}
 	}
 	if s.settings.ActiveOnly {
 		return position{since: start, rewind: database.Latest}, nil
