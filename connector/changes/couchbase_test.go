@@ -116,8 +116,14 @@ func TestAFailedFetchIsNeverSkipped(t *testing.T) {
 		r.Confirm()
 		r.Stop()
 	}
+}
 
-	// Two of the revisions are gone by the time that they are fetched.
+func TestRevisionsThatAreGoneWhenFetched(t *testing.T) {
+	t.Parallel()
+	g, s := gatewayScene(t, "syncgateway", Settings{IncludeDocs: new(false)})
+	for _, id := range []string{"replaced", "deleted", "plain"} {
+		g.put(id, "a")
+	}
 	var fetches atomic.Int64
 	g.interceptWith(func(_ http.ResponseWriter, r *http.Request) bool {
 		if (r.Method == http.MethodPost || r.FormValue("rev") != "") && fetches.Add(1) == 1 {
