@@ -107,6 +107,17 @@ func TestCutoverRefusesWhileTheCopyIsBehind(t *testing.T) {
 	goesOnWith(t, p.target, "ahead", 8)
 }
 
+func TestCutoverSaysWhenTheCopyIsNotFinished(t *testing.T) {
+	p := ordersPair(t, 5)
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "billing"})
+	exits(t, 0, p.byFlags("copy"))
+	if line := exits(t, 0, p.byFlags("cutover")).Line("not on the target"); line != "" {
+		t.Error(line)
+	}
+	p.fill(6, 7)
+	exits(t, 0, p.byFlags("cutover"), "^create", "sequence 6 is not on the target yet")
+}
+
 func TestCutoverRefusesToSkipWhatWasNeverCopied(t *testing.T) {
 	p := ordersPair(t, 10)
 	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "app"})

@@ -87,6 +87,17 @@ func TestAFlowGoesOnFromACopyByFlags(t *testing.T) {
 	}
 }
 
+func TestAFlowTakesOverACopyThatIsUnderWay(t *testing.T) {
+	p := ordersPair(t, 300)
+	copying := start(t, p.byFlags("copy", "--rate-limit", "100")...)
+	p.target.WaitFor("ORDERS", 10)
+	p.replicate()
+	if status := copying.Wait(); status != 0 && copying.Line("EAST/EAST has taken over") == "" {
+		t.Errorf("exit status %d, and no word of the flow", status)
+	}
+	p.expect(1, 300)
+}
+
 func TestAFlowSkipsNothingForACopyOfFewerSubjects(t *testing.T) {
 	p := ordersPair(t, 5)
 	p.source.Fill("orders.paid", 1, 3, 10)

@@ -48,6 +48,18 @@ func (w *writer) ours(m *connector.Message) *found {
 	return nil
 }
 
+// takenOver ends a one-off copy when a flow has begun to copy the same subjects.
+// That flow goes on from the one-off's copies, but may select fewer messages, so the reverse is not safe.
+func (w *writer) takenOver(m *connector.Message) error {
+	if !w.oneOff || m.Position.Seq <= w.began.upTo || w.stamped(m) != nil {
+		return nil
+	}
+	if hop, ok := copies.LastHop(m.Header, w.env.Flow.Stream); ok && hop.StreamID == w.origin.Identity {
+		return fmt.Errorf("%w: flow %s/%s has taken over this copy", connector.ErrFatal, hop.Site, hop.Name)
+	}
+	return nil
+}
+
 func (w *writer) newestCopy(ctx context.Context, after uint64) (*found, error) {
 	return w.search(ctx, w.cover, after, beyond, func(c *found) bool { return c.StreamID == w.origin.Identity }, nil)
 }
@@ -64,7 +76,7 @@ func (w *writer) search(ctx context.Context, cover string, after, upTo uint64, l
 		if c := w.stamped(m); c != nil && c.seq > after && c.seq <= upTo && likely(c) {
 			newest[c.StreamID] = c
 		}
-		return nil
+		return w.takenOver(m)
 	}
 	last, err := w.stream.Last(ctx, cover)
 	if err != nil {
@@ -72,7 +84,9 @@ func (w *writer) search(ctx context.Context, cover string, after, upTo uint64, l
 	} else if last == nil {
 		return nil, nil
 	}
-	_ = visit(last)
+	if err := visit(last); err != nil {
+		return nil, err
+	}
 	high := min(upTo, last.Position.Seq-1)
 	low := max(after+1, w.info.State.FirstSeq)
 

@@ -38,6 +38,8 @@ type Target struct {
 	flow    copies.Flow
 	mapping subjects.Mapping
 	planned []string
+	// oneOff says that the flow is a copy that was given no names.
+	oneOff bool
 
 	// The rest is what one attempt leaves for the next.
 
@@ -46,11 +48,8 @@ type Target struct {
 	batches     uint16
 	inFlight    int
 	patience    time.Duration
-	// searched is a stretch of a stream that holds no copy beyond the anchor's.
-	searched struct {
-		stream string
-		upTo   uint64
-	}
+	// searched holds no copy beyond the anchor's, and began is what the first attempt found.
+	searched, began stretch
 	// rivalAt is the target's sequence up to which another process's copies are old news.
 	rivalAt uint64
 	// refilledAt is the target's first sequence when it was last refilled.
@@ -59,6 +58,12 @@ type Target struct {
 	unheard string
 	// slowPath is the reason for not using batches that was last logged.
 	slowPath string
+}
+
+// stretch is the sequences of one life of a stream, from its start.
+type stretch struct {
+	stream string
+	upTo   uint64
 }
 
 // NewTarget describes the target of env's flow.
@@ -71,6 +76,7 @@ func NewTarget(env connector.Env, opts Options) *Target {
 	}
 	return &Target{
 		env: env, opts: opts, flow: names, inFlight: maxInFlight, patience: minPatience,
+		oneOff:      env.Once && env.Site == copies.OneOffSite && flow.Name == copies.OneOffName(flow),
 		mapping:     subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream),
 		batchPrefix: base64.RawURLEncoding.EncodeToString(random)[:copies.BatchIDLen-2],
 	}
@@ -124,6 +130,9 @@ func (w *writer) prepare(ctx context.Context) error {
 		return fmt.Errorf("stream %s: %w", w.stream.Name, err)
 	}
 	w.info, w.id = info, copies.StreamID(w.stream.Name, info.Created)
+	if w.began.stream != w.id {
+		w.began = stretch{w.id, info.State.LastSeq}
+	}
 	if err := w.checkUsable(ctx); err != nil {
 		return err
 	}

@@ -14,17 +14,25 @@ const replaySuffix = ".replay"
 // came from, but under a name of their own: the flow must not resume from one.
 func NewReplays(site, name, stream string) Flow { return NewFlow(site, name+replaySuffix, stream) }
 
-// LastHop names the flow that made a copy, unless that was a replay.
-func LastHop(header connector.Header) (stream, site, name string, ok bool) {
+// Hop is the flow that made a copy, and what it wrote there.
+type Hop struct {
+	Site, Name string
+	Stamp
+}
+
+// LastHop reads a copy that any flow made straight from stream, unless that was a replay.
+func LastHop(header connector.Header, stream string) (hop Hop, ok bool) {
 	hops := header[SourceHeader]
 	if len(hops) == 0 {
-		return "", "", "", false
+		return hop, false
 	}
 	fields := strings.Split(hops[len(hops)-1], " ")
-	if len(fields) != 5 || strings.HasSuffix(fields[3], replaySuffix) {
-		return "", "", "", false
+	if len(fields) != 5 || fields[0] != stream || strings.HasSuffix(fields[3], replaySuffix) {
+		return hop, false
 	}
-	return fields[0], fields[2], fields[3], true
+	hop.Site, hop.Name = fields[2], fields[3]
+	hop.Stamp, ok = NewFlow(hop.Site, hop.Name, stream).Stamp(header)
+	return hop, ok
 }
 
 // SeqIn is the sequence that a message had in a stream that it was once copied out of, or 0.

@@ -1,6 +1,7 @@
 package copies_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/streamreplicator/sr/connector"
@@ -31,7 +32,7 @@ func TestAReplayIsNotTheFlowsCopy(t *testing.T) {
 	header := connector.Header{}
 	hop(header, copies.NewReplays("A", "a", "ORDERS"), "aaaaaaa", 1)
 	_, stamped := copies.NewFlow("A", "a", "ORDERS").Stamp(header)
-	if _, _, _, named := copies.LastHop(header); stamped || named || !copies.HasBeenIn(header, "aaaaaaa") {
+	if _, named := copies.LastHop(header, "ORDERS"); stamped || named || !copies.HasBeenIn(header, "aaaaaaa") {
 		t.Errorf("stamped %v and named %v: %v", stamped, named, header)
 	}
 }
@@ -41,7 +42,10 @@ func FuzzLastHop(f *testing.F) {
 	f.Add("    ", "")
 	f.Fuzz(func(t *testing.T, source, mark string) {
 		header := connector.Header{copies.SourceHeader: {source}, copies.MarkHeader: {mark}}
-		stream, _, _, _ := copies.LastHop(header)
+		stream, _, _ := strings.Cut(source, " ")
+		if hop, ok := copies.LastHop(header, stream); ok && hop.Seq == 0 {
+			t.Errorf("%q is a hop with no sequence", source)
+		}
 		if copies.SeqIn(header, stream, "aaaaaaa") > 0 && mark[:7] != "aaaaaaa" {
 			t.Errorf("%q with the mark %q has been in another stream", source, mark)
 		}

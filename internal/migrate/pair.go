@@ -79,12 +79,8 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 func (p *pair) adoptNames(ctx context.Context) error {
 	p.unstamped = true
 	return p.target.backwards(ctx, p.cover, p.target.info.State.LastSeq, func(m *connector.Message) {
-		stream, site, name, ok := copies.LastHop(m.Header)
-		if !ok || stream != p.flow.Stream {
-			return
-		}
-		if stamp, ok := copies.NewFlow(site, name, stream).Stamp(m.Header); ok && p.fromThisLife(stamp) {
-			p.site, p.flow.Name, p.unstamped = site, name, false
+		if hop, ok := copies.LastHop(m.Header, p.flow.Stream); ok && p.fromThisLife(hop.Stamp) {
+			p.site, p.flow.Name, p.unstamped = hop.Site, hop.Name, false
 		}
 	}, func() bool { return !p.unstamped })
 }

@@ -92,7 +92,14 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 	if err := t.findReturned(ctx, steps, onTarget); err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
+	owed, err := t.firstOwed(ctx)
+	if err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
 	for _, s := range steps {
+		if owed >= s.SourceSeq {
+			s.note("source sequence %d is not on the target yet; let the copy finish before the source is given up", owed)
+		}
 		seq, err := t.place(ctx, s)
 		if err != nil {
 			return fmt.Errorf("consumer %s: %w", s.Consumer, err)
@@ -105,6 +112,16 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 		}
 	}
 	return nil
+}
+
+// firstOwed is the first source sequence that the flow has yet to copy, or 0 if there is none or no telling.
+func (t *translation) firstOwed(ctx context.Context) (uint64, error) {
+	last := t.source.info.State.LastSeq
+	if t.unstamped && t.target.info.State.Msgs > 0 || t.flow.Samples() || t.saved.Target == t.targetID && t.saved.Floor >= last {
+		return 0, nil
+	}
+	_, owed, err := t.walk(ctx, t.copied.highest, last)
+	return owed, err
 }
 
 // findReturned serves two-way flows and failback, where the consumers have read messages that the target had first.

@@ -19,10 +19,8 @@ func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error
 	if stamp, ok := v.replays.Stamp(m.Header); ok && stamp.StreamID == v.sourceID {
 		return v.seeReplay(ctx, m, stamp)
 	}
-	if stream, site, name, ok := copies.LastHop(m.Header); ok && stream == v.flow.Stream {
-		if stamp, ok := copies.NewFlow(site, name, stream).Stamp(m.Header); ok && stamp.StreamID == v.sourceID {
-			return v.seeOtherFlows(ctx, m, stamp, site, name)
-		}
+	if hop, ok := copies.LastHop(m.Header, v.flow.Stream); ok && hop.StreamID == v.sourceID {
+		return v.seeOtherFlows(ctx, m, hop)
 	}
 	if copies.HasBeenIn(m.Header, v.sourceID) && v.job.AnyNames {
 		v.Unjudged[otherFlow]++
@@ -61,22 +59,22 @@ func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error
 
 // seeOtherFlows notes a copy under other names that is just what this flow makes too,
 // unless the configuration asks for both, or this flow may have passed over the original.
-func (v *verifier) seeOtherFlows(ctx context.Context, m *connector.Message, stamp copies.Stamp, site, name string) error {
+func (v *verifier) seeOtherFlows(ctx context.Context, m *connector.Message, hop copies.Hop) error {
 	v.Unjudged[otherFlow]++
 	flow, cfg := &v.flow, v.job.Config
-	intended := !v.job.AnyNames && site == cfg.Name && slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.Name == name })
+	intended := !v.job.AnyNames && hop.Site == cfg.Name && slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.Name == hop.Name })
 	selective := v.unsure || flow.Samples() || flow.MaxAge > 0
 	// Where copies replace one another, or are consumed, this one need not have a twin.
 	target := &v.target.info.Config
 	fleeting := target.MaxMsgsPerSubject > 0 || target.AllowRollup || target.Retention != js.LimitsPolicy
-	if intended || selective || fleeting || stamp.Seq < v.first || stamp.Seq > v.Through || v.repeatLookups >= maxLookups {
+	if intended || selective || fleeting || hop.Seq < v.first || hop.Seq > v.Through || v.repeatLookups >= maxLookups {
 		return nil
 	}
 	v.repeatLookups++
-	original, err := v.source.Get(ctx, stamp.Seq)
+	original, err := v.source.Get(ctx, hop.Seq)
 	if original != nil && subjects.Match(cmp.Or(flow.FilterSubject, ">"), original.Subject) && v.mapping.Apply(original.Subject) == m.Subject {
 		v.repeats = append(v.repeats, Difference{
-			Kind: Extra, SourceSeq: stamp.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: "repeated: " + site + "/" + name + " has copied it too",
+			Kind: Extra, SourceSeq: hop.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: "repeated: " + hop.Site + "/" + hop.Name + " has copied it too",
 		})
 	}
 	return err
