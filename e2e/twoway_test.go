@@ -97,7 +97,7 @@ func TestABareCopyDoesNotLapALongRing(t *testing.T) {
 	r.sites[0].Expect("ORDERS", "orders.new", 1, 1)
 }
 
-func TestAnObjectThatIsOverwrittenAtTheOtherSiteLeavesNoChunks(t *testing.T) {
+func TestAnObjectThatIsChangedAtTheOtherSiteLeavesNothingBehind(t *testing.T) {
 	s := newStores(t, "A", 0)
 	s.put("early", 1, 300<<10)
 	exits(t, 0, byFile(t, "copy", s.config()))
@@ -111,6 +111,9 @@ func TestAnObjectThatIsOverwrittenAtTheOtherSiteLeavesNoChunks(t *testing.T) {
 	}
 	natstest.Eventually(t, natstest.Patience, "two objects and an upload", func() bool { return s.source.Count("OBJ_A") == 5 })
 	s.expect(map[string]int{"early": 2, "late": 2}, 0)
+
+	s.rename("late", "later")
+	s.expect(map[string]int{"early": 2, "later": 2}, 0)
 }
 
 func TestABareCopyDoesNotReturnToASiteWithMoreRoom(t *testing.T) {

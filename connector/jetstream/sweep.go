@@ -19,7 +19,7 @@ import (
 const sweepWidth = 16
 
 // sweep is one comparison of a bucket's subjects with its source's. It purges
-// only this flow's copies and the content of objects that they replaced, and never
+// only this flow's copies and what those have replaced or renamed, and never
 // takes an emptied source for many deletions.
 type sweep struct {
 	*tidier
@@ -112,18 +112,23 @@ func (s *sweep) readNames(ctx context.Context) error {
 
 // purgeGhosts removes the names that the source has given up one by one.
 func (s *sweep) purgeGhosts(ctx context.Context) error {
-	newest := map[string]uint64{} // the last metadata to speak of some chunks
+	newest := map[string]entry{} // the last metadata to speak of some chunks
 	for _, e := range s.names {
-		newest[e.chunks] = max(newest[e.chunks], e.seq)
+		if e.seq > newest[e.chunks].seq {
+			newest[e.chunks] = e
+		}
 	}
+	ours := func(e entry) bool { return e.copy != nil && e.copy.StreamID == s.w.origin.Identity }
 	ghosts := map[string]entry{}
 	for name, e := range s.names {
-		if !s.strays[name] || e.copy == nil || e.copy.StreamID != s.w.origin.Identity {
+		if !s.strays[name] {
 			continue
 		}
-		renamed := s.objects && newest[e.chunks] > e.seq
+		// In a circle, the source may have renamed an object that the target stored. A link may name no chunks.
+		later := newest[e.chunks]
+		renamed := s.objects && subjects.Literal(e.chunks) && later.seq > e.seq && (ours(e) || ours(later))
 		// Emptying a stream, and its limits, take everything older as well.
-		singly := e.copy.Seq > s.source.State.FirstSeq && s.source.State.Msgs > 0
+		singly := ours(e) && e.copy.Seq > s.source.State.FirstSeq && s.source.State.Msgs > 0
 		if renamed || singly && s.atSource[s.back.Apply(e.chunks)] == 0 {
 			ghosts[name] = e
 		}
