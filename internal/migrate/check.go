@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/jetstream"
@@ -20,7 +18,6 @@ import (
 )
 
 const (
-	checkWidth = 16
 	// checkTime is how long one flow's checks may take.
 	checkTime = time.Minute
 )
@@ -65,19 +62,14 @@ func (j *Job) Check(ctx context.Context) []Finding {
 	j.total.Add(uint64(len(flows)))
 	byFlow := make([][]Finding, len(flows))
 	planned := make([][]string, len(flows))
-	var group errgroup.Group
-	group.SetLimit(checkWidth)
-	for i := range flows {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, checkTime)
-			defer cancel()
-			own, subjects := j.checkFlow(ctx, &flows[i])
-			byFlow[i], planned[i] = About(nameOf(&flows[i]), own...), subjects
-			j.done.Add(1)
-			return nil
-		})
-	}
-	_ = group.Wait() // faults are findings
+	_ = each(len(flows), func(i int) error { // faults are findings
+		ctx, cancel := context.WithTimeout(ctx, checkTime)
+		defer cancel()
+		own, subjects := j.checkFlow(ctx, &flows[i])
+		byFlow[i], planned[i] = About(nameOf(&flows[i]), own...), subjects
+		j.done.Add(1)
+		return nil
+	})
 	return slices.Concat(found, slices.Concat(byFlow...), checkPlans(flows, planned))
 }
 

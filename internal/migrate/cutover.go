@@ -11,6 +11,7 @@ import (
 
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector/jetstream"
 	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/subjects"
@@ -51,6 +52,9 @@ type Step struct {
 // Changes reports whether applying the step does anything.
 func (s *Step) Changes() bool { return s.Action == Create || s.Action == Advance }
 
+// onTarget names the consumer among those of every target.
+func (s *Step) onTarget() [2]string { return [2]string{s.pairs[0].targetID, s.Consumer} }
+
 func (s *Step) note(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(s.Notes, text) {
 		s.Notes = append(s.Notes, text)
@@ -63,19 +67,23 @@ func (j *Job) PlanCutover(ctx context.Context, only []string) ([]*Step, error) {
 	if err != nil {
 		return nil, err
 	}
+	flows = slices.DeleteFunc(slices.Clone(flows), func(f config.Flow) bool { return !betweenStreams(&f) })
 	j.total.Add(uint64(len(flows)))
+	pairs := make([]*pair, len(flows))
+	err = each(len(flows), func(i int) (err error) {
+		if pairs[i], err = j.openPair(ctx, &flows[i]); err != nil {
+			return fmt.Errorf("%s: %w", nameOf(&flows[i]), err)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
 	// Several flows may each carry a part of a consumer's messages to one target.
 	type route struct{ source, target string }
 	routes := map[route][]*pair{}
 	var order []route
-	for i := range flows {
-		if !betweenStreams(&flows[i]) {
-			continue
-		}
-		p, err := j.openPair(ctx, &flows[i])
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", nameOf(&flows[i]), err)
-		}
+	for _, p := range pairs {
 		r := route{p.sourceID, p.targetID}
 		if routes[r] = append(routes[r], p); len(routes[r]) == 1 {
 			order = append(order, r)
@@ -85,15 +93,19 @@ func (j *Job) PlanCutover(ctx context.Context, only []string) ([]*Step, error) {
 		return nil, errors.New("there is no flow from one stream to another")
 	}
 
-	plan := []*Step{}
-	for _, r := range order {
-		steps, err := planRoute(ctx, routes[r], only)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", nameOf(&routes[r][0].flow), err)
+	byRoute := make([][]*Step, len(order))
+	err = each(len(order), func(i int) (err error) {
+		pairs := routes[order[i]]
+		if byRoute[i], err = planRoute(ctx, pairs, only); err != nil {
+			return fmt.Errorf("%s: %w", nameOf(&pairs[0].flow), err)
 		}
-		plan = append(plan, steps...)
-		j.done.Add(uint64(len(routes[r])))
+		j.done.Add(uint64(len(pairs)))
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
+	plan := append([]*Step{}, slices.Concat(byRoute...)...)
 	for _, name := range only {
 		if !slices.ContainsFunc(plan, func(s *Step) bool { return s.Consumer == name }) {
 			return nil, fmt.Errorf("no source has a durable consumer called %s", name)
@@ -107,7 +119,7 @@ func (j *Job) PlanCutover(ctx context.Context, only []string) ([]*Step, error) {
 func refuseNamesakes(plan []*Step) {
 	claimed := map[[2]string]*Step{}
 	for _, s := range plan {
-		key := [2]string{s.pairs[0].targetID, s.Consumer}
+		key := s.onTarget()
 		if other := claimed[key]; other != nil && s.Action == Create {
 			s.Action = Refuse
 			s.note("stream %s has a consumer of this name too, and both are copied to %s", other.Stream, s.TargetStream)
@@ -158,12 +170,7 @@ func planRoute(ctx context.Context, pairs []*pair, only []string) (steps []*Step
 			return nil, err
 		}
 	}
-	for _, s := range steps {
-		if err := s.settle(ctx); err != nil {
-			return nil, err
-		}
-	}
-	return steps, nil
+	return steps, each(len(steps), func(i int) error { return steps[i].settle(ctx) })
 }
 
 // carries gives those of a consumer's filters that the flow copies messages of.
@@ -259,16 +266,24 @@ func (s *Step) settleExisting(ctx context.Context) error {
 // ApplyCutover takes the actions of a plan that refuses nothing.
 func (j *Job) ApplyCutover(ctx context.Context, plan []*Step) error {
 	j.total.Add(uint64(len(plan)))
-	var errs []error
-	for _, s := range plan {
-		if j.done.Add(1); !s.Changes() {
-			continue
-		}
-		err := s.apply(ctx)
-		if s.Done = err == nil; err != nil {
-			errs = append(errs, fmt.Errorf("consumer %s of %s: %w", s.Consumer, s.TargetStream, err))
-		}
+	// Two sources' steps may be about one consumer of the target. Those take turns, in the plan's order.
+	namesakes := map[[2]string][]int{}
+	for i, s := range plan {
+		namesakes[s.onTarget()] = append(namesakes[s.onTarget()], i)
 	}
+	errs, turns := make([]error, len(plan)), slices.Collect(maps.Values(namesakes))
+	_ = each(len(turns), func(turn int) error { // one failure does not stop the rest
+		for _, i := range turns[turn] {
+			if s := plan[i]; s.Changes() {
+				err := s.apply(ctx)
+				if s.Done = err == nil; err != nil {
+					errs[i] = fmt.Errorf("consumer %s of %s: %w", s.Consumer, s.TargetStream, err)
+				}
+			}
+			j.done.Add(1)
+		}
+		return nil
+	})
 	return errors.Join(errs...)
 }
 

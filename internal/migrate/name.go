@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	js "github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/internal/jsapi"
@@ -44,18 +43,13 @@ func (j *Job) refuseRepeats(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var group errgroup.Group
-	group.SetLimit(checkWidth)
-	for i := range flows {
-		group.Go(func() error {
-			p, err := j.copiedByAnother(ctx, &flows[i])
-			if p != nil {
-				return p.alreadyCopied()
-			}
-			return err
-		})
-	}
-	return group.Wait()
+	return each(len(flows), func(i int) error {
+		p, err := j.copiedByAnother(ctx, &flows[i])
+		if p != nil {
+			return p.alreadyCopied()
+		}
+		return err
+	})
 }
 
 // copiedByAnother gives the pair under the names of the target's newest copy, or nil if those are flow's own or there is none.

@@ -1,0 +1,30 @@
+package migrate
+
+import (
+	"cmp"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// width is how many flows or consumers are dealt with at once. Most of the time for each is round trips.
+const width = 16
+
+// each calls do for every index below count, several at once, until one fails. It
+// returns the error of the lowest index, so that every run names the same fault.
+func each(count int, do func(i int) error) error {
+	errs := make([]error, count)
+	var group errgroup.Group
+	group.SetLimit(width)
+	var failed atomic.Bool
+	for i := 0; i < count && !failed.Load(); i++ {
+		group.Go(func() error {
+			if errs[i] = do(i); errs[i] != nil {
+				failed.Store(true)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return cmp.Or(errs...)
+}
