@@ -85,7 +85,7 @@ func (d drain) bySR(b *testing.B, source *natstest.Site, where placement) (rate,
 	if *profileFlag != "" {
 		target.WaitFor("ORDERS", 1)
 	}
-	profiled := profile(port)
+	profiled := profile(b, port)
 	rate, peak = d.timeArrival(b, target), sr.PeakMiB()
 	natstest.Must(b, <-profiled)
 	sr.Stop()
@@ -117,11 +117,12 @@ func (d drain) timeArrival(b *testing.B, target *natstest.Site) float64 {
 }
 
 // profile saves a profile in the background, if one was asked for.
-func profile(port int) <-chan error {
+func profile(b *testing.B, port int) <-chan error {
 	done := make(chan error, 1)
 	if *profileFlag == "" {
 		done <- nil
 	} else {
+		srtest.Scrape(b, port)
 		go func() { done <- saveProfile(port, *profileFlag) }()
 	}
 	return done

@@ -168,21 +168,20 @@ func BenchmarkFanIn(b *testing.B) {
 
 // BenchmarkResume times a start to its first copy, when others have written much since the flow's last.
 func BenchmarkResume(b *testing.B) {
-	for _, foreign := range []struct{ name, subject string }{{"other_subjects", "others.new"}, {"same_subjects", "orders.new"}} {
+	for _, foreign := range []struct{ name, setting string }{{"prefixes", "target_subject_prefix: orders.bench"}, {"shared_subjects", ""}} {
 		once(b, foreign.name, func(b *testing.B) map[string]float64 {
 			count, source, target, cfg := scaled(5_000_000), site(b, 1), site(b, 1), orders(1)
 			source.Stream(cfg)
-			cfg.Subjects = append(cfg.Subjects, "others.>")
 			target.Stream(cfg)
 			link, last := target.Link(far), 0
 			start := func() turn {
 				pour(b, source, 1, newOrder)
 				last++
-				return replicateUntil(b, target, "ORDERS", last, srtest.Flow("ORDERS", source.URL(), link.URL()))
+				return replicateUntil(b, target, "ORDERS", last, srtest.Flow("ORDERS", source.URL(), link.URL(), foreign.setting))
 			}
 			start()
 			plain, body := start(), order(0)
-			pour(b, target, count, func(int) *nats.Msg { return &nats.Msg{Subject: foreign.subject, Data: body} })
+			pour(b, target, count, func(int) *nats.Msg { return &nats.Msg{Subject: "orders.new", Data: body} })
 			last += count
 			figures := start().figures()
 			figures["plain-s"], figures["link-MiB"] = plain.seconds, float64(link.Received())/(1<<20)

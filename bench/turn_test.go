@@ -36,7 +36,7 @@ func replicateUntil(b *testing.B, target *natstest.Site, stream string, last int
 	began := time.Now()
 	sr := replicate(b, srtest.Config("BENCH", flows...)+monitor+"profiling: true\n")
 	awaitSequence(b, target, stream, 1)
-	profiled := profile(port)
+	profiled := profile(b, port)
 	awaitSequence(b, target, stream, last)
 	t := turn{seconds: time.Since(began).Seconds(), peakMiB: sr.PeakMiB()}
 	natstest.Must(b, <-profiled)

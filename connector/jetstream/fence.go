@@ -141,7 +141,7 @@ func (w *writer) lookForRival(ctx context.Context) error {
 
 // rivalBetween fails if another process has a copy above after and up to upTo.
 func (w *writer) rivalBetween(ctx context.Context, after, upTo uint64) error {
-	other, err := w.search(ctx, w.cover, after, upTo, func(c *found) bool {
+	other, err := w.search(ctx, w.cover, after, upTo, maxWindow, func(c *found) bool {
 		return c.StreamID == w.origin.Identity && !w.owns(c.BatchID)
 	}, nil)
 	if other != nil {

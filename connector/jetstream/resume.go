@@ -101,7 +101,7 @@ func (s *resumption) findLast(ctx context.Context, after uint64) error {
 			return fmt.Errorf("%w: %w", errSearch, err)
 		}
 	}
-	c, err := s.search(ctx, s.cover, after, s.upTo, s.likely, func(c *found) (bool, error) { return s.verify(ctx, c) })
+	c, err := s.search(ctx, s.cover, after, s.upTo, firstWindow, s.likely, func(c *found) (bool, error) { return s.verify(ctx, c) })
 	if err != nil {
 		return fmt.Errorf("%w: %w", errSearch, err)
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/streamreplicator/sr/internal/streamread"
 )
 
-// A search looks at the last firstWindow sequences, then at eight times as many before those, and so on.
+// A search looks at the last few sequences, then at eight times as many before those, and so on.
+// One that expects to find nothing has to read everything, and starts with the largest window.
 const (
 	firstWindow = 512
 	maxWindow   = 1 << 20
@@ -61,13 +62,13 @@ func (w *writer) takenOver(m *connector.Message) error {
 }
 
 func (w *writer) newestCopy(ctx context.Context, after uint64) (*found, error) {
-	return w.search(ctx, w.cover, after, beyond, func(c *found) bool { return c.StreamID == w.origin.Identity }, nil)
+	return w.search(ctx, w.cover, after, beyond, firstWindow, func(c *found) bool { return c.StreamID == w.origin.Identity }, nil)
 }
 
 // search finds the newest copy on the subjects of cover, above after and up to
 // upTo, that is likely. If verify is given, that has the last word; it is asked
 // only about each source's newest copy in a window.
-func (w *writer) search(ctx context.Context, cover string, after, upTo uint64, likely func(*found) bool, verify func(*found) (bool, error)) (*found, error) {
+func (w *writer) search(ctx context.Context, cover string, after, upTo, window uint64, likely func(*found) bool, verify func(*found) (bool, error)) (*found, error) {
 	if upTo <= after {
 		return nil, nil
 	}
@@ -90,7 +91,7 @@ func (w *writer) search(ctx context.Context, cover string, after, upTo uint64, l
 	high := min(upTo, last.Position.Seq-1)
 	low := max(after+1, w.info.State.FirstSeq)
 
-	for window := uint64(firstWindow); ; window = min(8*window, maxWindow) {
+	for ; ; window = min(8*window, maxWindow) {
 		for _, c := range slices.SortedFunc(maps.Values(newest), func(a, b *found) int { return cmp.Compare(b.seq, a.seq) }) {
 			if verify == nil {
 				return c, nil

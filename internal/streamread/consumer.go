@@ -42,6 +42,7 @@ func NewFeed(ctx context.Context, stream jsapi.Stream, r Range, opts Options) (*
 	took := time.Since(asked)
 	opts.RoundTrip = min(cmp.Or(opts.RoundTrip, took), took)
 	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, ephemeral: true, opts: opts}
+	f.pulls.headersOnly = r.HeadersOnly
 	return f, f.start(0, max(r.From, 1)-1, info.NumPending)
 }
 

@@ -49,6 +49,9 @@ type Options struct {
 	Gap func(first, last, waiting uint64)
 	// Unparsable hears of a delivery whose metadata cannot be read, which ends the feed.
 	Unparsable func()
+
+	// until is the last sequence that is wanted, or 0 for all.
+	until uint64
 }
 
 // Feed reads one consumer. nats.go's own readers take a message that has a

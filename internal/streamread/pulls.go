@@ -20,6 +20,7 @@ const (
 	slack     = 10 * time.Millisecond
 	// minCost caps the number of messages that a pull's bytes can bring.
 	minCost = 256
+	minStep = 16 << 10
 )
 
 // pulls accounts for a feed's open requests, in bytes as the server counts them.
@@ -28,11 +29,12 @@ type pulls struct {
 	sent  uint64 // requests so far
 	need  int    // a size of request that the largest message seen will fit
 
-	wire, cost float64 // a recent message's size on the wire, and in memory
-	roundTrip  time.Duration
-	since      time.Time
-	recent     int     // bytes that have arrived since then
-	rate       float64 // bytes a second, before that
+	wire, cost  float64 // a recent message's size on the wire, and in memory
+	headersOnly bool
+	roundTrip   time.Duration
+	since       time.Time
+	recent      int     // bytes that have arrived since then
+	rate        float64 // bytes a second, before that
 }
 
 func (p *pulls) arrived(wire, cost int) {
@@ -81,6 +83,15 @@ func (p *pulls) want(room, held int, now time.Time) int {
 	return int(min(float64(room)*onWire, useful) - float64(held)*onWire)
 }
 
+// enoughFor cuts want down to what so many messages should take, with some to spare.
+// A consumer has no end, and what it sends past a short scan's can be far more than the scan.
+func (p *pulls) enoughFor(count uint64, want int) int {
+	if p.wire == 0 && !p.headersOnly { // they may be of any size
+		return want
+	}
+	return int(min(float64(want), 1.25*float64(count)*max(p.wire, minCost)+2*minStep))
+}
+
 // Refill asks for more messages, if there is room for them.
 func (f *Feed) Refill() {
 	f.mu.Lock()
@@ -91,8 +102,11 @@ func (f *Feed) Refill() {
 	p := &f.pulls
 	room, least := f.opts.Ahead(f.waiting > 0)
 	want := p.want(room, f.held, time.Now())
+	if until := f.opts.until; until > 0 {
+		want = p.enoughFor(until-min(f.seq, until), want)
+	}
 	// Small steps keep the link full. An idle feed has one request, and so one heartbeat.
-	step := max((want+f.held)/8, 16<<10)
+	step := max((want+f.held)/8, minStep)
 	if f.waiting == 0 {
 		step = max(step, want/2)
 	}

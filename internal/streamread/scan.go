@@ -23,7 +23,7 @@ func Scan(ctx context.Context, stream jsapi.Stream, retention jetstream.Retentio
 	if retention != jetstream.WorkQueuePolicy && last-r.From >= fewMessages {
 		// The consumer may be on a replica that is behind, so its count of what
 		// is left is no sign of the end: only reaching last is.
-		opts := Options{Heartbeat: 100 * time.Millisecond}
+		opts := Options{Heartbeat: 100 * time.Millisecond, until: last}
 		if r.Ahead > 0 {
 			opts.Ahead = func(bool) (int, bool) { return r.Ahead, true }
 		}
