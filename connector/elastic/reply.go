@@ -61,7 +61,7 @@ func (c *cluster) judge(item *lanes.Item, outcome gjson.Result) {
 		item.Refuse(fmt.Errorf("%w (version %d is in the future, so it is not from a later message: check the source's clock, or delete the document)", err, held))
 	case code == http.StatusUnauthorized, kind == "security_exception":
 		item.Retry(fmt.Errorf("%w: %w", connector.ErrLogin, err), 0)
-	case c.retry.Covers(code), aboutTheIndex(code, kind):
+	case c.retry.Covers(code), aboutTheIndex(code, kind, reason):
 		item.Retry(err, 0)
 	default:
 		item.Refuse(err)
@@ -70,13 +70,18 @@ func (c *cluster) judge(item *lanes.Item, outcome gjson.Result) {
 
 // aboutTheIndex reports whether a failure is no fault of the document, and
 // passes when an operator acts or another writer has finished.
-func aboutTheIndex(code int, kind string) bool {
+func aboutTheIndex(code int, kind, reason string) bool {
 	switch kind {
 	case "cluster_block_exception", "index_closed_exception", "index_not_found_exception", "validation_exception":
 		return true
+	case "illegal_argument_exception":
+		return faultOfTheIndex.MatchString(reason)
 	}
 	return code == http.StatusForbidden || code == http.StatusConflict || code < http.StatusBadRequest
 }
+
+// faultOfTheIndex matches the reasons that the server gives under a type which it also uses for bad documents.
+var faultOfTheIndex = regexp.MustCompile(`^(no write index is defined for alias|pipeline with id \[.*\] does not exist|only write ops with an op_type of create)`)
 
 var currentVersion = regexp.MustCompile(`current version \[(\d+)\] is higher`)
 

@@ -82,6 +82,19 @@ func FuzzAppendObject(f *testing.F) {
 	})
 }
 
+func TestAFaultOfTheIndexIsNotBlamedOnADocument(t *testing.T) {
+	for reason, want := range map[string]bool{
+		"no write index is defined for alias [orders]. The write index may be explicitly disabled": true,
+		"pipeline with id [enrich] does not exist":                                                 true,
+		"only write ops with an op_type of create are allowed in data streams":                     true,
+		"mapper [no write index is defined for alias] cannot be changed from type [long]":          false,
+	} {
+		if aboutTheIndex(400, "illegal_argument_exception", reason) != want {
+			t.Errorf("%q: want %t", reason, want)
+		}
+	}
+}
+
 func FuzzAnswer(f *testing.F) {
 	f.Add([]byte(`{"items":[{"index":{"status":409,"error":{"reason":"current version [99999999999999999999] is higher"}}}]}`))
 	f.Add([]byte(`{"items":[{"index":{"status":201}}`))
