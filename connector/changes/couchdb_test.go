@@ -117,6 +117,10 @@ func documentsArriveWhole(d *database) {
 	d.expect(r.Take(1), odd)
 	d.write(doc{"_id": odd, "_rev": revs[0], "_deleted": true})
 	d.expect(r.Take(1), odd+" deleted")
+
+	long := strings.Repeat("é", 4000)
+	d.write(doc{"_id": long})
+	d.expect(r.Take(1), long)
 }
 
 func conflicts(d *database) {

@@ -25,6 +25,8 @@ const (
 	parallelGets = 16
 	// heldLimit is how much of a _bulk_get may wait behind a document that it failed to give.
 	heldLimit = 4 << 20
+	// longID is past what a URL is sure to carry, once escaped. CouchDB sets ids no limit, and request lines one.
+	longID = 1 << 10
 )
 
 var errHeldUp = errors.New("too much waits behind a missing document")
@@ -32,7 +34,7 @@ var errHeldUp = errors.New("too much waits behind a missing document")
 // fetchAll fills in the documents of rows, and calls done for each in order.
 // A row whose document no longer exists is left without.
 func (s *server) fetchAll(ctx context.Context, rows []*row, done func(*row) error) error {
-	if len(rows) > 1 && s.bulkGet != "" {
+	if s.bulkGet != "" && (len(rows) > 1 || len(rows) == 1 && len(rows[0].ID) > longID) {
 		var err error
 		if rows, err = s.fetchBulk(ctx, rows, done); err != nil {
 			return err
@@ -68,9 +70,9 @@ func (s *server) fetchOne(ctx context.Context, r *row) error {
 	case s.gone(err):
 		return nil
 	case err != nil:
-		return fmt.Errorf("document %q: %w", r.ID, err)
+		return fmt.Errorf("document %.200q: %w", r.ID, err)
 	case !json.Valid(doc):
-		return fmt.Errorf("document %q: the reply is not JSON", r.ID)
+		return fmt.Errorf("document %.200q: the reply is not JSON", r.ID)
 	}
 	r.Doc = bytes.TrimSpace(doc)
 	return nil
