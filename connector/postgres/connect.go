@@ -28,6 +28,8 @@ const (
 	// partingLimit bounds what is done for the server's sake as a connection closes.
 	partingLimit = 2 * time.Second
 	readBuffer   = 256 << 10
+	// messageLimit is the largest that the server can send. Another kind of server's reply may read as a larger one.
+	messageLimit = 1 << 30
 )
 
 // parseURL reads the certificate files, so it is called for each connection.
@@ -60,6 +62,7 @@ func parseURL(raw string, files *config.TLS) (*pgx.ConnConfig, error) {
 			"and percent-encode any of @ : / ? # % and space in the password")
 	}
 	cfg.ConnectTimeout = cmp.Or(cfg.ConnectTimeout, connectLimit)
+	cfg.MaxProtocolMessageBodyLen = messageLimit
 	delete(cfg.RuntimeParams, "replication")
 	cfg.RuntimeParams["application_name"] = cmp.Or(cfg.RuntimeParams["application_name"], "sr")
 	// Values are the server's text for them, which must not depend on a role's or a database's defaults.

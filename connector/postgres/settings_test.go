@@ -1,6 +1,8 @@
 package postgres
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -44,6 +46,17 @@ func TestTwoFlowsCannotShareASlot(t *testing.T) {
 	text := srtest.Config("EAST", flow("A", "127.0.0.1:1"), flow("B", "127.0.0.1:2"), flow("C", "127.0.0.1:1"))
 	_, err := config.Parse("sr.yaml", []byte(text), Connector())
 	if err == nil || !strings.Contains(err.Error(), "streams[2].slot: streams[0] has the same slot") || strings.Contains(err.Error(), "streams[1]") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnotherKindOfServerIsRefusedAtOnce(t *testing.T) {
+	web := httptest.NewServer(http.NotFoundHandler())
+	defer web.Close()
+	s := source{}
+	// The line break in the user's name ends what the other server takes for a request.
+	s.env.Flow.SourceURL = "postgres://u%0A@" + web.Listener.Addr().String() + "/shop?sslmode=disable"
+	if _, err := s.connect(t.Context()); err == nil || !strings.Contains(err.Error(), "invalid body length") {
 		t.Errorf("got %v", err)
 	}
 }
