@@ -213,3 +213,17 @@ func TestSlowLinkIsNotTakenForADeadOne(t *testing.T) {
 		})
 	}
 }
+
+func TestFilterOfAllThatTheStreamListensOnLeavesOutItsEarlierSubjects(t *testing.T) {
+	p := newPair(t)
+	wider := orders()
+	wider.Subjects = append(wider.Subjects, "drafts.>")
+	p.source.Stream(wider)
+	p.fill(1, 3)
+	p.source.Fill("drafts.new", 100, 102, 100)
+	_, err := p.source.JS.UpdateStream(t.Context(), orders())
+	natstest.Must(t, err)
+	p.fill(4, 5)
+	p.replicate("filter_subject: orders.>")
+	p.expect(1, 5)
+}

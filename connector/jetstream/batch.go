@@ -38,8 +38,9 @@ type batch struct {
 	unhear  func()
 	changed wake.Signal
 
-	reply  []byte
-	prefix int
+	reply   []byte
+	prefix  int
+	strings stringSlab
 	// sent counts the messages, and subject is the last one's: a control message needs one too.
 	sent    uint64
 	subject string
@@ -111,7 +112,7 @@ func (b *batch) control(seq uint64, op byte) error {
 func (b *batch) publish(out *nats.Msg, seq uint64, op byte) error {
 	b.reply = strconv.AppendUint(b.reply[:b.prefix], seq, 10)
 	b.reply = append(b.reply, '.', op, '.', '$', 'F', 'I')
-	out.Reply = string(b.reply)
+	out.Reply = b.strings.of(b.reply)
 	if err := b.conn.PublishMsg(out); err != nil {
 		return cmp.Or(b.conn.Err(), err)
 	}

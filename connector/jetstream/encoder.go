@@ -29,16 +29,19 @@ type encoder struct {
 	// plain is the header of a message that has none of its own, which is most.
 	plain, other nats.Header
 	scratch      []byte
+	strings      stringSlab
+	// The values of plain.
+	plainSource, plainMark [1]string
 }
 
 func newEncoder(w *writer) *encoder {
 	flow := &w.env.Flow
 	e := &encoder{
 		w: w, limit: int(w.stream.Conn.MaxPayload()), other: nats.Header{},
-		plain: nats.Header{copies.SourceHeader: {""}, copies.MarkHeader: {""}},
 		rules: copies.HeaderRules{KeepMsgID: flow.KeepMsgID, RollupAll: flow.RollupAll},
 		body:  copies.NewBodyRules(flow.Stream, flow.TargetStream),
 	}
+	e.plain = nats.Header{copies.SourceHeader: e.plainSource[:], copies.MarkHeader: e.plainMark[:]}
 	like := w.info
 	if like == nil && w.from != nil { // all that can be assumed of a target that cannot be read
 		like = w.from.info
@@ -69,9 +72,9 @@ func (e *encoder) encode(m *connector.Message) (out *nats.Msg, bare bool, err er
 		e.addKey(m)
 	} else {
 		e.scratch = e.w.flow.AppendSource(e.scratch[:0], m)
-		source, mark := string(e.scratch), copies.PartMark(e.mark, m)
+		source, mark := e.strings.of(e.scratch), copies.PartMark(e.mark, m)
 		if len(m.Header) == 0 {
-			e.plain[copies.SourceHeader][0], e.plain[copies.MarkHeader][0], e.out.Header = source, mark, e.plain
+			e.plainSource[0], e.plainMark[0], e.out.Header = source, mark, e.plain
 			if len(m.Data)+len(source)+headerRoom < e.limit {
 				return &e.out, false, nil
 			}

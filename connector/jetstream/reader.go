@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -43,6 +44,7 @@ type reader struct {
 
 	// These belong to Read.
 	begun, ended bool
+	sifts        bool // the feed is not filtered, though the flow is
 	getter       *streamread.Getter
 	got          uint64 // the last sequence that a getter was given
 	described    uint64 // and the last that Read returned
@@ -135,8 +137,13 @@ func (r *reader) begin(ctx context.Context) error {
 
 func (r *reader) openFeed(ctx context.Context, from uint64, opts streamread.Options) (*streamread.Feed, error) {
 	if r.how == byTemporary {
-		feed, err := streamread.NewFeed(ctx, r.stream, streamread.Range{Filter: r.env.Flow.FilterSubject, From: from}, opts)
+		wanted := streamread.Range{Filter: r.env.Flow.FilterSubject, From: from}
+		if r.selectsAll() {
+			wanted.Filter = ""
+		}
+		feed, err := streamread.NewFeed(ctx, r.stream, wanted, opts)
 		if !jsapi.Is(err, jsapi.TooManyConsumers) {
+			r.sifts = wanted.Filter != r.env.Flow.FilterSubject
 			return feed, err
 		}
 		if err := r.switchToDurable(ctx, err); err != nil {
@@ -144,6 +151,15 @@ func (r *reader) openFeed(ctx context.Context, from uint64, opts streamread.Opti
 		}
 	}
 	return r.openQueue(ctx, opts)
+}
+
+// selectsAll reports whether the filter takes all that the stream listens on. The
+// server would copy each message once more to filter it, so that is then done here.
+func (r *reader) selectsAll() bool {
+	cfg := &r.info.Config
+	narrower := func(pattern string) bool { return !subjects.Covers(r.env.Flow.FilterSubject, pattern) }
+	return cfg.Retention == js.LimitsPolicy && cfg.Mirror == nil && len(cfg.Sources) == 0 && cfg.SubjectTransform == nil &&
+		!slices.ContainsFunc(cfg.Subjects, narrower)
 }
 
 // currentInfo fails if the stream is no longer the one that was opened.
@@ -215,6 +231,10 @@ func (r *reader) describe(msgs []connector.Message) {
 		m.AfterGap, r.described = r.followsRemoval(m), m.Position.Seq
 		if m.Kind == connector.Marker {
 			m.Time = r.sourceTime(m.Time)
+			continue
+		}
+		if r.sifts && !subjects.Match(r.env.Flow.FilterSubject, m.Subject) { // the stream once had other subjects, or has now
+			*m = connector.Message{Kind: connector.Marker, Position: m.Position, Time: m.Time, AfterGap: m.AfterGap}
 			continue
 		}
 		if m.Position.Seq <= copied {

@@ -46,7 +46,13 @@ func Literal(s string) bool {
 func wild(token string) bool { return token == anyToken || token == anyTail }
 
 // Match reports whether pattern selects subject. It does not allocate.
-func Match(pattern, subject string) bool { return subject != "" && contains(pattern, subject, true) }
+func Match(pattern, subject string) bool {
+	// Most patterns are a literal stem and a tail, and this is asked of every message.
+	if stem := len(pattern) - 1; strings.HasSuffix(pattern, "."+anyTail) && len(subject) > stem && subject[:stem] == pattern[:stem] {
+		return true
+	}
+	return subject != "" && contains(pattern, subject, true)
+}
 
 // Covers reports whether outer selects every subject that inner does.
 func Covers(outer, inner string) bool { return contains(outer, inner, false) }
