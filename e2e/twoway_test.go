@@ -89,9 +89,11 @@ func TestNoMessageGoesRoundACircle(t *testing.T) {
 func TestABareCopyDoesNotLapALongRing(t *testing.T) {
 	r := ordersRing(t, 5)
 	r.start()
+	r.sites[1].Fill("orders.small", 1, 1, 10) // tells only the flow from site 0 of the ring
+	r.sites[0].WaitFor("ORDERS", 1)
 	r.sites[0].Fill("orders.new", 1, 1, fullSize)
-	r.sites[4].WaitFor("ORDERS", 1)
-	// A fence from the last site is behind the copy, and nothing else has told the flows of the ring.
+	r.sites[4].WaitFor("ORDERS", 2)
+	// A fence from the last site is behind the copy.
 	r.sites[4].Fill("orders.last", 1, 1, 10)
 	r.sites[0].Expect("ORDERS", "orders.last", 1, 1)
 	r.sites[0].Expect("ORDERS", "orders.new", 1, 1)

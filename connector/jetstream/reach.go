@@ -61,13 +61,14 @@ func (w *writer) lookForCircle(ctx context.Context) error {
 // relayReach keeps the bookmark's news fresh for a while after each bare copy, for the flows further round.
 func (w *writer) relayReach(ctx context.Context) {
 	c := &w.circle
+	comesRound := func() bool { return strings.Contains(w.from.bookmark().Reaches, w.origin.Identity) }
 	for {
 		select {
 		case <-c.relay:
 		case <-ctx.Done():
 			return
 		}
-		for until := time.Now().Add(relayTime); time.Now().Before(until) && !c.closed.Load() && !c.costly.Load(); {
+		for until := time.Now().Add(relayTime); time.Now().Before(until) && w.from.keepsDurable && !comesRound() && !c.costly.Load(); {
 			if backoff.Sleep(ctx, traceInterval) != nil {
 				return
 			}
