@@ -63,8 +63,13 @@ type Replicator struct {
 	discoveries    []*discovery
 }
 
+var errNoConfig = errors.New("the configuration is nil")
+
 // New validates cfg, which must not be changed afterwards. It starts nothing.
 func New(cfg *config.Config, opts Options) (*Replicator, error) {
+	if cfg == nil {
+		return nil, errNoConfig
+	}
 	host, err := os.Hostname()
 	if err != nil {
 		return nil, fmt.Errorf("finding this host's name: %w", err)
@@ -122,6 +127,9 @@ func (r *Replicator) Run(ctx context.Context) error {
 // Reload changes to cfg. Flows that differ are drained and restarted, as are
 // those that have failed; the others never pause. After an error nothing has changed.
 func (r *Replicator) Reload(cfg *config.Config) error {
+	if cfg == nil {
+		return errNoConfig
+	}
 	if err := cfg.Validate(); err != nil {
 		return err
 	}

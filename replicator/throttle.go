@@ -9,12 +9,14 @@ const (
 	// throttleSpan is the least time that the target's rate is taken over.
 	throttleSpan = 200 * time.Millisecond
 	// throttleSlack covers a target's pauses, and answers that come in bunches.
-	throttleSlack = 20 * time.Millisecond
+	throttleSlack = 15 * time.Millisecond
+	// throttleGain lets the rate grow.
+	throttleGain = 1.6
 	// liftFor is how long the throttle is off after a message had to be retried.
 	liftFor = time.Minute
 )
 
-// throttle limits what waits for the target's answer to twice what keeps the
+// throttle limits what waits for the target's answer to a little more than keeps the
 // link and the target busy. More would only fill memory, here and there.
 type throttle struct {
 	unanswered int
@@ -32,7 +34,7 @@ func (t *throttle) answered(bytes int, took time.Duration, now time.Time) {
 	t.unanswered -= bytes
 	if t.since.IsZero() {
 		// A far target keeps the whole first window until its rate is known; a near one needs less.
-		t.since, t.fastest, t.rate = now, took, firstUnanswered/(2*(max(took, throttleSpan/2)+throttleSlack).Seconds())
+		t.since, t.fastest, t.rate = now, took, firstUnanswered/(throttleGain*(max(took, throttleSpan/2)+throttleSlack).Seconds())
 	}
 	t.fastest, t.bytes = min(t.fastest, took), t.bytes+bytes
 	if span := now.Sub(t.since); span > max(throttleSpan, t.fastest) {
@@ -45,5 +47,5 @@ func (t *throttle) open() bool {
 		return t.unanswered < firstUnanswered || time.Now().Before(t.lifted)
 	}
 	rate := max(t.rate, float64(t.bytes)/max(throttleSpan, t.fastest).Seconds())
-	return t.unanswered < minUnanswered+int(2*rate*(t.fastest+throttleSlack).Seconds()) || time.Now().Before(t.lifted)
+	return t.unanswered < minUnanswered+int(throttleGain*rate*(t.fastest+throttleSlack).Seconds()) || time.Now().Before(t.lifted)
 }

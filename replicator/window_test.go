@@ -87,7 +87,7 @@ func TestPacerKeepsToTheStricterLimit(t *testing.T) {
 	}
 }
 
-func TestThrottleSettlesAtTwiceTheLinksWorth(t *testing.T) {
+func TestThrottleSettlesAboveWhatTheLinkHolds(t *testing.T) {
 	const rate, roundTrip = 100 << 20, 100 * time.Millisecond
 	var throttle throttle
 	for now, i := time.Now(), 0; i < 500; i++ {
