@@ -15,8 +15,12 @@ import (
 	"github.com/streamreplicator/sr/internal/subjects"
 )
 
-// sweepWidth is how many subjects are dealt with at once.
-const sweepWidth = 16
+const (
+	// sweepWidth is how many subjects are dealt with at once.
+	sweepWidth = 16
+	// readPerLookup is about how many headers a long link carries in one round trip.
+	readPerLookup = 20_000
+)
 
 // sweep is one comparison of a bucket's subjects with its source's. It purges
 // only this flow's copies and what those have replaced or renamed, and never
@@ -26,8 +30,8 @@ type sweep struct {
 	source *js.StreamInfo
 	// back maps the target's subjects to the source's.
 	back subjects.Mapping
-	// atSource is the source's subjects, and strays the target's that are not among them.
-	atSource map[string]uint64
+	// atSource is the chunks that the source has, and strays the subjects that it has not, both as the target names them.
+	atSource map[string]bool
 	strays   map[string]bool
 	// names is the newest entry of each object, and of each stray key.
 	names map[string]entry
@@ -63,31 +67,38 @@ func (s *sweep) run(ctx context.Context, await catchUp) error {
 // findStrays lists the target first, so that nothing is a stray for being new.
 func (s *sweep) findStrays(ctx context.Context) error {
 	w, others := s.w, s.othersSoFar()
-	atTarget, err := w.stream.Subjects(ctx, s.head+">")
+	s.strays, s.atSource = map[string]bool{}, map[string]bool{}
+	err := streamread.Subjects(ctx, w.stream, s.head+">", func(subject string) { s.strays[subject] = true })
 	if err != nil {
 		return fmt.Errorf("listing stream %s: %w", w.stream.Name, err)
 	}
 	for chunks := range others {
-		if atTarget[chunks] == 0 {
+		if !s.strays[chunks] {
 			s.forget(chunks)
 		}
 	}
-	if s.atSource, err = w.from.stream.Subjects(ctx, ">"); err != nil {
-		return fmt.Errorf("source: listing stream %s: %w", w.from.stream.Name, err)
-	}
-	s.back, s.strays = subjects.NewMapping("", "", w.stream.Name, w.from.stream.Name), map[string]bool{}
-	for subject := range atTarget {
-		if s.atSource[s.back.Apply(subject)] == 0 {
-			s.strays[subject] = true
+	forth := subjects.NewMapping("", "", w.from.stream.Name, w.stream.Name)
+	s.back = subjects.NewMapping("", "", w.stream.Name, w.from.stream.Name)
+	err = streamread.Subjects(ctx, w.from.stream, ">", func(subject string) {
+		subject = forth.Apply(subject)
+		if delete(s.strays, subject); s.isChunk(subject) {
+			s.atSource[subject] = true
 		}
+	})
+	if err != nil {
+		return fmt.Errorf("source: listing stream %s: %w", w.from.stream.Name, err)
 	}
 	s.source, err = w.from.currentInfo(ctx)
 	return err
 }
 
 func (s *sweep) readNames(ctx context.Context) error {
-	if _, err := sameStream(ctx, s.w.stream, s.w.info); err != nil {
+	info, err := sameStream(ctx, s.w.stream, s.w.info)
+	if err != nil {
 		return err
+	}
+	if !s.objects && uint64(len(s.strays)) < info.State.Msgs/readPerLookup {
+		return s.lookUpStrays(ctx)
 	}
 	all := streamread.Range{Filter: s.head + ">", HeadersOnly: true}
 	if s.objects {
@@ -110,6 +121,23 @@ func (s *sweep) readNames(ctx context.Context) error {
 	})
 }
 
+// lookUpStrays reads the names of a few stray keys, and spares the rest of the bucket.
+func (s *sweep) lookUpStrays(ctx context.Context) error {
+	s.names = map[string]entry{}
+	for key := range s.strays {
+		if !subjects.Literal(key) {
+			continue
+		}
+		m, err := s.w.stream.Last(ctx, key)
+		if err != nil {
+			return err
+		} else if m != nil {
+			s.names[key] = entry{seq: m.Position.Seq, copy: s.w.stamped(m)}
+		}
+	}
+	return nil
+}
+
 // purgeGhosts removes the names that the source has given up one by one.
 func (s *sweep) purgeGhosts(ctx context.Context) error {
 	newest := map[string]entry{} // the last metadata to speak of some chunks
@@ -129,7 +157,7 @@ func (s *sweep) purgeGhosts(ctx context.Context) error {
 		renamed := s.objects && subjects.Literal(e.chunks) && later.seq > e.seq && (ours(e) || ours(later))
 		// Emptying a stream, and its limits, take everything older as well.
 		singly := ours(e) && e.copy.Seq > s.source.State.FirstSeq && s.source.State.Msgs > 0
-		if renamed || singly && s.atSource[s.back.Apply(e.chunks)] == 0 {
+		if renamed || singly && !s.atSource[e.chunks] {
 			ghosts[name] = e
 		}
 	}

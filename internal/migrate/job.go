@@ -12,6 +12,7 @@ import (
 
 	js "github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
@@ -30,12 +31,13 @@ type Job struct {
 
 	log         *slog.Logger
 	conns       *natsconn.Pool
+	searches    *semaphore.Weighted
 	done, total atomic.Uint64
 }
 
 // NewJob starts nothing. Close it when it is done.
 func NewJob(cfg *config.Config, log *slog.Logger) *Job {
-	return &Job{Config: cfg, log: log, conns: natsconn.NewPool("sr "+cfg.Name, log)}
+	return &Job{Config: cfg, log: log, conns: natsconn.NewPool("sr "+cfg.Name, log), searches: semaphore.NewWeighted(maxLongSearches)}
 }
 
 // Close ends the job's connections.
@@ -92,6 +94,8 @@ type end struct {
 	info *js.StreamInfo
 	// roundTrip is the least time that asking has taken.
 	roundTrip time.Duration
+	// searches is the job's.
+	searches *semaphore.Weighted
 }
 
 func (j *Job) openEnd(ctx context.Context, which string, at config.Endpoint, name string) (end, error) {
@@ -99,7 +103,7 @@ func (j *Job) openEnd(ctx context.Context, which string, at config.Endpoint, nam
 	if err != nil {
 		return end{}, fmt.Errorf("%s: %w", which, err)
 	}
-	e := end{Stream: jsapi.Stream{Conn: conn, Name: name}}
+	e := end{Stream: jsapi.Stream{Conn: conn, Name: name}, searches: j.searches}
 	if err := e.refresh(ctx); err != nil {
 		return e, fmt.Errorf("%s: %w", which, err)
 	}

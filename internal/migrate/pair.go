@@ -114,11 +114,24 @@ func (p *pair) mayBeBare(m *connector.Message) bool {
 	return streamread.Size(m)+p.names.Room() > p.limit
 }
 
+// Flows share a connection, which the server drops if they ask for too much together.
+// So only maxLongSearches at a time read the headers of more than longSearch messages.
+const (
+	longSearch      = 4096
+	maxLongSearches = 3
+)
+
 // errStop ends a scan that has found what it was for.
 var errStop = errors.New("stop")
 
 // scan is [streamread.Scan], and goes on if the server drops a reader that had to wait.
 func (e *end) scan(ctx context.Context, r streamread.Range, last uint64, visit func(*connector.Message) error) error {
+	if r.HeadersOnly && last > r.From+longSearch {
+		if err := e.searches.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer e.searches.Release(1)
+	}
 	for retention := e.info.Config.Retention; ; {
 		began := r.From
 		err := streamread.Scan(ctx, e.Stream, retention, r, last, func(m *connector.Message) error {

@@ -1,6 +1,7 @@
 package streamread
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"time"
@@ -18,9 +19,11 @@ const (
 	maxQueued = 40 << 20
 	rateSpan  = 250 * time.Millisecond
 	slack     = 10 * time.Millisecond
-	// minCost caps the number of messages that a pull's bytes can bring.
+	// minCost caps the number of messages that a pull's bytes can bring, unless they are known to be smaller.
 	minCost = 256
 	minStep = 16 << 10
+	// headersOnWire is about the part of its size in memory that a message without its body takes on the wire.
+	headersOnWire = 1.0 / 6
 )
 
 // pulls accounts for a feed's open requests, in bytes as the server counts them.
@@ -58,6 +61,11 @@ func (p *pulls) ended(unused, tooSmall int) {
 	}
 }
 
+// batchFor is how many messages a request for so many bytes may bring.
+func (p *pulls) batchFor(bytes int) int {
+	return int(float64(bytes)/min(cmp.Or(p.wire, minCost), minCost)) + 1
+}
+
 // perMiB is about how many messages make a MiB.
 func (p *pulls) perMiB() int { return 1<<20/max(int(p.cost), 1) + 1 }
 
@@ -74,6 +82,8 @@ func (p *pulls) want(room, held int, now time.Time) int {
 	onWire := 1.0
 	if p.wire > 0 {
 		onWire = min(p.wire/p.cost, 1)
+	} else if p.headersOnly {
+		onWire = headersOnWire
 	}
 	transit := (p.roundTrip + slack).Seconds()
 	useful := minAhead + rate*transit + min(1.5*rate*transit, maxQueued)
@@ -89,7 +99,7 @@ func (p *pulls) enoughFor(count uint64, want int) int {
 	if p.wire == 0 && !p.headersOnly { // they may be of any size
 		return want
 	}
-	return int(min(float64(want), 1.25*float64(count)*max(p.wire, minCost)+2*minStep))
+	return int(min(float64(want), 1.25*float64(count)*cmp.Or(p.wire, minCost)+2*minStep))
 }
 
 // Refill asks for more messages, if there is room for them.
@@ -126,7 +136,7 @@ func (f *Feed) pull(bytes int) {
 	if f.ephemeral {
 		expires = time.Minute
 	}
-	batch := bytes/minCost + 1
+	batch := f.pulls.batchFor(bytes)
 	if f.maxBatch > 0 {
 		batch = min(batch, f.maxBatch)
 	}

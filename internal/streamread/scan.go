@@ -10,8 +10,12 @@ import (
 	"github.com/streamreplicator/sr/internal/jsapi"
 )
 
-// fewMessages are fetched sooner one by one than by making a consumer.
-const fewMessages = 16
+const (
+	// fewMessages are fetched sooner one by one than by making a consumer.
+	fewMessages = 16
+	// headersAhead fills a long link with headers. They are about 8 MiB there, and are dropped as they come.
+	headersAhead = 48 << 20
+)
 
 // Scan calls visit for each message of r up to sequence last, in order and in
 // constant memory, until it returns an error. It takes nothing off a queue.
@@ -24,6 +28,9 @@ func Scan(ctx context.Context, stream jsapi.Stream, retention jetstream.Retentio
 		// The consumer may be on a replica that is behind, so its count of what
 		// is left is no sign of the end: only reaching last is.
 		opts := Options{Heartbeat: 100 * time.Millisecond, until: last}
+		if r.Ahead == 0 && r.HeadersOnly {
+			r.Ahead = headersAhead
+		}
 		if r.Ahead > 0 {
 			opts.Ahead = func(bool) (int, bool) { return r.Ahead, true }
 		}
