@@ -2,7 +2,9 @@ package postgres
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,12 +15,14 @@ import (
 	"github.com/streamreplicator/sr/connector"
 )
 
+var errOtherHistory = errors.New("the server's log no longer has the last change that was copied, so the slot is read again from its own position")
+
 // decoder turns version 1 of pgoutput into messages. It does no I/O, and holds
 // nothing of a transaction but a count, so one of any size passes.
 //
 // A message's position is the end of the last transaction that is complete with
 // it. Its ID is its transaction's commit and its place there: a row's own LSN
-// is neither unique nor ordered.
+// is neither unique nor ordered. A marker has the ID of the change before it.
 type decoder struct {
 	env    connector.Env
 	tables []table
@@ -28,6 +32,8 @@ type decoder struct {
 	domains   map[uint32]form
 	// resume is a message that the target already has, with all before it.
 	resume progress
+	// sought is the commit of resume's transaction, until that has come. All before it is left out.
+	sought pglogrepl.LSN
 
 	position           pglogrepl.LSN
 	token, tokenSuffix string
@@ -67,16 +73,20 @@ func (d *decoder) moveTo(lsn pglogrepl.LSN) {
 }
 
 // skipTo is told, between transactions, that the log has nothing for the flow before lsn.
-func (d *decoder) skipTo(lsn pglogrepl.LSN) {
-	if lsn > d.position {
+func (d *decoder) skipTo(lsn pglogrepl.LSN) error {
+	switch {
+	case d.sought != 0 && lsn > d.sought:
+		return errOtherHistory
+	case d.sought == 0 && lsn > d.position:
 		d.moveTo(lsn)
 		d.mark()
 	}
+	return nil
 }
 
 // caughtUp is told that no transaction from before now is yet to come.
 func (d *decoder) caughtUp(now time.Time) {
-	d.encoder.time = now
+	d.encoder.time, d.id = now, d.id[:0] // an ID counts only with its own commit's time
 	d.mark()
 }
 
@@ -84,7 +94,9 @@ func (d *decoder) mark() {
 	if n := len(d.out); n > 0 && d.out[n-1].Kind == connector.Marker {
 		d.out = d.out[:n-1]
 	}
-	d.out = append(d.out, connector.Message{Kind: connector.Marker, Time: d.encoder.time, Position: connector.Position{Token: d.token}})
+	d.out = append(d.out, connector.Message{
+		Kind: connector.Marker, ID: string(d.id), Time: d.encoder.time, Position: connector.Position{Token: d.token},
+	})
 }
 
 func (d *decoder) decode(message []byte) (err error) {
@@ -92,7 +104,7 @@ func (d *decoder) decode(message []byte) (err error) {
 	kind := pglogrepl.MessageType(f.byte())
 	switch kind {
 	case pglogrepl.MessageTypeBegin:
-		d.begin(f)
+		err = d.begin(f)
 	case pglogrepl.MessageTypeCommit:
 		d.commit(f)
 	case pglogrepl.MessageTypeType:
@@ -113,17 +125,42 @@ func (d *decoder) decode(message []byte) (err error) {
 	return err
 }
 
-func (d *decoder) begin(f *fields) {
+// resumeAfter leaves out last and all before it, if the server is about to repeat them.
+//
+// A server repeats a transaction from its start, and after a restart also many
+// whole ones, since it seldom saves a slot. A target that drops only the recent
+// repeats would be left with the older state of a row.
+func (d *decoder) resumeAfter(last progress, v slot) {
+	place, _, _ := strings.Cut(last.id, "-")
+	commit, err := strconv.ParseUint(place, 16, 64)
+	if err != nil || pglogrepl.LSN(commit) >= v.end {
+		return
+	}
+	d.resume, d.id, d.encoder.time = last, []byte(last.id), last.time
+	if pglogrepl.LSN(commit) >= v.confirmed {
+		d.sought = pglogrepl.LSN(commit)
+	}
+}
+
+func (d *decoder) begin(f *fields) error {
 	commit, at := f.lsn(), f.time()
 	d.encoder.begin(at, commit)
 	d.idPrefix = append(strconv.AppendUint(d.idPrefix[:0], uint64(commit), 16), '-')
+	d.id = append(append(d.id[:0], d.idPrefix...), '0')
 	d.inTransaction, d.lastIsOfThis, d.changes, d.skip = true, false, 0, 0
-	if at.Equal(d.resume.time) {
-		if place, same := strings.CutPrefix(d.resume.id, string(d.idPrefix)); same {
-			// The first half of a change of key has a suffix, and counts as nothing confirmed.
-			d.skip, _ = strconv.ParseUint(place, 10, 64)
-		}
+	switch {
+	case d.sought == 0:
+	case commit < d.sought:
+		d.skip = math.MaxUint64
+	case commit == d.sought && at.Equal(d.resume.time):
+		// The first half of a change of key has a suffix, and counts as nothing confirmed.
+		d.skip, _ = strconv.ParseUint(strings.TrimPrefix(d.resume.id, string(d.idPrefix)), 10, 64)
+		d.sought = 0
+	default:
+		// Nothing that was left out has been confirmed, so the next attempt can still read it.
+		return errOtherHistory
 	}
+	return nil
 }
 
 func (d *decoder) commit(f *fields) {
@@ -132,7 +169,9 @@ func (d *decoder) commit(f *fields) {
 	if f.time(); f.short {
 		return
 	}
-	d.inTransaction = false
+	if d.inTransaction = false; d.sought != 0 {
+		return
+	}
 	d.moveTo(end)
 	if d.lastIsOfThis {
 		d.out[len(d.out)-1].Position.Token = d.token
@@ -190,10 +229,11 @@ func (d *decoder) next(oid uint32) (*relation, error) {
 	if !known || !d.inTransaction {
 		return nil, fmt.Errorf("the server sent a change to relation %d before its description or outside a transaction", oid)
 	}
-	if d.changes++; d.changes <= d.skip {
+	d.changes++
+	d.id = strconv.AppendUint(append(d.id[:0], d.idPrefix...), d.changes, 10)
+	if d.changes <= d.skip {
 		return nil, nil
 	}
-	d.id = strconv.AppendUint(append(d.id[:0], d.idPrefix...), d.changes, 10)
 	return r, nil
 }
 

@@ -374,6 +374,42 @@ func TestIntegrationACrashOfTheServerLosesNothing(t *testing.T) {
 	d.expect(d.drain(), `INSERT 1 {"id":1}`)
 }
 
+func TestIntegrationARewoundSlotRepeatsNothing(t *testing.T) {
+	h := startHost(t)
+	d := h.database(t)
+	d.sql("create table t (id int primary key); create table other (id int)")
+	s := d.source()
+	r := connectortest.OpenSource(t, s)
+	// The slot never hears of the last confirmation, as if the server had not saved it.
+	crash := func() {
+		h.Restart(t)
+		r.Confirm()
+		r.Abandon()
+	}
+	for n := range 3 {
+		d.sql("insert into t values (%d)", n)
+	}
+	r.Take(3)
+	d.sql("insert into other values (1)")
+	_, err := r.Next() // a marker
+	natstest.Must(t, err)
+	crash()
+
+	r = connectortest.OpenSource(t, s)
+	d.sql("insert into t values (3)")
+	d.expect(r.Take(1), `INSERT 3 {"id":3}`)
+	crash()
+
+	// A server that was rolled back to an earlier image has other transactions in those places.
+	s.confirmed.Load().time = time.Unix(1, 0)
+	r = connectortest.OpenSource(t, s)
+	if msgs, err := r.Rest(); len(msgs) > 0 || !errors.Is(err, errOtherHistory) {
+		t.Fatalf("got %d messages and %v", len(msgs), err)
+	}
+	r.Stop()
+	d.expect(connectortest.OpenSource(t, s).Take(4)[3:], `INSERT 3 {"id":3}`)
+}
+
 func TestIntegrationAStallDoesNotKeepTheServerFromStopping(t *testing.T) {
 	h := startHost(t)
 	for _, snapshot := range []bool{false, true} {

@@ -28,7 +28,7 @@ type source struct {
 	sawSlot, warned atomic.Bool
 	// end is where a flow that runs once stops.
 	end atomic.Uint64
-	// confirmed is how far into an unfinished transaction the last reader got.
+	// confirmed is how far the last reader got, which may be past the slot.
 	confirmed atomic.Pointer[progress]
 	// watched is what an open reader last saw of the slot.
 	watched atomic.Pointer[sighting]

@@ -57,11 +57,9 @@ func newStream(r *reader) *stream {
 	s.told = r.found.slot.confirmed
 	s.decoder.moveTo(s.told)
 
-	// The server repeats a transaction from its start. Its confirmed part can be left out if
-	// nothing older is repeated first, and no other node can have written some of it since.
-	last := src.confirmed.Load()
-	if last != nil && last.lsn() <= r.found.slot.confirmed && src.env.Flow.LeaderElectionName == "" {
-		s.decoder.resume = *last
+	// Another node may have written an older state since, and a snapshot has its own place among the repeats.
+	if last := src.confirmed.Load(); last != nil && s.pending == nil && src.env.Flow.LeaderElectionName == "" {
+		s.decoder.resumeAfter(*last, r.found.slot)
 	}
 	return s
 }
@@ -74,6 +72,9 @@ func (s *stream) run(ctx context.Context) {
 		s.queue.Add(s.decoder.take()...)
 		s.queue.End(io.EOF)
 		err = s.await(ctx, nil)
+	}
+	if errors.Is(err, errOtherHistory) {
+		s.source.confirmed.Store(nil)
 	}
 	s.queue.End(err)
 	if ctx.Err() != nil && s.report(false) == nil {
@@ -144,7 +145,9 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 			return nil
 		}
 		// This moves the slot past other tables' changes, once the target has confirmed all before them.
-		s.decoder.skipTo(keepalive.ServerWALEnd)
+		if err := s.decoder.skipTo(keepalive.ServerWALEnd); err != nil {
+			return err
+		}
 		return s.arrive(ctx, keepalive.ServerWALEnd)
 	}
 	return errors.New("the server sent an unknown replication message")
