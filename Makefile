@@ -56,7 +56,7 @@ bench:
 	go test -p 1 -timeout 2h -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) ./...
 
 soak:
-	$(GO_TEST) -timeout 3h -v -tags soak -run '^TestSoak' ./e2e -faults $(SOAK_FAULTS) $(if $(SEED),-seed $(SEED))
+	$(GO_TEST) -timeout 3h -v -tags soak -run '^TestSoak' ./e2e -faults $(SOAK_FAULTS) -seed $(or $(SEED),0)
 
 # go test fuzzes one target at a time.
 fuzz:

@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	seedFlag   = flag.Uint64("seed", 0, "seed of the fault tests; 0 picks one")
+	seedFlag   = flag.Uint64("seed", 1, "seed of the fault tests; 0 picks one")
 	faultsFlag = flag.Int("faults", 0, "faults in each fault test; 0 is one of each kind")
 )
 

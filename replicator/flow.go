@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/jetstream"
 	"github.com/streamreplicator/sr/election"
-	"github.com/streamreplicator/sr/internal/backoff"
 	"github.com/streamreplicator/sr/internal/buffer"
 	"github.com/streamreplicator/sr/internal/deadletter"
 	"github.com/streamreplicator/sr/internal/sampling"
@@ -158,18 +156,14 @@ func (f *flow) run(ctx context.Context) (err error) {
 	f.mu.Unlock()
 
 	campaign, withdraw := context.WithCancel(ctx)
-	var warming sync.WaitGroup
-	defer warming.Wait()
 	defer withdraw()
-	if f.source == nil {
-		warming.Go(func() { f.keepWarm(campaign, f.config.Source()) })
-	}
-	if f.target == nil {
-		warming.Go(func() { f.keepWarm(campaign, f.config.Target()) })
-	}
+	cool := f.keepWarm(campaign, 0)
+	defer func() { cool() }()
 	f.health.lead(false, Standby)
 	elector.Lead(campaign, election.FlowKey(f.config.Name, f.config.Stream), func(term context.Context) {
 		ended := f.lead(term)
+		cool()
+		cool = f.keepWarm(campaign, coolOff)
 		if errors.Is(ended, connector.ErrFatal) {
 			err = ended
 			withdraw()
@@ -179,23 +173,6 @@ func (f *flow) run(ctx context.Context) (err error) {
 		}
 	})
 	return err
-}
-
-// keepWarm holds a connection open, so that a takeover does not wait for the handshakes of a long link.
-func (f *flow) keepWarm(ctx context.Context, endpoint config.Endpoint) {
-	for attempt := 0; ; attempt++ {
-		if conn, err := f.conns.Get(ctx, endpoint); err == nil {
-			select {
-			case <-conn.Lost():
-			case <-ctx.Done():
-			}
-			conn.Release()
-			attempt = 0
-		}
-		if backoff.Sleep(ctx, time.Second+whileDown.Delay(attempt)) != nil {
-			return
-		}
-	}
 }
 
 // hasStandby reports whether another node would take the flow if this one gave it up.

@@ -105,7 +105,7 @@ func (t *tidier) run(ctx context.Context) {
 		t.warn(ctx, t.tidy(ctx, t.awaitCopies))
 		return
 	}
-	for quiet := probeInterval; ; {
+	for quiet, failures := probeInterval, 0; ; {
 		select {
 		case <-t.wake:
 			quiet = 4 * tidyDelay
@@ -125,7 +125,10 @@ func (t *tidier) run(ctx context.Context) {
 		rest := min(tidyRest*(time.Since(began)-waited), time.Duration(t.size.Load())*time.Millisecond, maxTidyRest)
 		if err != nil {
 			t.warn(ctx, err)
-			rest = time.Minute
+			rest = backoff.Policy{Initial: time.Second, Max: time.Minute}.Delay(failures)
+			failures++
+		} else {
+			failures = 0
 		}
 		_ = backoff.Sleep(ctx, rest)
 	}

@@ -29,6 +29,8 @@ var ErrConsumerLost = errors.New("consumer lost")
 const (
 	// slabSize is how many messages are allocated at once, and the most that Next returns.
 	slabSize = 256
+	// routeDelay is how long the other servers of a cluster may take to hear of a new consumer.
+	routeDelay = time.Second
 	// defaultHeartbeat is how often the server tells an idle feed that it has nothing.
 	defaultHeartbeat = 2 * time.Second
 )
@@ -61,6 +63,7 @@ type Feed struct {
 	consumer  string
 	ephemeral bool
 	opts      Options
+	started   time.Time
 	inbox     string
 	sub       *nats.Subscription
 	ready     wake.Signal
@@ -91,7 +94,7 @@ func (f *Feed) start(dseq, seq, waiting uint64) error {
 	}
 	f.dseq, f.counted, f.seq, f.waiting, f.heard = dseq, dseq, seq, waiting, time.Now()
 	f.inbox, f.ready = f.stream.Conn.Inbox(), wake.New()
-	f.pulls.roundTrip = f.opts.RoundTrip
+	f.pulls.roundTrip, f.started = f.opts.RoundTrip, time.Now()
 
 	var err error
 	if f.sub, err = f.stream.Conn.Subscribe(f.inbox+".*", f.receive); err != nil {
@@ -308,14 +311,16 @@ func (f *Feed) status(msg *nats.Msg) error {
 		return n
 	}
 	code, description := msg.Header.Get("Status"), msg.Header.Get("Description")
+	asked, _ := strconv.Atoi(msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:])
 	switch {
 	case code == "100":
 		return f.heartbeat(number("Nats-Last-Consumer"), number("Nats-Last-Stream"))
 	case code == "408", code == "409" && description == "Batch Completed":
 		f.pulls.ended(int(number("Nats-Pending-Bytes")), 0)
 	case code == "409" && description == "Message Size Exceeds MaxBytes":
-		asked, _ := strconv.Atoi(msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:])
 		f.pulls.ended(int(number("Nats-Pending-Bytes")), asked)
+	case code == "503" && time.Since(f.started) < routeDelay:
+		f.pulls.ended(asked, 0)
 	default:
 		return fmt.Errorf("%w: %s answered %s %s", ErrConsumerLost, f.consumer, code, description)
 	}
