@@ -22,8 +22,8 @@ const (
 	discardLimit = 64 << 10
 	// shortestKey spares the words of an error from the redaction of values such as "true".
 	shortestKey = 8
-	// MaxRetryAfter caps the wait that a server can ask for.
-	MaxRetryAfter = time.Hour
+	// maxRetryAfter caps the wait that a server can ask for.
+	maxRetryAfter = time.Hour
 )
 
 // StatusError is a reply that the caller did not want. It is a [connector.ErrLogin] if its status is 401.
@@ -66,7 +66,7 @@ func (c *Client) Refusal(resp *http.Response) *StatusError {
 	return &StatusError{
 		Code:       resp.StatusCode,
 		Excerpt:    strings.Join(strings.Fields(strings.ToValidUTF8(text, "")), " "),
-		RetryAfter: RetryAfter(resp.Header, time.Now()),
+		RetryAfter: retryAfter(resp.Header, time.Now()),
 	}
 }
 
@@ -127,14 +127,14 @@ func Discard(resp *http.Response) {
 	_ = resp.Body.Close()
 }
 
-// RetryAfter is the wait that a reply asks for, in seconds or as a date, up to [MaxRetryAfter]; or 0.
-func RetryAfter(header http.Header, now time.Time) time.Duration {
+// retryAfter is the wait that a reply asks for, in seconds or as a date, up to maxRetryAfter; or 0.
+func retryAfter(header http.Header, now time.Time) time.Duration {
 	value := header.Get("Retry-After")
 	if seconds, err := strconv.ParseUint(value, 10, 64); err == nil {
-		return time.Duration(min(seconds, uint64(MaxRetryAfter/time.Second))) * time.Second
+		return time.Duration(min(seconds, uint64(maxRetryAfter/time.Second))) * time.Second
 	}
 	if date, err := http.ParseTime(value); err == nil {
-		return min(max(date.Sub(now), 0), MaxRetryAfter)
+		return min(max(date.Sub(now), 0), maxRetryAfter)
 	}
 	return 0
 }
