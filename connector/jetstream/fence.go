@@ -145,9 +145,17 @@ func (w *writer) rivalBetween(ctx context.Context, after, upTo uint64) error {
 		return c.StreamID == w.origin.Identity && !w.owns(c.BatchID)
 	}, nil)
 	if other != nil {
-		return rival(other.Seq)
+		return w.overtaken(other)
 	}
 	return err
+}
+
+// overtaken ends an attempt that has met a copy which it did not write, so that the next resumes after it.
+func (w *writer) overtaken(by *found) error {
+	if w.recalls(by.BatchID) {
+		return fmt.Errorf("the copy of source sequence %d was stored late, after the attempt that sent it had ended", by.Seq)
+	}
+	return rival(by.Seq)
 }
 
 func rival(seq uint64) error {

@@ -145,7 +145,7 @@ func (s *resumption) verify(ctx context.Context, c *found) (bool, error) {
 // yieldToRival backs off, without disturbing it, from a process that has copied since the last attempt.
 func (s *resumption) yieldToRival() error {
 	a := s.anchor
-	if s.searched.stream != s.id || a.After <= s.rivalAt || a.Copied.Seq == 0 || s.owns(a.Batch) {
+	if s.searched.stream != s.id || a.After <= s.rivalAt || a.Copied.Seq == 0 || s.recalls(a.Batch) {
 		return nil
 	}
 	s.rivalAt = a.After

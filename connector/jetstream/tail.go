@@ -104,7 +104,7 @@ func (r *run) readTail(ctx context.Context, look tailLook) tailResult {
 		return tailResult{searched: look.search} // committing will tell, or name the fault
 	}
 	if !r.owns(newest.BatchID) {
-		return tailResult{err: rival(newest.Seq)}
+		return tailResult{err: r.overtaken(newest)}
 	}
 	if look.behind {
 		err = r.rivalBetween(ctx, look.after, newest.seq-1)

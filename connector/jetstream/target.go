@@ -29,6 +29,8 @@ const (
 	// time, in case the link is only slow.
 	minPatience = 3 * time.Second
 	maxPatience = 2 * time.Minute
+	// Copies of an attempt before the last keptPrefixes are taken for a rival's, which costs only a pause.
+	keptPrefixes = 64
 )
 
 // Target is a stream to write.
@@ -43,11 +45,10 @@ type Target struct {
 
 	// The rest is what one attempt leaves for the next.
 
-	// batchPrefix starts the id of each batch of this process, and batches counts them.
-	batchPrefix string
-	batches     uint16
-	inFlight    int
-	patience    time.Duration
+	// prefixes are those of the recent attempts' batch ids.
+	prefixes []string
+	inFlight int
+	patience time.Duration
 	// searched holds no copy beyond the anchor's, and began is what the first attempt found.
 	searched, began stretch
 	// rivalAt is the target's sequence up to which another process's copies are old news.
@@ -68,27 +69,41 @@ type stretch struct {
 
 // NewTarget describes the target of env's flow.
 func NewTarget(env connector.Env, opts Options) *Target {
-	flow, random := &env.Flow, make([]byte, 6)
-	_, _ = rand.Read(random) // never fails
+	flow := &env.Flow
 	names := copies.NewFlow(env.Site, flow.Name, flow.Stream)
 	if !opts.Remapped {
 		names = names.AfterOneOffs(flow)
 	}
 	return &Target{
 		env: env, opts: opts, flow: names, inFlight: maxInFlight, patience: minPatience,
-		oneOff:      env.Once && env.Site == copies.OneOffSite && flow.Name == copies.OneOffName(flow),
-		mapping:     subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream),
-		batchPrefix: base64.RawURLEncoding.EncodeToString(random)[:copies.BatchIDLen-2],
+		oneOff:  env.Once && env.Site == copies.OneOffSite && flow.Name == copies.OneOffName(flow),
+		mapping: subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream),
 	}
 }
 
-// newBatchID repeats itself after 4,096 batches, long after the first has ended.
-func (t *Target) newBatchID() string {
-	t.batches++
-	return t.batchPrefix + base64.RawURLEncoding.EncodeToString([]byte{byte(t.batches >> 4), byte(t.batches << 4)})[:2]
+// newPrefix gives an attempt the start of its batches' ids.
+func (t *Target) newPrefix() string {
+	random := make([]byte, 6)
+	_, _ = rand.Read(random) // never fails
+	prefix := base64.RawURLEncoding.EncodeToString(random)[:copies.BatchIDLen-2]
+	t.prefixes = append(t.prefixes[max(len(t.prefixes)-keptPrefixes, 0):], prefix)
+	return prefix
 }
 
-func (t *Target) owns(batchID string) bool { return strings.HasPrefix(batchID, t.batchPrefix) }
+// newBatchID repeats itself after 4,096 batches, long after the first has ended.
+func (w *writer) newBatchID() string {
+	w.batches++
+	return w.batchPrefix + base64.RawURLEncoding.EncodeToString([]byte{byte(w.batches >> 4), byte(w.batches << 4)})[:2]
+}
+
+// owns reports whether a batch is this attempt's. An earlier attempt's copies may still be on their
+// way, on the link or in the stream's queue, and must be fenced off like a rival's.
+func (w *writer) owns(batchID string) bool { return strings.HasPrefix(batchID, w.batchPrefix) }
+
+// recalls reports whether a batch is of any recent attempt of this process.
+func (t *Target) recalls(batchID string) bool {
+	return slices.ContainsFunc(t.prefixes, func(prefix string) bool { return strings.HasPrefix(batchID, prefix) })
+}
 
 // Open finds or makes the stream, and chooses how to write to it.
 func (t *Target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
@@ -98,7 +113,7 @@ func (t *Target) Open(ctx context.Context, from connector.Reader, results connec
 	}
 	w := &writer{
 		Target: t, stream: jsapi.Stream{Conn: conn, Name: t.env.Flow.TargetStream},
-		origin: from.Origin(), results: results, wake: wake.New(), circle: circle{relay: wake.New()},
+		origin: from.Origin(), results: results, batchPrefix: t.newPrefix(), wake: wake.New(), circle: circle{relay: wake.New()},
 	}
 	w.from, _ = from.(*reader)
 	if err := w.prepare(ctx); err != nil {

@@ -31,6 +31,9 @@ type writer struct {
 	fast    bool
 	encoder *encoder
 	circle  circle
+	// batchPrefix starts the id of each batch of this attempt, and batches counts them.
+	batchPrefix string
+	batches     uint16
 	// tidier is nil unless both ends are buckets.
 	tidier *tidier
 
