@@ -79,6 +79,7 @@ func (c *copyResult) run(ctx context.Context, job *migrate.Job, opts replicator.
 	if err := job.NameCopy(ctx); err != nil {
 		return err
 	}
+	tuneThreads(job.Config)
 	r, err := replicator.New(job.Config, opts)
 	if err != nil {
 		return err

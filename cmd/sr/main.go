@@ -47,7 +47,6 @@ type cli struct {
 
 func main() {
 	tuneCollector()
-	tuneThreads()
 	// A second signal changes nothing: timeout(1) and some supervisors send each one twice.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	c := newCLI()

@@ -5,15 +5,20 @@ package main
 import (
 	"os"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
+
+	"github.com/streamreplicator/sr/config"
 )
 
 // tuneThreads keeps to one of two cores for as long as that is enough. A copy at
 // full speed takes a third of one, and the NATS server beside it needs all the
 // rest: handing each message from core to core costs both about 5% of the rate.
-func tuneThreads() {
-	if os.Getenv("GOMAXPROCS") != "" || runtime.GOMAXPROCS(0) != 2 {
+// A keyed target has many requests at once, and is faster on both.
+func tuneThreads(cfg *config.Config) {
+	keyed := slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.TargetSettings != nil })
+	if keyed || os.Getenv("GOMAXPROCS") != "" || runtime.GOMAXPROCS(0) != 2 {
 		return
 	}
 	const (

@@ -2,4 +2,6 @@
 
 package main
 
-func tuneThreads() {}
+import "github.com/streamreplicator/sr/config"
+
+func tuneThreads(*config.Config) {}
