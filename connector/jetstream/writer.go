@@ -151,22 +151,25 @@ func (w *writer) await(ctx context.Context) (more bool, err error) {
 
 // writeNext writes the oldest pending message, and as many more as can go in a batch behind it.
 func (w *writer) writeNext(ctx context.Context) error {
+	recognising := w.recognising
+	w.recognising = false
 	for refused := 0; ; {
 		out, bare, err := w.encoder.encode(w.pending[0])
 		if err != nil {
 			return err
 		}
-		if w.recognising = w.recognising && bare; w.recognising {
-			if found, err := w.recognise(ctx, out); found || err != nil {
-				return err
-			}
-			w.recognising = false
-		}
-		if back, err := w.cameBack(ctx, bare); back || err != nil {
-			return err
-		}
 		guard, err := w.nextGuard(ctx, refused, bare)
 		if err != nil {
+			return err
+		}
+		// After the guard is chosen, and at every try: a predecessor's bare copy may
+		// arrive at any moment, and must either be found here or make the guard fail.
+		if recognising && bare {
+			if w.recognising, err = w.recognise(ctx, out); w.recognising || err != nil {
+				return err
+			}
+		}
+		if back, err := w.cameBack(ctx, bare); back || err != nil {
 			return err
 		}
 		if w.fast {
