@@ -43,7 +43,7 @@ func answerPing(client net.Conn) {
 
 func swallow(client net.Conn) { _, _ = io.Copy(io.Discard, client) }
 
-// backlog sends a byte a second of one endless message, and so never a pong.
+// backlog sends one endless message, and so never a pong. Each of the watchdog's seconds sees a byte of it.
 func backlog(client net.Conn) {
 	done := make(chan struct{})
 	go func() { swallow(client); close(done) }()
@@ -52,7 +52,7 @@ func backlog(client net.Conn) {
 		select {
 		case <-done:
 			return
-		case <-time.After(time.Second):
+		case <-time.After(300 * time.Millisecond):
 			_, _ = io.WriteString(client, "x")
 		}
 	}
