@@ -87,11 +87,8 @@ func (s *source) checkCheckpoint(ctx context.Context) connector.Finding {
 	if saved.since != "" {
 		return finding.OK(what, "%s is at sequence %.20s", c, saved.since)
 	}
-	if since, err := s.leftByWorker(ctx); err != nil {
-		return finding.Failure(what, err, "")
-	} else if since != "" && !s.env.Flow.StartAtEnd {
-		notice, remedy := s.workerNotice()
-		return finding.Warning(what, notice, remedy)
+	if s.leftByWorker(ctx) {
+		return finding.Warning(what, workerNotice, workerRemedy)
 	}
 	return finding.OK(what, "%s will be created", c)
 }

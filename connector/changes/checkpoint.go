@@ -16,8 +16,6 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2/maybe"
-
-	"github.com/streamreplicator/sr/internal/httpapi"
 )
 
 // position is where a flow stands in its feed.
@@ -208,33 +206,21 @@ func (c *checkpoint) put(ctx context.Context, r record) error {
 	return try()
 }
 
-// leftByWorker returns where change_stream_db, under its default client id,
-// stopped in this feed; "" if it has not been here, or the flow names a client id.
-func (s *source) leftByWorker(ctx context.Context) (sequence, error) {
-	if s.settings.Checkpoint.ClientID != "" {
-		return "", nil
+// leftByWorker reports whether change_stream_db, under its default client id,
+// has a checkpoint in this feed that the flow could have been told to use.
+//
+// It is never used unasked: nothing shows that the flow's target is that
+// worker's, and any other lacks the documents before it.
+func (s *source) leftByWorker(ctx context.Context) bool {
+	if s.settings.Checkpoint.ClientID != "" || s.env.Flow.StartAtEnd {
+		return false
 	}
 	worker := checkpoint{source: s, name: s.workerCheckpoint(Checkpoint{ClientID: workerClientID}, s.settings.Channels)}
 	stored, err := worker.get(ctx)
-	if err != nil && !readOnly(err) {
-		return "", fmt.Errorf("look for a checkpoint of change_stream_db: %w", err)
-	}
-	return stored.position().since, nil
+	return err == nil && stored.position().since != ""
 }
 
-// replacesWorker reports whether the flow writes to HTTP, as change_stream_db
-// does. No other target can have the documents before that one's checkpoint.
-func (s *source) replacesWorker() bool {
-	at, err := httpapi.ParseAddress(s.env.Flow.TargetURL)
-	return err == nil && (at.Scheme == "http" || at.Scheme == "https")
-}
-
-// workerNotice says what the flow's first start does about the checkpoint of change_stream_db.
-func (s *source) workerNotice() (notice, remedy string) {
-	if s.replacesWorker() {
-		return "the flow has no checkpoint, and goes on from the one that change_stream_db has here",
-			"if the target is not that worker's, set checkpoint.client_id to a new name, and the feed is read from its start"
-	}
-	return "the flow has no checkpoint, and reads the feed from its start",
-		"to go on from the checkpoint that change_stream_db has here, set checkpoint: {client_id: " + workerClientID + "}"
-}
+const (
+	workerNotice = "change_stream_db has a checkpoint here, but the flow has none, and reads the feed from its start"
+	workerRemedy = "if the target is that worker's, go on from there with checkpoint: {client_id: " + workerClientID + "}"
+)

@@ -201,7 +201,7 @@ func TestResumingFromChangeStreamDB(t *testing.T) {
 	}
 }
 
-func TestAFlowToHTTPGoesOnFromChangeStreamDBUnasked(t *testing.T) {
+func TestANewEndpointGetsWhatChangeStreamDBHasPassed(t *testing.T) {
 	t.Parallel()
 	g, s := gatewayScene(t, "syncgateway", Settings{})
 	s.env.Flow.TargetURL = "http://127.0.0.1:1/docs"
@@ -209,11 +209,8 @@ func TestAFlowToHTTPGoesOnFromChangeStreamDBUnasked(t *testing.T) {
 	g.put("2", "a")
 	g.locals["checkpoint-"+hexSum("changes_workerhttp://"+s.link.Addrs[0]+"/shop.sales.orders")] = map[string]any{"_rev": "0-9", "remote": "1"}
 
-	s.finds(connector.Warning, "goes on from")
-	s.expect(s.drain(), "2")
-	s.expect(s.drain())
-	s.settings.Checkpoint.ClientID = "afresh"
 	s.expect(s.drain(), "1", "2")
+	s.expect(s.drain())
 }
 
 func TestTheCheckpointIsSavedWhileRunningAndAfterAConflict(t *testing.T) {

@@ -100,16 +100,8 @@ func (s *source) findStart(ctx context.Context, c *checkpoint, database descript
 	case s.env.Flow.StartAtEnd:
 		return position{since: database.Latest}, nil
 	}
-	since, err := s.leftByWorker(ctx)
-	if err != nil {
-		return saved, err
-	}
-	if since != "" {
-		notice, remedy := s.workerNotice()
-		s.env.Logger.Warn(notice, "remedy", remedy)
-		if s.replacesWorker() {
-			return position{since: since}, nil
-		}
+	if s.leftByWorker(ctx) {
+		s.env.Logger.Warn(workerNotice, "remedy", workerRemedy)
 	}
 	if s.settings.ActiveOnly {
 		return position{since: start, rewind: database.Latest}, nil
