@@ -105,7 +105,7 @@ func (e *encoder) translate(m *connector.Message) {
 
 // addKey describes a change from a source that is not a stream.
 func (e *encoder) addKey(m *connector.Message) {
-	e.other.Set(nats.MsgIdHdr, e.w.origin.ID(m))
+	e.other.Set(nats.MsgIdHdr, e.w.changeID(m))
 	if m.Key != "" {
 		e.other.Set(copies.KeyHeader, m.Key)
 	}

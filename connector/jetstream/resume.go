@@ -14,6 +14,9 @@ import (
 
 // Resume finds the last copy, fences off its writer, and moves the reader there.
 func (w *writer) Resume(ctx context.Context) error {
+	if err := w.skipRepeats(ctx); err != nil {
+		return err
+	}
 	if w.marks() {
 		err := w.resume(ctx)
 		if errors.Is(err, natsconn.ErrDenied) && errors.Is(err, errSearch) && w.env.Flow.NoTargetCreate {

@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -21,8 +20,7 @@ var errOtherHistory = errors.New("the server's log no longer has the last change
 // nothing of a transaction but a count, so one of any size passes.
 //
 // A message's position is the end of the last transaction that is complete with
-// it. Its ID is its transaction's commit and its place there: a row's own LSN
-// is neither unique nor ordered. A marker has the ID of the change before it.
+// it. A marker has the ID of the change before it.
 type decoder struct {
 	env    connector.Env
 	tables []table
@@ -30,10 +28,8 @@ type decoder struct {
 	// relations holds nil for a table that the publication has and the flow does not want.
 	relations map[uint32]*relation
 	domains   map[uint32]form
-	// resume is a message that the target already has, with all before it.
-	resume progress
-	// sought is the commit of resume's transaction, until that has come. All before it is left out.
-	sought pglogrepl.LSN
+	// sought is where the target is, until that transaction has come. All before it is left out.
+	sought place
 
 	position           pglogrepl.LSN
 	token, tokenSuffix string
@@ -75,9 +71,9 @@ func (d *decoder) moveTo(lsn pglogrepl.LSN) {
 // skipTo is told, between transactions, that the log has nothing for the flow before lsn.
 func (d *decoder) skipTo(lsn pglogrepl.LSN) error {
 	switch {
-	case d.sought != 0 && lsn > d.sought:
+	case d.seeking() && lsn > d.sought.commit:
 		return errOtherHistory
-	case d.sought == 0 && lsn > d.position:
+	case !d.seeking() && lsn > d.position:
 		d.moveTo(lsn)
 		d.mark()
 	}
@@ -86,7 +82,7 @@ func (d *decoder) skipTo(lsn pglogrepl.LSN) error {
 
 // caughtUp is told that no transaction from before now is yet to come.
 func (d *decoder) caughtUp(now time.Time) {
-	d.encoder.time, d.id = now, d.id[:0] // an ID counts only with its own commit's time
+	d.encoder.time = now
 	d.mark()
 }
 
@@ -125,37 +121,28 @@ func (d *decoder) decode(message []byte) (err error) {
 	return err
 }
 
-// resumeAfter leaves out last and all before it, if the server is about to repeat them.
-//
-// A server repeats a transaction from its start, and after a restart also many
-// whole ones, since it seldom saves a slot. A target that drops only the recent
-// repeats would be left with the older state of a row.
-func (d *decoder) resumeAfter(last progress, v slot) {
-	place, _, _ := strings.Cut(last.id, "-")
-	commit, err := strconv.ParseUint(place, 16, 64)
-	if err != nil || pglogrepl.LSN(commit) >= v.end {
-		return
-	}
-	d.resume, d.id, d.encoder.time = last, []byte(last.id), last.time
-	if pglogrepl.LSN(commit) >= v.confirmed {
-		d.sought = pglogrepl.LSN(commit)
+// resumeAfter leaves out all up to p, if the server is about to repeat that: it repeats a transaction
+// from its start, and after a restart also many whole ones, since it seldom saves a slot.
+func (d *decoder) resumeAfter(p place, v slot) {
+	if p.commit >= v.confirmed && p.commit < v.end && p.after(d.sought) {
+		d.sought = p
 	}
 }
+
+func (d *decoder) seeking() bool { return d.sought != place{} }
 
 func (d *decoder) begin(f *fields) error {
 	commit, at := f.lsn(), f.time()
 	d.encoder.begin(at, commit)
-	d.idPrefix = append(strconv.AppendUint(d.idPrefix[:0], uint64(commit), 16), '-')
+	d.idPrefix = appendIDPrefix(d.idPrefix[:0], commit, at)
 	d.id = append(append(d.id[:0], d.idPrefix...), '0')
 	d.inTransaction, d.lastIsOfThis, d.changes, d.skip = true, false, 0, 0
 	switch {
-	case d.sought == 0:
-	case commit < d.sought:
+	case !d.seeking():
+	case commit < d.sought.commit:
 		d.skip = math.MaxUint64
-	case commit == d.sought && at.Equal(d.resume.time):
-		// The first half of a change of key has a suffix, and counts as nothing confirmed.
-		d.skip, _ = strconv.ParseUint(strings.TrimPrefix(d.resume.id, string(d.idPrefix)), 10, 64)
-		d.sought = 0
+	case string(d.idPrefix) == d.sought.idPrefix:
+		d.skip, d.sought = d.sought.changes, place{}
 	default:
 		// Nothing that was left out has been confirmed, so the next attempt can still read it.
 		return errOtherHistory
@@ -169,7 +156,7 @@ func (d *decoder) commit(f *fields) {
 	if f.time(); f.short {
 		return
 	}
-	if d.inTransaction = false; d.sought != 0 {
+	if d.inTransaction = false; d.seeking() {
 		return
 	}
 	d.moveTo(end)

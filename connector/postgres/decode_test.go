@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pglogrepl"
@@ -163,4 +164,49 @@ func BenchmarkDecode(b *testing.B) {
 			b.Fatal(err)
 		}
 	}
+}
+
+// Whichever message the target ends with, the rest come, and nothing before it does.
+func TestResumingAfterAnyChange(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		log := [][]byte{describe()}
+		for i, rows := range rapid.SliceOfN(rapid.IntRange(1, 4), 1, 6).Draw(t, "transactions") {
+			lsn := uint64(100 * (i + 1))
+			log = slices.Concat(log, [][]byte{begin(lsn)}, slices.Repeat([][]byte{insert(1, "a")}, rows), [][]byte{commit(lsn)})
+		}
+		read := func(from place) (ids []string) {
+			d := testDecoder(t)
+			d.resumeAfter(from, slot{confirmed: 1, end: 1000})
+			for _, message := range log {
+				if err := d.decode(message); err != nil {
+					t.Fatal(err)
+				}
+			}
+			for _, m := range d.take() {
+				if m.Kind == connector.Fresh {
+					ids = append(ids, m.ID)
+				}
+			}
+			return ids
+		}
+		all := read(place{})
+		last := rapid.IntRange(0, len(all)-1).Draw(t, "last")
+		for suffix, want := range map[string][]string{"": all[last+1:], "d": all[last:], "-2": all[last:]} {
+			from, _ := placeAfter(all[last] + suffix)
+			if got := read(from); !slices.Equal(got, want) {
+				t.Fatalf("after %s came %v, want %v", all[last]+suffix, got, want)
+			}
+		}
+	})
+}
+
+func FuzzPlaceAfter(f *testing.F) {
+	for _, id := range []string{"16b3748-1v0a-12", "16b3748-0-1d", "r0a1b2c", "ffffffffffffffff-0-999999999999999999-1"} {
+		f.Add(id)
+	}
+	f.Fuzz(func(t *testing.T, id string) {
+		if p, ok := placeAfter(id); ok != (p != place{}) || !strings.HasPrefix(id, p.idPrefix) {
+			t.Fatalf("%q gave %+v, %t", id, p, ok)
+		}
+	})
 }

@@ -37,15 +37,17 @@ type reader struct {
 	// horizon is a recent end of the log, for the stream to tell when it has caught up.
 	horizon atomic.Pointer[slot]
 
+	// stored is where the target says that it is. The stream looks at it once begun is closed, by the first Read.
+	stored place
+	begun  chan struct{}
+	begin  sync.Once
+
 	mu        sync.Mutex
 	committed progress
 }
 
 // progress is the last message that the target has confirmed.
-type progress struct {
-	token, id string
-	time      time.Time
-}
+type progress struct{ token, id string }
 
 // beforeSnapshot ends the token of each message that the end of a snapshot has yet to follow.
 const beforeSnapshot = " before snapshot"
@@ -56,7 +58,9 @@ func (p progress) lsn() pglogrepl.LSN {
 	return lsn
 }
 
-func newReader(s *source) *reader { return &reader{source: s, queue: handoff.New()} }
+func newReader(s *source) *reader {
+	return &reader{source: s, queue: handoff.New(), begun: make(chan struct{})}
+}
 
 func (r *reader) start(ctx context.Context, slot string) error {
 	if slot != "" {
@@ -154,14 +158,26 @@ func (r *reader) settleSnapshot(ctx context.Context) error {
 // Origin implements [connector.Reader].
 func (r *reader) Origin() connector.Origin { return r.origin }
 
+// ContinueAfter is how a JetStream target names the last change that it holds, before the first Read.
+func (r *reader) ContinueAfter(id string) bool {
+	p, ok := placeAfter(id)
+	if p.after(r.stored) {
+		r.stored = p
+	}
+	return ok
+}
+
 // Read implements [connector.Reader].
-func (r *reader) Read(ctx context.Context) ([]connector.Message, error) { return r.queue.Take(ctx) }
+func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
+	r.begin.Do(func() { close(r.begun) })
+	return r.queue.Take(ctx)
+}
 
 // Commit implements [connector.Reader].
 func (r *reader) Commit(last *connector.Message) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.committed = progress{last.Position.Token, last.ID, last.Time}
+	r.committed = progress{last.Position.Token, last.ID}
 }
 
 func (r *reader) progress() progress {
@@ -180,7 +196,7 @@ func (r *reader) Close(ctx context.Context) error {
 	r.goroutines.Wait()
 
 	r.source.watched.Store(nil)
-	if last := r.progress(); last.token != "" {
+	if last, ok := placeAfter(r.progress().id); ok {
 		r.source.confirmed.Store(&last)
 	}
 	if r.db.IsClosed() {

@@ -401,7 +401,7 @@ func TestIntegrationARewoundSlotRepeatsNothing(t *testing.T) {
 	crash()
 
 	// A server that was rolled back to an earlier image has other transactions in those places.
-	s.confirmed.Load().time = time.Unix(1, 0)
+	s.confirmed.Load().idPrefix += "0"
 	r = connectortest.OpenSource(t, s)
 	if msgs, err := r.Rest(); len(msgs) > 0 || !errors.Is(err, errOtherHistory) {
 		t.Fatalf("got %d messages and %v", len(msgs), err)

@@ -29,7 +29,9 @@ type source struct {
 	// end is where a flow that runs once stops.
 	end atomic.Uint64
 	// confirmed is how far the last reader got, which may be past the slot.
-	confirmed atomic.Pointer[progress]
+	confirmed atomic.Pointer[place]
+	// misled says that the last reader sought a change which the log does not have.
+	misled atomic.Bool
 	// watched is what an open reader last saw of the slot.
 	watched atomic.Pointer[sighting]
 }

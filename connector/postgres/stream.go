@@ -56,12 +56,21 @@ func newStream(r *reader) *stream {
 	}
 	s.told = r.found.slot.confirmed
 	s.decoder.moveTo(s.told)
-
-	// Another node may have written an older state since, and a snapshot has its own place among the repeats.
-	if last := src.confirmed.Load(); last != nil && s.pending == nil && src.env.Flow.LeaderElectionName == "" {
-		s.decoder.resumeAfter(*last, r.found.slot)
-	}
 	return s
+}
+
+// resume leaves out what the target is known to have.
+func (s *stream) resume() {
+	src := s.source
+	if src.misled.Swap(false) {
+		src.confirmed.Store(nil)
+		return
+	}
+	s.decoder.resumeAfter(s.stored, s.found.slot)
+	// Under an election, another node may have written an older state since this one's last.
+	if last := src.confirmed.Load(); last != nil && src.env.Flow.LeaderElectionName == "" {
+		s.decoder.resumeAfter(*last, s.found.slot)
+	}
 }
 
 func (s *stream) run(ctx context.Context) {
@@ -74,7 +83,7 @@ func (s *stream) run(ctx context.Context) {
 		err = s.await(ctx, nil)
 	}
 	if errors.Is(err, errOtherHistory) {
-		s.source.confirmed.Store(nil)
+		s.source.misled.Store(true)
 	}
 	s.queue.End(err)
 	if ctx.Err() != nil && s.report(false) == nil {
@@ -84,6 +93,10 @@ func (s *stream) run(ctx context.Context) {
 }
 
 func (s *stream) receive(ctx context.Context) error {
+	if err := s.await(ctx, s.begun); err != nil {
+		return err
+	}
+	s.resume()
 	if err := s.tick(ctx); err != nil {
 		return err
 	}

@@ -1,0 +1,82 @@
+//go:build integration
+
+package e2e
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/tidwall/gjson"
+
+	"github.com/streamreplicator/sr/internal/natstest"
+)
+
+// rewound is a row's versions 1 and 2 in a target whose duplicate window has
+// forgotten the first and remembers the second, and a slot that is back before both.
+type rewound struct {
+	shop
+	target *natstest.Site
+	stream jetstream.Stream
+	config string
+}
+
+func newRewound(t *testing.T, retention jetstream.RetentionPolicy, settings ...string) rewound {
+	const window = 6 * time.Second
+	r := rewound{shop: newShop(t), target: natstest.Server(t)}
+	r.stream = r.target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Retention: retention, Duplicates: window})
+	r.config = r.shop.config(r.target.URL(), append(settings, "slot: shop")...)
+	sr := r.replicate(r.config)
+	r.sql("select pg_copy_logical_replication_slot('shop', 'earlier')")
+
+	r.sql("insert into orders values (1, 1)")
+	r.target.WaitFor("SHOP", 1)
+	time.Sleep(window)
+	r.sql("update orders set v = 2")
+	r.target.WaitFor("SHOP", 2)
+	sr.Stop()
+
+	r.sql("select pg_drop_replication_slot('shop')")
+	r.sql("select pg_copy_logical_replication_slot('earlier', 'shop')")
+	r.sql("select pg_drop_replication_slot('earlier')")
+	return r
+}
+
+// expectVersions runs sr until it has caught up.
+func (r rewound) expectVersions(want ...int64) {
+	r.t.Helper()
+	replicate(r.t, r.config)
+	r.awaitConfirmed()
+	var got []int64
+	for seq := r.target.Info("SHOP").State.FirstSeq; seq <= r.target.Info("SHOP").State.LastSeq; seq++ {
+		m, err := r.stream.GetMsg(r.t.Context(), seq)
+		natstest.Must(r.t, err)
+		if v := gjson.GetBytes(m.Data, "data.v"); v.Exists() {
+			got = append(got, v.Int())
+		}
+	}
+	if !slices.Equal(got, want) {
+		r.t.Fatalf("the target has the versions %v, want %v", got, want)
+	}
+}
+
+func TestIntegrationPostgresGoesOnAfterTheTargetsLastChange(t *testing.T) {
+	newRewound(t, jetstream.LimitsPolicy, "leader_election_name: shop").expectVersions(1, 2)
+}
+
+func TestIntegrationPostgresFindsItsLastChangeBehindOthers(t *testing.T) {
+	r := newRewound(t, jetstream.LimitsPolicy)
+	r.target.Fill("SHOP.public.others", 1, 2000, 20)
+	r.target.Publish("SHOP.public.orders", nats.Header{nats.MsgIdHdr: {"another-ffffff-0-1"}}, nil)
+	r.expectVersions(1, 2)
+}
+
+func TestIntegrationPostgresEndsOnTheNewestStateInAnEmptiedQueue(t *testing.T) {
+	r := newRewound(t, jetstream.WorkQueuePolicy)
+	for seq := range uint64(2) {
+		natstest.Must(t, r.stream.DeleteMsg(t.Context(), seq+1))
+	}
+	r.expectVersions(1, 2)
+}
