@@ -58,8 +58,10 @@ type layout struct {
 	sourceBinary, targetBinary string
 	// targetJetStream goes in the jetstream block of the target's servers.
 	targetJetStream string
-	retention       jetstream.RetentionPolicy
-	settings        []string
+	// diskSize, unless it is zero, gives each server a disk of its own that can be filled.
+	diskSize  int
+	retention jetstream.RetentionPolicy
+	settings  []string
 	// foreignEvery is the interval of another writer on one of the flow's subjects; zero is no such writer.
 	foreignEvery time.Duration
 	// tight leaves no room on the target for sr's headers on the larger payloads.
@@ -95,7 +97,7 @@ func newStorm(t *testing.T, l layout) *storm {
 		if binary == "" {
 			binary = programs.NATSServer(t)
 		}
-		return natstest.Cluster(t, max(servers, 1), append(options, natstest.Binary(binary))...)
+		return natstest.Cluster(t, max(servers, 1), append(options, natstest.Binary(binary), natstest.Disks(l.diskSize))...)
 	}
 	s := &storm{
 		t: t, elected: slices.Contains(l.settings, elected), rand: rand.New(rand.NewPCG(seed, 0)),

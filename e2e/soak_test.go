@@ -28,11 +28,11 @@ func TestSoak(t *testing.T) {
 	count := max(*faultsFlag, 1)
 	s := newStorm(t, layout{
 		sourceServers: 3, targetServers: 3, nodes: 3, settings: []string{elected}, foreignEvery: 10 * time.Millisecond,
-		targetJetStream: fmt.Sprintf("max_file_store: %dMB", 64+count),
+		targetJetStream: fmt.Sprintf("max_file_store: %dMB", 64+count), diskSize: (256 + 2*count) << 20,
 	})
 	survivable := slices.Concat(
 		linkFaults(), electionFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("source"), leaderFaults("target"),
-		[]fault{silence("source"), silence("target"), {"fill the target's disk", (*storm).fillDisk}},
+		[]fault{silence("source"), silence("target"), fullDisk("source"), fullDisk("target"), {"reach the target's max_file_store", (*storm).reachStorageLimit}},
 	)
 
 	// A leak only shows in a process that lives, so the second half kills none.
@@ -91,8 +91,8 @@ func silence(end string) fault {
 	}}
 }
 
-// fillDisk takes what is left of the target's storage for a few seconds.
-func (s *storm) fillDisk() {
+// reachStorageLimit takes what is left of the target's storage for a few seconds.
+func (s *storm) reachStorageLimit() {
 	s.target.Stream(jetstream.StreamConfig{Name: "BALLAST", Replicas: len(s.target.Nodes)})
 	ballast := make([]byte, 512<<10)
 	natstest.Eventually(s.t, recovery, "the target to be full", func() bool {

@@ -180,7 +180,7 @@ func TestSourceLosesMessagesThatItsDurableHasPassed(t *testing.T) {
 	sr := p.replicate()
 	p.expect(1, 10)
 	sr.Stop()
-	restore := backUpDisk(p)
+	restore := backUpDisk(t, p.source)
 	p.fill(11, 20)
 	sr = p.replicate()
 	p.expect(1, 20)

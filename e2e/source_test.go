@@ -125,17 +125,19 @@ func TestSourceRecreated(t *testing.T) {
 }
 
 // The stream keeps its creation time, and hands out sequences 11 to 20 again.
-func TestSourceRestoredFromACopyOfItsDisk(t *testing.T) { replaceSource(t, backUpDisk) }
+func TestSourceRestoredFromACopyOfItsDisk(t *testing.T) {
+	replaceSource(t, func(p *pair) func() { return backUpDisk(p.t, p.source) })
+}
 
-func backUpDisk(p *pair) (restore func()) {
-	store, backup := filepath.Join(p.source.Nodes[0].Dir, "jetstream"), p.t.TempDir()
-	p.source.Stop()
-	natstest.Must(p.t, os.CopyFS(backup, os.DirFS(store)))
-	p.source.Start()
+func backUpDisk(t *testing.T, site *natstest.Site) (restore func()) {
+	store, backup := filepath.Join(site.Nodes[0].Dir, "jetstream"), t.TempDir()
+	site.Stop()
+	natstest.Must(t, os.CopyFS(backup, os.DirFS(store)))
+	site.Start()
 	return func() {
-		p.source.Stop()
-		natstest.Must(p.t, errors.Join(os.RemoveAll(store), os.CopyFS(store, os.DirFS(backup))))
-		p.source.Start()
+		site.Stop()
+		natstest.Must(t, errors.Join(os.RemoveAll(store), os.CopyFS(store, os.DirFS(backup))))
+		site.Start()
 	}
 }
 

@@ -22,6 +22,8 @@ type Node struct {
 	Addr string
 	// Dir holds the server's configuration, its store and, for a process, its log.
 	Dir string
+	// Disk holds the store instead, at a site with [Disks].
+	Disk *Disk
 
 	t        testing.TB
 	settings *settings
@@ -32,8 +34,13 @@ type Node struct {
 func newNode(t testing.TB, name, cluster string, set *settings) *Node {
 	t.Helper()
 	n := &Node{Name: name, Addr: FreeAddr(t), Dir: t.TempDir(), t: t, settings: set}
+	store := n.Dir
+	if set.diskSize > 0 {
+		n.Disk = NewDisk(t, set.diskSize)
+		store = n.Disk.Dir
+	}
 	text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {\nstore_dir: %q\n%s}\n%s\n",
-		name, n.Addr, n.Dir, set.jetStream, cluster)
+		name, n.Addr, store, set.jetStream, cluster)
 	for _, more := range set.config {
 		text += more() + "\n"
 	}
@@ -44,6 +51,16 @@ func newNode(t testing.TB, name, cluster string, set *settings) *Node {
 
 // ConfigFile is the path of the server's configuration, which each start reads again.
 func (n *Node) ConfigFile() string { return filepath.Join(n.Dir, "server.conf") }
+
+func (n *Node) logFile() string { return filepath.Join(n.Dir, "server.log") }
+
+// Log is all that a server which runs as a process has logged, over its restarts.
+func (n *Node) Log() string {
+	n.t.Helper()
+	text, err := os.ReadFile(n.logFile())
+	Must(n.t, err)
+	return string(text)
+}
 
 // URL reaches this server alone.
 func (n *Node) URL() string { return "nats://" + n.Addr }
@@ -84,7 +101,7 @@ func (n *Node) startEmbedded() {
 
 func (n *Node) startProcess() {
 	n.t.Helper()
-	log, err := os.OpenFile(filepath.Join(n.Dir, "server.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	log, err := os.OpenFile(n.logFile(), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	Must(n.t, err)
 	defer log.Close()
 
@@ -95,8 +112,7 @@ func (n *Node) startProcess() {
 	Retry(n.t, "starting "+n.settings.binary, func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", n.Addr)
 		if err != nil {
-			output, _ := os.ReadFile(log.Name())
-			return fmt.Errorf("%w\n%s", err, output)
+			return fmt.Errorf("%w\n%s", err, n.Log())
 		}
 		defer conn.Close()
 		_ = conn.SetDeadline(time.Now().Add(attemptTime))

@@ -34,6 +34,7 @@ type settings struct {
 	config    []func() string
 	jetStream string
 	binary    string
+	diskSize  int
 	tune      []func(*server.Options)
 	client    []nats.Option
 }
@@ -59,6 +60,9 @@ func Tune(change func(*server.Options)) Option {
 
 // Binary runs each server as a child process of this nats-server program.
 func Binary(path string) Option { return func(s *settings) { s.binary = path } }
+
+// Disks gives each server's store a [Disk] of size bytes.
+func Disks(size int) Option { return func(s *settings) { s.diskSize = size } }
 
 // Client gives options, such as a login, to the site's own connection.
 func Client(options ...nats.Option) Option {
