@@ -14,6 +14,7 @@ import (
 	"github.com/streamreplicator/sr/internal/finding"
 	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
 
@@ -131,13 +132,11 @@ func (w *writer) checkListening(ctx context.Context) []connector.Finding {
 
 // sourceHasUnheard reports whether the source now has a message that the target does not listen for, or cannot say.
 func (w *writer) sourceHasUnheard(ctx context.Context) bool {
-	present, err := w.from.stream.Subjects(ctx, cmp.Or(w.env.Flow.FilterSubject, ">"))
-	for subject := range present {
-		if !w.listens(w.mapping.Apply(subject)) {
-			return true
-		}
-	}
-	return err != nil
+	unheard := false
+	err := streamread.Subjects(ctx, w.from.stream, cmp.Or(w.env.Flow.FilterSubject, ">"), func(subject string) {
+		unheard = unheard || !w.listens(w.mapping.Apply(subject))
+	})
+	return unheard || err != nil
 }
 
 // checkPublishing tries the subject of the source's newest message, or else one like it.

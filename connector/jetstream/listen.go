@@ -12,6 +12,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/jsapi"
+	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
 
@@ -57,13 +58,9 @@ func (r *reader) storedSubjects(ctx context.Context) ([]string, error) {
 		return append(stored, filter), nil
 	}
 	if unknown {
-		present, err := r.stream.Subjects(ctx, ">")
-		if err != nil {
-			return nil, fmt.Errorf("listing the subjects of stream %s: %w", cfg.Name, err)
-		}
 		roots := map[string]bool{}
-		for subject := range present {
-			roots[rootOf(subject)] = true
+		if err := streamread.Subjects(ctx, r.stream, ">", func(subject string) { roots[rootOf(subject)] = true }); err != nil {
+			return nil, fmt.Errorf("listing the subjects of stream %s: %w", cfg.Name, err)
 		}
 		stored = append(stored, slices.Sorted(maps.Keys(roots))...)
 	}
