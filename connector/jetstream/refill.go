@@ -29,7 +29,7 @@ func (w *writer) watchForPurge(ctx context.Context) error {
 		if err != nil || info.State.FirstSeq == start {
 			continue // a target that is gone is for the writer to notice
 		}
-		purged, err := w.missingWitness(ctx, info, w.from.bookmark().Anchor)
+		purged, err := w.needsRefill(ctx, info, w.from.bookmark().Anchor)
 		if purged {
 			return errors.New("the target stream was purged")
 		}
@@ -39,19 +39,11 @@ func (w *writer) watchForPurge(ctx context.Context) error {
 	}
 }
 
-// purged reports whether the target has been purged of what it should hold up to a.
-func (w *writer) purged(ctx context.Context, a anchor) (bool, error) {
-	if !w.refills() {
-		return false, nil
-	}
-	return w.missingWitness(ctx, w.info, a)
-}
-
-// missingWitness looks in the target for the oldest message that the source
-// still has. A purge leaves no other sign: a bucket's first sequence moves with
-// every overwrite, and one new copy makes a purged stream not empty.
-func (w *writer) missingWitness(ctx context.Context, target *js.StreamInfo, a anchor) (bool, error) {
-	if a.Copied.Seq == 0 || target.State.FirstSeq <= 1 || discarding(target) || w.opts.Selective && target.State.Msgs > 0 {
+// needsRefill reports whether a target that is refilled has been purged of what it should hold up to a.
+// It looks there for the oldest message that the source still has. A purge leaves no other sign: a bucket's
+// first sequence moves with every overwrite, and one new copy makes a purged stream not empty.
+func (w *writer) needsRefill(ctx context.Context, target *js.StreamInfo, a anchor) (bool, error) {
+	if !w.refills() || a.Copied.Seq == 0 || target.State.FirstSeq <= 1 || discarding(target) || w.opts.Selective && target.State.Msgs > 0 {
 		return false, nil
 	}
 	witness, err := w.oldestLasting(ctx, a.Copied.whole())

@@ -210,7 +210,7 @@ func (s *resumption) decide(ctx context.Context) (verdict, error) {
 		v.anchor.After = s.upTo
 	}
 
-	if purged, err := s.purged(ctx, v.anchor); !purged {
+	if purged, err := s.needsRefill(ctx, s.info, v.anchor); !purged {
 		return v, err
 	}
 	log.Warn("the target stream was purged; refilling it")
