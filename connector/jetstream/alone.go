@@ -117,7 +117,7 @@ func (w *writer) request(ctx context.Context, out *nats.Msg) (pubAck, error) {
 
 // silent gives up on a target that does not answer.
 func (w *writer) silent() error {
-	err := fmt.Errorf("stream %s said nothing for %v", w.stream.Name, w.patience)
+	err := fmt.Errorf("stream %s said nothing for %v; %s", w.stream.Name, w.patience, jsapi.WhySilent)
 	w.patience = min(2*w.patience, maxPatience)
 	return err
 }

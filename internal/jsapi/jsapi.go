@@ -50,6 +50,9 @@ const (
 	lifetimeTooLong jetstream.ErrorCode = 10153
 )
 
+// WhySilent is all that can be said of a server that does not answer: it tells only its log of a write that failed.
+const WhySilent = "see the servers' logs: the stream may have no leader, or a server whose disk has been full and that needs a restart"
+
 // Is reports whether err is a reply of the server with one of the codes.
 func Is(err error, codes ...jetstream.ErrorCode) bool {
 	reply, ok := errors.AsType[*Error](err)
@@ -97,9 +100,12 @@ func call[Reply any](ctx context.Context, conn *natsconn.Conn, subject string, r
 		}
 	}
 	data, err := conn.Ask(ctx, "$JS.API."+subject, body)
-	if errors.Is(err, nats.ErrNoResponders) {
+	switch {
+	case errors.Is(err, nats.ErrNoResponders):
 		return nil, fmt.Errorf("JetStream is off or not ready: %w", err)
-	} else if err != nil {
+	case errors.Is(err, nats.ErrTimeout):
+		return nil, fmt.Errorf("%w; %s", err, WhySilent)
+	case err != nil:
 		return nil, err
 	}
 	var failure struct{ Error *Error }
