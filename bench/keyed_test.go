@@ -3,6 +3,7 @@ package bench
 import (
 	"encoding/hex"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"testing"
@@ -48,7 +49,8 @@ func BenchmarkKeyed(b *testing.B) {
 }
 
 func measureKeyed(b *testing.B, server keyedServer, count int) map[string]float64 {
-	source, documents := keyedSource(b, count)
+	documents := keyedDocuments(count)
+	source := keyedSource(b, orders(1), slices.Values(documents))
 	run := 0
 	bare := func(read func(chan<- []*nats.Msg)) float64 {
 		var loop sync.WaitGroup
@@ -110,7 +112,7 @@ func (s keyedServer) bySR(b *testing.B, source *natstest.Site, count, run int) (
 func BenchmarkKeyedStall(b *testing.B) {
 	once(b, "HTTP", func(b *testing.B) map[string]float64 {
 		count := scaled(400_000)
-		source, _ := keyedSource(b, count)
+		source := keyedSource(b, orders(1), slices.Values(keyedDocuments(count)))
 		server, web, _ := startSink(b)
 		link := natstest.NewLink(b, 0, web)
 		link.Refuse()
@@ -138,28 +140,33 @@ func (s keyedServer) rate(b *testing.B, count int, start func()) float64 {
 	return 0
 }
 
-func keyedSource(b *testing.B, count int) (*natstest.Site, []*nats.Msg) {
-	source, documents := site(b, 1), keyedDocuments(count)
-	source.Stream(orders(1))
-	for _, m := range documents {
-		_, err := source.JS.PublishMsgAsync(&nats.Msg{Subject: m.Subject, Data: m.Data}, jetstream.WithStallWait(time.Minute))
+func keyedSource(b *testing.B, stream jetstream.StreamConfig, msgs iter.Seq[*nats.Msg]) *natstest.Site {
+	source, count := site(b, 1), 0
+	source.Stream(stream)
+	for m := range msgs {
+		_, err := source.JS.PublishMsgAsync(&nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data}, jetstream.WithStallWait(time.Minute))
 		natstest.Must(b, err)
+		count++
 	}
-	source.WaitFor("ORDERS", count)
-	return source, documents
+	source.WaitFor(stream.Name, count)
+	return source
 }
 
 // keyedDocuments each have an id of their own, and one of a thousand subjects.
 func keyedDocuments(count int) []*nats.Msg {
 	documents := make([]*nats.Msg, count)
 	for n := range documents {
-		body := fmt.Appendf(nil, `{"id":"%09d","customer":%d,"total":%d.5,"state":"new","note":"`, n, n%1000, n%977)
-		for noise := natstest.Payload(n+1, 128)[16:]; len(body) < 254; noise = noise[1:] {
-			body = append(hex.AppendEncode(body, noise[:1]), ' ')
-		}
-		documents[n] = &nats.Msg{Subject: fmt.Sprint("orders.", n%1000), Data: append(body[:254], `"}`...)}
+		documents[n] = &nats.Msg{Subject: fmt.Sprint("orders.", n%1000), Data: keyedDocument(n, n, 256)}
 	}
 	return documents
+}
+
+func keyedDocument(n, id, size int) []byte {
+	body := fmt.Appendf(nil, `{"id":"%09d","customer":%d,"total":%d.5,"state":"new","note":"`, id, n%1000, n%977)
+	for noise := natstest.Payload(n+1, size/2)[16:]; len(body) < size-2; noise = noise[1:] {
+		body = append(hex.AppendEncode(body, noise[:1]), ' ')
+	}
+	return append(body[:size-2], `"}`...)
 }
 
 func documentID(m *nats.Msg) string { return string(m.Data[7:16]) }

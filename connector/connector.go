@@ -89,6 +89,9 @@ type Origin struct {
 	// Events is true for a plain stream, where a message does not replace the
 	// earlier ones of its key.
 	Events bool
+	// ManyCollections is true if messages come from more than one table or
+	// collection, whose keys may be equal.
+	ManyCollections bool
 }
 
 // ID names a message of this origin: the same at every attempt, and unlike any other's.

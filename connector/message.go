@@ -66,7 +66,7 @@ type Message struct {
 	// empty; [Origin.ID] serves both kinds.
 	ID string
 	// Version rises with each change of a key, within one [Origin.Identity].
-	// It is 0 where the source has no ordered version.
+	// It is 0 where the source has no ordered version, or no Time.
 	Version uint64
 
 	// Route is set only by a mapping function.

@@ -44,6 +44,16 @@ type Backlogger interface {
 	Backlog() uint64
 }
 
+// Recaller is a [Reader] that numbers its messages, and can look one up again.
+// Its methods may be called from any goroutine, until the writer is closed.
+type Recaller interface {
+	// End is the last sequence that the source has now. It fails if the source was recreated.
+	End(ctx context.Context) (uint64, error)
+	// Recall returns a message with its key and its subject as mapped, a [Marker]
+	// for one that the flow does not select, or nil if the source does not have it.
+	Recall(ctx context.Context, seq uint64) (*Message, error)
+}
+
 // Lagger is a [Source] that can say how far behind the flow is, with or without an open reader.
 type Lagger interface {
 	// Lag asks the source what lies after the committed position.

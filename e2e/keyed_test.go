@@ -205,6 +205,26 @@ func TestKeyedTargetsTakeARecreatedSourceAsNew(t *testing.T) {
 	})
 }
 
+func TestADocumentFromAClockThatWasAheadGivesWayToUpdatesOnly(t *testing.T) {
+	t.Parallel()
+	search := targettest.NewSearch(t, nil, nil)
+	f := newKeyedFlow(t, search.Destination)
+	search.SetVersion("k0", uint64(time.Now().Add(time.Hour).UnixMilli())<<21|3)
+	f.publish(1, 20, 2)
+	for _, name := range []string{"first", "replay"} {
+		before := len(f.Changes())
+		if sr := start(t, "copy", "--config", srtest.File(t, "sr.yaml", f.config("key_field: id", "name: "+name))); sr.Wait() != 0 {
+			t.Fatal(sr.Output())
+		}
+		f.converge()
+		for _, change := range f.Changes()[before:] {
+			if name == "replay" && change.Body != f.want[change.ID] {
+				t.Errorf("the replay wrote %s", change.Body)
+			}
+		}
+	}
+}
+
 func TestALeaderThatLosesItsHTTPTargetHandsOver(t *testing.T) {
 	t.Parallel()
 	f := newKeyedFlow(t, targettest.NewEndpoint(t, nil).Destination)

@@ -56,6 +56,7 @@ func RunTargetSuite(t *testing.T, c config.Connector, destination func(*testing.
 		"DeletionsDelete":                    targetCase.deletionsDelete,
 		"KeysAreOnlyText":                    targetCase.keysAreOnlyText,
 		"KeySettingsChooseTheID":             targetCase.keySettingsChooseTheID,
+		"EqualKeysOfTwoTablesStayApart":      targetCase.tablesStayApart,
 		"AReplayEndsOnTheNewest":             targetCase.aReplayEndsOnTheNewest,
 		"ARefusalHoldsOnlyItsKey":            targetCase.aRefusalHoldsOnlyItsKey,
 		"AnOutageLosesNothing":               targetCase.anOutageLosesNothing,
@@ -175,6 +176,18 @@ func (c targetCase) keySettingsChooseTheID() {
 	keyless := Put(5, "orders.eu", targetBody(5))
 	a.Write(keyless)
 	a.WaitRefusal(keyless, `key_field "id" is missing`)
+}
+
+func (c targetCase) tablesStayApart() {
+	var settings []string
+	if c.Appends { // nothing is overwritten there, so it has to be asked for
+		settings = []string{"key_with_table: true"}
+	}
+	OpenWriter(c.T, c.target(settings...), Tables()).Deliver(
+		Row("public.users", Put(1, "7", targetBody(1))), Row("public.orders", Put(2, "7", targetBody(2))),
+		Row("public.users", Put(3, "8", targetBody(3))), Row("public.orders", Delete(4, "8")),
+	)
+	c.expect(map[string]string{"public.users:7": targetBody(1), "public.orders:7": targetBody(2), "public.users:8": targetBody(3)})
 }
 
 func (c targetCase) aReplayEndsOnTheNewest() {

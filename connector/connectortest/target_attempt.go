@@ -47,6 +47,15 @@ func Stream() connector.Origin {
 	return connector.Origin{Identity: "stream", Created: targetEpoch(), Events: true}
 }
 
+// Tables is an origin of the rows of several tables.
+func Tables() connector.Origin { return connector.Origin{Identity: "tables", ManyCollections: true} }
+
+// Row makes m a change to a table, which has no version.
+func Row(table string, m *connector.Message) *connector.Message {
+	m.Collection, m.Version = table, 0
+	return m
+}
+
 // Put is the message numbered seq, as JetStream gives it.
 func Put(seq int, key, body string) *connector.Message {
 	return &connector.Message{
@@ -86,11 +95,26 @@ func OpenWriter(t testing.TB, target connector.Target, from connector.Origin) *A
 
 // TryWriter is [OpenWriter] for a target that may fail to open.
 func TryWriter(t testing.TB, target connector.Target, from connector.Origin) (*Attempt, error) {
+	return openOn(t, target, targetFeed{from})
+}
+
+// OpenRecalling is [OpenWriter] for a source that can be asked about its messages.
+func OpenRecalling(t testing.TB, target connector.Target, from connector.Origin, source connector.Recaller) *Attempt {
+	t.Helper()
+	a, err := openOn(t, target, struct {
+		targetFeed
+		connector.Recaller
+	}{targetFeed{from}, source})
+	natstest.Must(t, err)
+	return a
+}
+
+func openOn(t testing.TB, target connector.Target, from connector.Reader) (*Attempt, error) {
 	a := &Attempt{t: t, open: map[*connector.Message]bool{}, refusals: map[*connector.Message]error{}}
 	ctx, cancel := context.WithTimeout(t.Context(), natstest.Patience)
 	defer cancel()
 	var err error
-	if a.writer, err = target.Open(ctx, targetFeed{from}, targetResults{a}); err != nil {
+	if a.writer, err = target.Open(ctx, from, targetResults{a}); err != nil {
 		return nil, err
 	}
 	t.Cleanup(func() { a.Close(0) })

@@ -19,16 +19,15 @@ const maxID = 512
 
 // actions turns messages into the lines of a bulk request.
 type actions struct {
-	target   *target
-	origin   connector.Origin
-	versions *versions
+	target *target
+	keys   *lanes.Keys
 }
 
 // admit gives the item its external version, as its stamp. An update cannot have one.
 func (a *actions) admit(item *lanes.Item) error {
-	version := a.versions.of(item.Message)
-	if version > maxVersion {
-		return fmt.Errorf("the source's version %d is too large for an external version", item.Version)
+	version, err := versionOf(item.Message)
+	if err != nil {
+		return err
 	}
 	if item.Op == connector.Put || item.Op == connector.Delete {
 		item.Stamp = version
@@ -61,7 +60,7 @@ func (a *actions) appendAction(out []byte, item *lanes.Item) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	id := item.DocumentID(a.origin)
+	id := a.keys.DocumentID(item)
 	if len(id) > maxID {
 		return nil, fmt.Errorf("the document id has %d bytes, and the limit is %d", len(id), maxID)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 
 	"github.com/klauspost/compress/gzip"
@@ -21,6 +22,7 @@ const replyFilter = "filter_path=errors,items.*.status,items.*.error"
 type bulk struct {
 	cluster  *cluster
 	actions  *actions
+	arbiter  *arbiter
 	compress bool
 
 	lines  []byte
@@ -31,30 +33,45 @@ type bulk struct {
 type entry struct {
 	*lanes.Item
 	start, end int
+	// held is the document's version, if the item was turned away for it.
+	held uint64
 }
+
+func (e entry) outranked() bool { return e.held > e.Stamp }
 
 // Send implements [lanes.Sender].
 func (b *bulk) Send(ctx context.Context, items []*lanes.Item) {
+	for len(items) > 0 {
+		entries := b.encode(items)
+		if len(entries) > 0 {
+			b.post(ctx, entries)
+		}
+		items = b.arbiter.settle(ctx, entries)
+	}
+}
+
+// encode writes the lines of the items that may go now. The others wait, unanswered, behind an earlier one of their key.
+func (b *bulk) encode(items []*lanes.Item) []entry {
+	const stopped = math.MaxUint64
 	b.lines = b.lines[:0]
 	entries := make([]entry, 0, len(items))
-	// stopped holds the keys that wait behind a refusal.
-	stopped := map[string]bool{}
+	// The versions of a key must rise within a request, or an item that is retried would undo a later one.
+	least := make(map[string]uint64, len(items))
 	for _, item := range items {
-		if stopped[item.Lane] {
+		if floor := least[item.Lane]; item.Stamp < floor && (floor == stopped || !item.Event) {
+			least[item.Lane] = stopped
 			continue
 		}
 		lines, err := b.actions.appendLines(b.lines, item)
 		if err != nil {
 			item.Refuse(err)
-			stopped[item.Lane] = true
+			least[item.Lane] = stopped
 			continue
 		}
-		entries = append(entries, entry{item, len(b.lines), len(lines)})
-		b.lines = lines
+		entries = append(entries, entry{Item: item, start: len(b.lines), end: len(lines)})
+		b.lines, least[item.Lane] = lines, item.Stamp
 	}
-	if len(entries) > 0 {
-		b.post(ctx, entries)
-	}
+	return entries
 }
 
 // post answers the entries, and returns false if the cluster as a whole has failed.

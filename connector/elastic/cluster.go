@@ -26,13 +26,12 @@ const (
 // cluster is the nodes of one cluster, of which it uses one until that fails.
 type cluster struct {
 	// name is "" for that of target_url.
-	name     string
-	nodes    []*httpapi.Client
-	current  atomic.Int64
-	timeout  time.Duration
-	retry    lanes.Retry
-	metrics  *lanes.Metrics
-	versions versions
+	name    string
+	nodes   []*httpapi.Client
+	current atomic.Int64
+	timeout time.Duration
+	retry   lanes.Retry
+	metrics *lanes.Metrics
 }
 
 func newCluster(name string, own Cluster, s *Settings, env connector.Env) (*cluster, error) {

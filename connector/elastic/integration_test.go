@@ -46,6 +46,7 @@ func TestIntegrationOpenSearch(t *testing.T) {
 	for name, test := range map[string]func(*index){
 		"RecreatedAndRestoredSources": (*index).recreatedAndRestored,
 		"AVersionFromTheFuture":       (*index).futureVersion,
+		"AClockThatStepsBack":         func(i *index) { clockStepsBack(i.t, i.Destination) },
 		"MappedActions":               (*index).mappedActions,
 		"AwkwardDocuments":            (*index).awkwardDocuments,
 		"BlockedAndClosedIndices":     (*index).blockedAndClosed,
@@ -102,7 +103,7 @@ func (i *index) recreatedAndRestored() {
 }
 
 func (i *index) futureVersion() {
-	i.server.Do(i.t, http.MethodPut, fmt.Sprintf("%s/_doc/k?version_type=external&version=%d", i.name, time.Now().AddDate(1, 0, 0).UnixNano()), "{}")
+	i.server.Do(i.t, http.MethodPut, fmt.Sprintf("%s/_doc/k?version_type=external&version=%d", i.name, uint64(1)<<62), "{}")
 	a, m := i.open(ct.Bucket()), ct.Put(1, "k", `{"n":1}`)
 	a.Write(m)
 	a.WaitRefusal(m, "is in the future")

@@ -5,12 +5,10 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
-	"time"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/lanes"
 )
 
 // answer gives each entry its result, or none and an error if reply is not the reply to them.
@@ -28,25 +26,24 @@ func (c *cluster) answer(entries []entry, reply []byte) error {
 			result = outcome
 			return false
 		})
-		c.judge(entries[i].Item, result)
+		c.judge(&entries[i], result)
 	}
 	return nil
 }
 
-func (c *cluster) judge(item *lanes.Item, outcome gjson.Result) {
+// judge answers the item, unless its document has a higher version: that is for the [arbiter].
+func (c *cluster) judge(item *entry, outcome gjson.Result) {
 	code := int(outcome.Get("status").Int())
 	if code/100 == 2 || code == http.StatusNotFound && item.Op == connector.Delete {
 		item.Store()
 		return
 	}
 	kind, reason := outcome.Get("error.type").Str, outcome.Get("error.reason").Str
-	var held uint64
-	replay := code == http.StatusConflict && item.Stamp > 0
-	if replay {
-		if held = heldVersion(reason); !fromTheFuture(held, item.Stamp, item.Message, time.Now()) {
+	if code == http.StatusConflict && item.Stamp > 0 {
+		if item.held = heldVersion(reason); !item.outranked() {
 			item.Store()
-			return
 		}
+		return
 	}
 
 	err := fmt.Errorf("status %d: %.100s: %.400s", code, kind, reason)
@@ -57,8 +54,6 @@ func (c *cluster) judge(item *lanes.Item, outcome gjson.Result) {
 		err = fmt.Errorf("cluster %s: %w", c.name, err)
 	}
 	switch {
-	case replay:
-		item.Refuse(fmt.Errorf("%w (version %d is in the future, so it is not from a later message: check the source's clock, or delete the document)", err, held))
 	case code == http.StatusUnauthorized, kind == "security_exception":
 		item.Retry(fmt.Errorf("%w: %w", connector.ErrLogin, err), 0)
 	case c.retry.Covers(code), aboutTheIndex(code, kind, reason):

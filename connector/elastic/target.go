@@ -3,7 +3,8 @@
 // A message is confirmed by its own item of the reply, and only failed items
 // are sent again. From a source that has ordered versions, documents carry
 // external versions, so that neither a replay nor a stale node overwrites newer
-// data. From any other they are written unversioned, in key order.
+// data, and a conflict is put to the source before it counts as a replay.
+// From any other they are written unversioned, in key order.
 //
 // A mapping function chooses the action with [connector.Message.Op], and the
 // id, index, routing and cluster with [connector.Route].
@@ -16,14 +17,12 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/lanes"
 )
 
 type target struct {
 	settings *Settings
-	flow     config.Flow
 	indices  *lanes.Chooser
 	// clusters has that of target_url under "".
 	clusters map[string]*cluster
@@ -31,7 +30,7 @@ type target struct {
 
 // NewTarget implements [connector.TargetSettings].
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
-	t := &target{settings: s, flow: env.Flow, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
+	t := &target{settings: s, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
 	var err error
 	if t.clusters[""], err = newCluster("", Cluster{URL: env.Flow.TargetURL, Auth: s.Auth, Retry: s.Retry}, s, env); err != nil {
 		return nil, err
@@ -45,27 +44,30 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 }
 
 func (t *target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
-	// Among several clusters, one that is down must neither keep the others from starting nor end their attempt.
+	// Among several clusters, one that is down must not keep the others from starting.
 	if only := t.clusters[""]; len(t.clusters) == 1 {
 		if _, err := only.greet(ctx); err != nil {
 			only.closeIdle()
 			return nil, err
 		}
-		results = lanes.HandingOver(&t.flow, results)
 	}
 	w := &writer{target: t, lanes: map[string]*lanes.Writer{}}
+	keys := t.settings.Keys(from.Origin(), t.indices.Shares)
+	actions, arbiter := &actions{target: t, keys: keys}, &arbiter{keys: keys}
+	arbiter.source, _ = from.(connector.Recaller)
 	for name, c := range t.clusters {
-		c.versions.begin(from.Origin())
-		actions := &actions{target: t, origin: from.Origin(), versions: &c.versions}
 		settings := t.settings.Settings
 		settings.Retry = c.retry
 		w.lanes[name] = lanes.Start(lanes.Config{
-			Settings:  settings,
-			Batch:     t.settings.Batch,
-			Metrics:   c.metrics,
-			Prepare:   actions.admit,
-			NewSender: func() lanes.Sender { return &bulk{cluster: c, actions: actions, compress: *t.settings.Gzip} },
-		}, from.Origin(), results)
+			Settings: settings,
+			Keys:     keys,
+			Batch:    t.settings.Batch,
+			Metrics:  c.metrics,
+			Prepare:  actions.admit,
+			NewSender: func() lanes.Sender {
+				return &bulk{cluster: c, actions: actions, arbiter: arbiter, compress: *t.settings.Gzip}
+			},
+		}, results)
 	}
 	return w, nil
 }

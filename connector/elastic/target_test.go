@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/streamreplicator/sr/connector"
 	ct "github.com/streamreplicator/sr/connector/connectortest"
@@ -68,6 +69,7 @@ func TestARetriedItemNeverUndoesALaterOne(t *testing.T) {
 	for name, change := range map[string]func(first, second *connector.Message){
 		"versioned":   func(_, _ *connector.Message) {},
 		"unversioned": func(first, second *connector.Message) { first.Version, second.Version = 0, 0 },
+		"clock step":  func(first, second *connector.Message) { second.Time = first.Time.Add(-time.Minute) },
 		"update":      func(first, _ *connector.Message) { first.Op = connector.Update },
 		"parts": func(first, second *connector.Message) {
 			first.Part, first.Parts, second.Part, second.Parts = 1, 2, 2, 2
@@ -84,7 +86,8 @@ func TestARetriedItemNeverUndoesALaterOne(t *testing.T) {
 		})
 		first, second := ct.Put(1, "k", `{"n":1}`), ct.Put(2, "k", `{"n":2}`)
 		change(first, second)
-		open(t, s.URL, docs).Deliver(first, second)
+		source := newHistory(first, second)
+		source.open(t, s.Destination).Deliver(first, second)
 		if got := s.Documents()["k"]; got != `{"n":2}` {
 			t.Errorf("%s: the document is %s", name, got)
 		}

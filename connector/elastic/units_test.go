@@ -7,50 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/lanes"
 )
-
-func TestVersionsRiseAndRepeatWhateverTheClockDoes(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		now := time.Unix(1_700_000_000, 0)
-		origin := connector.Origin{Identity: "a", Created: now}
-		var v versions
-		var msgs []connector.Message
-		var given []uint64
-		for i, step := range rapid.SliceOfN(rapid.IntRange(-3, 5), 1, 50).Draw(t, "clock steps") {
-			now = now.Add(time.Duration(step) * time.Second)
-			msgs = append(msgs, connector.Message{Time: now, Version: uint64(i + 1), Position: connector.Position{Seq: uint64(i + 1)}})
-
-			v.begin(origin)
-			for from := rapid.IntRange(0, i).Draw(t, "replay from"); from < i; from++ {
-				if again := v.of(&msgs[from]); again != given[from] {
-					t.Fatalf("message %d had version %d, and then %d", from+1, given[from], again)
-				}
-			}
-			if given = append(given, v.of(&msgs[i])); i > 0 && given[i] <= given[i-1] {
-				t.Fatalf("the versions are %v", given)
-			}
-		}
-	})
-}
-
-func TestARecreatedSourceIsNewerWhateverItsNumbers(t *testing.T) {
-	var v versions
-	now, last := time.Now(), uint64(0)
-	for _, seq := range []uint64{1 << 50, 1 << 40, 1} {
-		now = now.Add(time.Millisecond)
-		v.begin(connector.Origin{Identity: now.String(), Created: now})
-		version := v.of(&connector.Message{Time: now, Version: seq, Position: connector.Position{Seq: seq}})
-		if version <= last {
-			t.Errorf("sequence %d got version %d after %d", seq, version, last)
-		}
-		last = version
-	}
-}
 
 func TestClustersInheritRetry(t *testing.T) {
 	s := Settings{Settings: lanes.Settings{Retry: Retry{Initial: time.Second, Max: time.Minute, Statuses: []int{429}}}}

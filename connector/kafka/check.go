@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -61,4 +62,50 @@ func describe(ctx context.Context, client *kgo.Client, name string, create bool)
 		return kmsg.MetadataResponseTopic{}, fmt.Errorf("the broker described %d topics for one", len(resp.Topics))
 	}
 	return resp.Topics[0], explain(kerr.ErrorForCode(resp.Topics[0].ErrorCode))
+}
+
+// refuseCompacted fails if tables share a compacted topic, where a row would
+// replace that of another table with its key. In any other topic equal keys do
+// no harm, and consumers and partitioners expect the bare primary key.
+func (t *target) refuseCompacted(ctx context.Context, client *kgo.Client) error {
+	const remedy = "give each table a topic of its own, or set key_with_table: true to tell their keys apart, or false if no two are equal"
+	for _, topic := range t.settings.Topic.Shared() {
+		switch policy, err := cleanupPolicy(ctx, client, topic); {
+		case errors.Is(err, kerr.TopicAuthorizationFailed):
+			return fmt.Errorf("tables share the topic %s, and the user lacks DescribeConfigs to see whether it is compacted: grant that, or %s", topic, remedy)
+		case err != nil:
+			return fmt.Errorf("topic %s: %w", topic, err)
+		case strings.Contains(policy, "compact"):
+			return fmt.Errorf("tables share the compacted topic %s, which keeps one row of those with equal keys: %s", topic, remedy)
+		}
+	}
+	return nil
+}
+
+// cleanupPolicy lets the broker make a missing topic, as the first record would.
+func cleanupPolicy(ctx context.Context, client *kgo.Client, topic string) (string, error) {
+	if _, err := describe(ctx, client, topic, true); err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	req := kmsg.NewPtrDescribeConfigsRequest()
+	req.Resources = []kmsg.DescribeConfigsRequestResource{
+		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"cleanup.policy"}},
+	}
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return "", explain(err)
+	}
+	for _, resource := range resp.Resources {
+		if err := kerr.ErrorForCode(resource.ErrorCode); err != nil {
+			return "", err
+		}
+		for _, setting := range resource.Configs {
+			if setting.Name == "cleanup.policy" && setting.Value != nil {
+				return *setting.Value, nil
+			}
+		}
+	}
+	return "", nil
 }

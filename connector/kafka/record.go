@@ -31,7 +31,7 @@ const (
 
 // records turns messages into Kafka records. It does not change once made.
 type records struct {
-	origin     connector.Origin
+	keys       *lanes.Keys
 	topics     *lanes.Chooser
 	tombstones bool
 	maxBytes   int
@@ -42,7 +42,7 @@ type records struct {
 
 func newRecords(s *Settings, origin connector.Origin) *records {
 	r := &records{
-		origin: origin, topics: s.Topic.Chooser("topic"), tombstones: *s.Tombstones,
+		keys: s.Keys(origin, nil), topics: s.Topic.Chooser("topic"), tombstones: *s.Tombstones,
 		maxBytes: int(s.MaxMessageBytes), fixedBytes: recordFraming,
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Headers)) {
@@ -64,7 +64,7 @@ func (r *records) admit(item *lanes.Item) error {
 			return err
 		}
 	}
-	size := r.fixedBytes + len(item.Lane) + len(item.Data) + len(item.Subject) + len(item.ID)
+	size := r.fixedBytes + len(r.keys.Key(item)) + len(item.Data) + len(item.Subject) + len(item.ID)
 	for name, values := range item.Header {
 		for _, value := range values {
 			size += len(name) + len(value) + headerFraming
@@ -101,8 +101,8 @@ func (s *sheet) bytes(text string) []byte {
 
 // add appends the records of an admitted item to s: one, except for a deletion.
 func (r *records) add(s *sheet, item *lanes.Item, topic string, now time.Time) {
-	record := kgo.Record{Topic: topic, Key: s.bytes(item.Lane), Timestamp: now}
-	id := r.origin.ID(item.Message)
+	record := kgo.Record{Topic: topic, Key: s.bytes(r.keys.Key(item)), Timestamp: now}
+	id := r.keys.MessageID(item)
 	deletion := item.Op == connector.Delete
 	if !deletion || len(item.Data) > 0 {
 		if record.Value = item.Data; record.Value == nil {

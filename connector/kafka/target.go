@@ -63,7 +63,6 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 }
 
 func (t *target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
-	results = lanes.HandingOver(&t.env.Flow, results)
 	records, w := newRecords(t.settings, from.Origin()), &writer{}
 	idle := make(chan *producer, t.settings.Concurrency)
 	// Each worker has a client of its own, so that a flush sends its batch and nobody's half.
@@ -76,17 +75,22 @@ func (t *target) Open(ctx context.Context, from connector.Reader, results connec
 		w.producers = append(w.producers, p)
 		idle <- p
 	}
-	if err := t.ping(ctx, w.producers[0].client); err != nil {
+	err := t.ping(ctx, w.producers[0].client)
+	if err == nil && t.settings.MayCollide(from.Origin()) {
+		err = t.refuseCompacted(ctx, w.producers[0].client)
+	}
+	if err != nil {
 		w.closeClients()
 		return nil, err
 	}
 	w.Writer = lanes.Start(lanes.Config{
 		Settings:  t.settings.Settings,
+		Keys:      records.keys,
 		Batch:     t.settings.Batch,
 		Metrics:   t.metrics,
 		Prepare:   records.admit,
 		NewSender: func() lanes.Sender { return <-idle },
-	}, from.Origin(), results)
+	}, results)
 	return w, nil
 }
 

@@ -239,3 +239,31 @@ func TestMistakes(t *testing.T) {
 		{URL: "kafka://127.0.0.1", Settings: docs + "\ntarget_tls: {ca: ca.pem}", Want: "kafka+tls://"},
 	})
 }
+
+func TestTablesShareACompactedTopicOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	k := targettest.NewKafka(t)
+	natstest.Must(t, k.Cluster.CreateTopic("latest", 1, map[string]string{"cleanup.policy": "compact,delete"}))
+	for settings, want := range map[string]string{
+		"topic: docs":                          "7",
+		"topic: {users: latest, orders: docs}": "7",
+		"topic: latest\nkey_with_table: false": "7",
+		"topic: latest\nkey_with_table: true":  "public.users:7",
+		"topic: latest":                        "",
+	} {
+		target, _ := ct.NewTarget(t, kafka.Connector(), k.URL, strings.Split(settings, "\n")...)
+		a, err := ct.TryWriter(t, target, ct.Tables())
+		if want == "" {
+			if err == nil || !strings.Contains(err.Error(), "key_with_table") {
+				t.Errorf("%s: got %v", settings, err)
+			}
+			continue
+		}
+		natstest.Must(t, err)
+		a.Deliver(ct.Row("public.users", ct.Put(1, "7", settings)))
+		ours := func(r *kgo.Record) bool { return string(r.Value) == settings && string(r.Key) == want }
+		if !slices.ContainsFunc(append(k.Records("docs"), k.Records("latest")...), ours) {
+			t.Errorf("%s: no record has the key %s", settings, want)
+		}
+	}
+}

@@ -167,6 +167,8 @@ func (s *source) Open(ctx context.Context) (_ connector.Reader, err error) {
 	r.origin = connector.Origin{
 		Identity: digest(system.SystemID, s.slot, fmt.Sprint(r.found.publication.oid))[:12],
 		Subjects: []string{subjects.Token(s.env.Flow.Stream) + ".*.*"},
+
+		ManyCollections: len(r.found.tables) > 1,
 	}
 	if err := r.start(ctx, slot); err != nil {
 		return nil, err

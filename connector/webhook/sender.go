@@ -21,7 +21,7 @@ import (
 // sender is one worker's requests.
 type sender struct {
 	*target
-	origin connector.Origin
+	keys *lanes.Keys
 
 	// blank is what each request starts as. overdue ends its context, and both
 	// serve until that happens: making them for each request shows in the rate.
@@ -96,19 +96,19 @@ func (s *sender) request(item *lanes.Item) (*http.Request, error) {
 	if item.Op != connector.Put && item.Op != connector.Delete {
 		return nil, errors.New("an HTTP target stores and deletes whole documents, and cannot update one")
 	}
+	id := s.keys.DocumentID(item)
 	// Servers resolve these two even when they are escaped.
-	if !item.Event && (item.Lane == "." || item.Lane == "..") {
-		return nil, fmt.Errorf("the key %q cannot be a segment of a URL's path", item.Lane)
+	if id == "." || id == ".." {
+		return nil, fmt.Errorf("the key %q cannot be a segment of a URL's path", id)
 	}
 	out := &outgoing{Request: *s.blank, address: s.base}
 	req := &out.Request
 	req.URL, req.Header = &out.address, maps.Clone(s.header)
 
-	id, messageID := item.Lane, s.origin.ID(item.Message)
-	out.values[0] = escape(messageID)
+	out.values[0] = escape(s.keys.MessageID(item))
 	req.Header[idempotencyHeader] = out.values[0:1:1]
 	if item.Event {
-		id, out.values[1] = messageID, escape(item.Subject)
+		out.values[1] = escape(item.Subject)
 		req.Header[subjectHeader] = out.values[1:]
 	}
 	req.URL.Path += id

@@ -14,7 +14,6 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/httpapi"
 	"github.com/streamreplicator/sr/internal/lanes"
@@ -28,7 +27,6 @@ const (
 
 type target struct {
 	settings *Settings
-	flow     config.Flow
 	client   *httpapi.Client
 	format   format
 	metrics  *lanes.Metrics
@@ -51,7 +49,7 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	}
 	at.URL.RawQuery = strings.Trim(at.URL.RawQuery+"&"+params.Encode(), "&")
 
-	t := &target{settings: s, flow: env.Flow, base: at.URL}
+	t := &target{settings: s, base: at.URL}
 	t.base.RawPath = strings.TrimSuffix(at.URL.EscapedPath(), "/") + "/"
 	if t.base.Path, err = url.PathUnescape(t.base.RawPath); err != nil {
 		return nil, errors.New("target_url has a path that is not valid")
@@ -77,14 +75,15 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 
 // Open sends nothing: an endpoint need not answer any request but a message's.
 func (t *target) Open(_ context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
-	origin := from.Origin()
+	keys := t.settings.Keys(from.Origin(), lanes.Always)
 	w := &writer{client: t.client}
 	w.Writer = lanes.Start(lanes.Config{
 		Settings:  t.settings.Settings,
+		Keys:      keys,
 		Ease:      true,
 		Metrics:   t.metrics,
-		NewSender: func() lanes.Sender { return &sender{target: t, origin: origin} },
-	}, origin, lanes.HandingOver(&t.flow, results))
+		NewSender: func() lanes.Sender { return &sender{target: t, keys: keys} },
+	}, results)
 	return w, nil
 }
 

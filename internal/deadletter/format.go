@@ -28,6 +28,7 @@ type record struct {
 	Cause      text      `json:"cause"`
 	Identity   text      `json:"source_identity,omitempty"`
 	Events     bool      `json:"source_events,omitempty"`
+	Many       bool      `json:"source_many_collections,omitempty"`
 	Sequence   uint64    `json:"sequence,omitempty"`
 	Position   text      `json:"position,omitempty"`
 	SourceTime time.Time `json:"source_time,omitzero"`
@@ -69,7 +70,7 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 	r := record{
 		Version: l.Version, ID: text(l.ID), Time: l.Time,
 		Site: text(l.Site), Flow: text(l.Flow), Stream: text(l.Stream), Cause: text(l.Cause),
-		Identity: text(l.Identity), Events: l.Events,
+		Identity: text(l.Identity), Events: l.Events, Many: l.ManyCollections,
 		Sequence: l.Position.Seq, Position: text(l.Position.Token), SourceTime: l.SourceTime,
 		ChangeID: text(l.ChangeID), KeyVersion: l.KeyVersion, Part: l.Part, Parts: l.Parts,
 		Subject: text(l.Subject), Key: text(l.Key), Collection: text(l.Collection), Op: opNames()[l.Op], Body: text(l.Body),
@@ -107,7 +108,7 @@ func (l *Letter) UnmarshalJSON(line []byte) error {
 	*l = Letter{
 		Version: r.Version, ID: string(r.ID), Time: r.Time,
 		Site: string(r.Site), Flow: string(r.Flow), Stream: string(r.Stream), Cause: string(r.Cause),
-		Identity: string(r.Identity), Events: r.Events,
+		Identity: string(r.Identity), Events: r.Events, ManyCollections: r.Many,
 		Position: connector.Position{Seq: r.Sequence, Token: string(r.Position)}, SourceTime: r.SourceTime,
 		ChangeID: string(r.ChangeID), KeyVersion: r.KeyVersion, Part: r.Part, Parts: r.Parts,
 		Subject: string(r.Subject), Key: string(r.Key), Collection: string(r.Collection),

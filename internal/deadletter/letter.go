@@ -24,9 +24,9 @@ type Letter struct {
 	Site, Flow, Stream string
 	Cause              string
 
-	// Identity and Events are the source's [connector.Origin].
-	Identity string
-	Events   bool
+	// Identity, Events and ManyCollections are the source's [connector.Origin].
+	Identity                string
+	Events, ManyCollections bool
 
 	Position   connector.Position
 	SourceTime time.Time
@@ -49,7 +49,7 @@ func NewLetter(site string, flow *config.Flow, origin connector.Origin, m *conne
 	return Letter{
 		Version: FormatVersion, ID: origin.ID(m), Time: time.Now().UTC(),
 		Site: site, Flow: flow.Name, Stream: flow.Stream, Cause: cause.Error(),
-		Identity: origin.Identity, Events: origin.Events,
+		Identity: origin.Identity, Events: origin.Events, ManyCollections: origin.ManyCollections,
 		Position: m.Position, SourceTime: m.Time.UTC(),
 		Subject: m.Subject, Key: m.Key, Collection: m.Collection, Op: m.Op, Route: m.Route, Header: m.Header, Body: m.Data,
 		ChangeID: m.ID, KeyVersion: m.Version, Part: m.Part, Parts: m.Parts,
@@ -67,5 +67,5 @@ func (l Letter) Message() connector.Message {
 
 // Origin returns as much of the source as a target needs to name the message as it did before.
 func (l Letter) Origin() connector.Origin {
-	return connector.Origin{Identity: l.Identity, Events: l.Events}
+	return connector.Origin{Identity: l.Identity, Events: l.Events, ManyCollections: l.ManyCollections}
 }

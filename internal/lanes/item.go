@@ -52,13 +52,11 @@ const (
 	paused
 )
 
-// DocumentID is the id under which the target keeps the item.
-func (i *Item) DocumentID(origin connector.Origin) string {
-	if i.Event {
-		return origin.ID(i.Message)
-	}
-	return i.Lane
-}
+// routed reports whether a mapping function gave the item its id.
+func (i *Item) routed() bool { return i.Route != nil && i.Route.ID != "" }
+
+// Reopen takes back the answer, for a sender that is about to try the item again.
+func (i *Item) Reopen() { i.verdict = untried }
 
 // Store says that the target holds the item durably.
 func (i *Item) Store() { i.verdict = stored }

@@ -52,6 +52,23 @@ func (n Names) Check(key string, legal func(name string) error, mistake config.R
 // Distinct returns each name once, sorted.
 func (n Names) Distinct() []string { return slices.Compact(slices.Sorted(maps.Values(n))) }
 
+// Shared returns the names that more than one collection or subject can get.
+func (n Names) Shared() []string {
+	return slices.DeleteFunc(n.Distinct(), func(name string) bool {
+		entries := 0
+		for from, to := range n {
+			if to == name && isPattern(from) {
+				return false
+			} else if to == name {
+				entries++
+			}
+		}
+		return entries == 1
+	})
+}
+
+func isPattern(from string) bool { return strings.ContainsAny(from, "*>") }
+
 // Chooser finds the name for a message.
 type Chooser struct {
 	key   string
@@ -59,17 +76,18 @@ type Chooser struct {
 	// patterns are the entries with wildcards, the narrowest first.
 	patterns []string
 	// only is set if every message gets the same name.
-	only string
+	only   string
+	shared []string
 }
 
 // Chooser prepares n, which stands under key, for use.
 func (n Names) Chooser(key string) *Chooser {
-	c := &Chooser{key: key, names: n}
+	c := &Chooser{key: key, names: n, shared: n.Shared()}
 	if len(n) == 1 {
 		c.only = n[Everything]
 	}
 	for from := range n {
-		if from != Everything && strings.ContainsAny(from, "*>") {
+		if from != Everything && isPattern(from) {
 			c.patterns = append(c.patterns, from)
 		}
 	}
@@ -82,6 +100,12 @@ func (n Names) Chooser(key string) *Chooser {
 }
 
 func breadth(token string) int { return slices.Index([]string{"*", ">"}, token) }
+
+// Shares reports whether m gets a name that messages of another collection can get too.
+func (c *Chooser) Shares(m *connector.Message) bool {
+	name, _ := c.Choose(m) // a message without one is refused
+	return m.Route != nil && m.Route.Name != "" || slices.Contains(c.shared, name)
+}
 
 // Choose returns the name that a mapping function gave m, or else that of the
 // first entry to fit: its collection, its subject, a pattern, [Everything].

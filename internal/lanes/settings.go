@@ -2,19 +2,15 @@ package lanes
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/connector"
 )
 
 const (
 	maxConcurrency = 1024
-	maxKeyLength   = 8 << 10
 
 	defaultRetryInitial = 250 * time.Millisecond
 	defaultRetryMax     = 10 * time.Second
@@ -31,6 +27,9 @@ type Settings struct {
 	KeyField        string `yaml:"key_field"`
 	KeyHeader       string `yaml:"key_header"`
 	KeySubjectToken int    `yaml:"key_subject_token"`
+	// KeyWithTable puts the table's name before each key, or before none. Unless it is set,
+	// the name is there only where the rows of two tables could overwrite each other.
+	KeyWithTable *bool `yaml:"key_with_table"`
 	// AfterField holds the key whose earlier messages a message waits for.
 	AfterField string `yaml:"after_field"`
 	// Concurrency is how many requests may be in flight. 1 is strictly sequential.
@@ -49,37 +48,6 @@ func (s *Settings) Check(concurrency int, mistake config.Report) {
 
 func (s *Settings) key() Selector {
 	return Selector{Name: "key", Field: s.KeyField, Header: s.KeyHeader, Token: s.KeySubjectToken}
-}
-
-// identify finds the item's key and parent. events says that the source is a plain stream.
-func (s *Settings) identify(item *Item, events bool) (err error) {
-	var key string
-	item.Op = item.Message.Op
-	switch selector := s.key(); {
-	case item.Route != nil && item.Route.ID != "":
-		key = item.Route.ID
-	case selector.IsSet() && !item.Barrier:
-		if key, err = selector.Read(item.Message); err != nil {
-			return fmt.Errorf("the message has no key: %w", err)
-		}
-	default:
-		// Each change to a table without a primary key is an event too.
-		if item.Key == "" && item.Op == connector.Delete && len(item.Data) > 0 {
-			item.Op = connector.Put
-		}
-		if key = cmp.Or(item.Key, item.Collection, item.Subject); key == "" || item.Key == "" && item.Op != connector.Put {
-			return errors.New("the message has no key: its source gave none, so set key_field or key_header")
-		}
-		item.Event = item.Op == connector.Put && (events || item.Key == "")
-	}
-	if len(key) > maxKeyLength {
-		return fmt.Errorf("the key has %d bytes, and the limit is %d", len(key), maxKeyLength)
-	}
-	item.Lane = key
-	if s.AfterField != "" {
-		item.parent = scalar(item.Data, s.AfterField)
-	}
-	return nil
 }
 
 // Retry says what is tried again, and when.

@@ -11,7 +11,6 @@ import (
 )
 
 func TestKeysAndIDs(t *testing.T) {
-	origin := connector.Origin{Identity: "o"}
 	for _, c := range []struct {
 		settings Settings
 		m        connector.Message
@@ -35,10 +34,11 @@ func TestKeysAndIDs(t *testing.T) {
 		{settings: Settings{KeySubjectToken: 3}, m: connector.Message{Subject: "a.b"}, want: "key_subject_token 3 is not in"},
 	} {
 		item := &Item{Message: &c.m}
-		err := c.settings.identify(item, c.events)
+		keys := c.settings.Keys(connector.Origin{Identity: "o", Events: c.events}, nil)
+		err := keys.Identify(item)
 		got := fmt.Sprint(err)
 		if err == nil {
-			got = item.Lane + " as " + item.DocumentID(origin)
+			got = item.Lane + " as " + keys.DocumentID(item)
 		}
 		if !strings.Contains(got, c.want) {
 			t.Errorf("got %q, want %q", got, c.want)
@@ -84,5 +84,30 @@ func TestTheNarrowestNameWins(t *testing.T) {
 	names[Everything] = "all"
 	if got, _ := names.Chooser("index").Choose(&connector.Message{Subject: "other"}); got != "all" {
 		t.Errorf("the rest went to %q", got)
+	}
+}
+
+func TestAnIDNamesItsTableOnlyWhereTablesMeet(t *testing.T) {
+	names := Names{"own": "own", "a": "pair", "b": "pair", "sales.*": "sales", Everything: "rest"}
+	for _, c := range []struct {
+		settings    Settings
+		many        bool
+		table, want string
+	}{
+		{Settings{}, true, "public.own", "7"},
+		{Settings{}, true, "public.a", "public.a:7"},
+		{Settings{}, true, "sales.orders", "sales.orders:7"},
+		{Settings{}, true, "public.other", "public.other:7"},
+		{Settings{}, false, "public.a", "7"},
+		{Settings{KeyWithTable: new(false)}, true, "public.a", "7"},
+		{Settings{KeyWithTable: new(true)}, false, "public.own", "public.own:7"},
+		{Settings{KeyField: "code"}, true, "public.a", "x"},
+		{Settings{KeyField: "code", KeyWithTable: new(true)}, true, "public.a", "public.a:x"},
+	} {
+		keys := c.settings.Keys(connector.Origin{ManyCollections: c.many}, names.Chooser("index").Shares)
+		item := &Item{Message: &connector.Message{Collection: c.table, Key: "7", Data: []byte(`{"code":"x"}`)}}
+		if err := keys.Identify(item); err != nil || keys.DocumentID(item) != c.want {
+			t.Errorf("%+v: got %q, %v", c, keys.DocumentID(item), err)
+		}
 	}
 }

@@ -39,6 +39,7 @@ type Sender interface {
 type Config struct {
 	// Settings are validated.
 	Settings Settings
+	Keys     *Keys
 	// Batch bounds a request. The zero value is one message.
 	Batch Batch
 	// Ease makes the writer send less when the response time passes twice its baseline.
@@ -53,7 +54,6 @@ type Config struct {
 // Writer is one attempt at writing. It is a [connector.Writer].
 type Writer struct {
 	Config
-	events  bool
 	results connector.Results
 	policy  backoff.Policy
 	cancel  context.CancelFunc
@@ -79,12 +79,11 @@ type Writer struct {
 }
 
 // Start starts the workers, which run until Close.
-func Start(cfg Config, origin connector.Origin, results connector.Results) *Writer {
+func Start(cfg Config, results connector.Results) *Writer {
 	concurrency := cfg.Settings.Concurrency
 	ctx, cancel := context.WithCancel(context.Background())
 	w := &Writer{
 		Config:  cfg,
-		events:  origin.Events,
 		results: results,
 		policy:  backoff.Policy{Initial: cfg.Settings.Retry.Initial, Max: cfg.Settings.Retry.Max},
 		cancel:  cancel,
@@ -111,7 +110,7 @@ func (w *Writer) Write(msgs []*connector.Message) {
 		item := &items[i]
 		item.Message = m
 		bytes += weight(m)
-		err := w.Settings.identify(item, w.events)
+		err := w.Keys.Identify(item)
 		if err == nil && w.Prepare != nil {
 			err = w.Prepare(item)
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
-	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 )
 
@@ -36,8 +35,9 @@ func newScene(t *testing.T, cfg Config, send func(context.Context, []*Item)) *sc
 	s := &scene{began: time.Now(), send: send, done: map[uint64]time.Duration{}}
 	cfg.Settings.Check(4, func(key, format string, _ ...any) { t.Fatal(key, format) })
 	cfg.Metrics, _ = NewMetrics(prometheus.NewRegistry(), "")
+	cfg.Keys = cfg.Settings.Keys(connector.Origin{}, nil)
 	cfg.NewSender = func() Sender { return s }
-	s.Writer = Start(cfg, connector.Origin{}, s)
+	s.Writer = Start(cfg, s)
 	t.Cleanup(func() { _ = s.Close(t.Context()) })
 	return s
 }
@@ -230,43 +230,6 @@ func TestABatchWaitsOnlyUntilItIsFull(t *testing.T) {
 			t.Errorf("sent at %v and %v", alone, filled)
 		}
 	})
-}
-
-// failures is a pipeline that only counts the attempts that end.
-type failures struct {
-	connector.Results
-	count int
-}
-
-func (*failures) Stored(...*connector.Message)       {}
-func (*failures) Retrying(*connector.Message, error) {}
-func (f *failures) Failed(error)                     { f.count++ }
-
-func TestOnlyALostTargetEndsAnElectedAttempt(t *testing.T) {
-	for _, c := range []struct {
-		election  string
-		cause     error
-		othersGet bool
-		want      int
-	}{
-		{"node", connector.ErrUnreachable, false, 1},
-		{"node", connector.ErrUnreachable, true, 0},
-		{"node", errBusy, false, 0},
-		{"", connector.ErrUnreachable, false, 0},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			pipeline, m := &failures{}, &connector.Message{}
-			results := HandingOver(&config.Flow{LeaderElectionName: c.election}, pipeline)
-			if results.Retrying(m, c.cause); c.othersGet {
-				results.Stored(&connector.Message{})
-			}
-			results.Retrying(m, c.cause)
-			time.Sleep(time.Minute)
-			if results.Retrying(m, c.cause); pipeline.count != c.want {
-				t.Errorf("%+v: %d attempts ended", c, pipeline.count)
-			}
-		})
-	}
 }
 
 func TestCloseLeavesAPrefix(t *testing.T) {

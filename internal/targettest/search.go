@@ -47,6 +47,13 @@ func NewSearch(t testing.TB, intercept func(http.ResponseWriter, *http.Request) 
 	return s
 }
 
+// SetVersion gives a document a version, as an earlier writer would have.
+func (s *Search) SetVersion(id string, version uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.versions[id] = version
+}
+
 // Requests returns the actions of each bulk request so far.
 func (s *Search) Requests() [][]Action {
 	s.mu.Lock()
