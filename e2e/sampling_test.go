@@ -201,14 +201,20 @@ func TestSamplingRefillsARecreatedTarget(t *testing.T) {
 
 func TestSamplingRefillsATargetThatWasWipedWhileItWasStopped(t *testing.T) {
 	p := fleetPair(t)
-	config := p.sampling("inspect_duration: 1h", "ephemeral: true") + "state_store: " + t.TempDir() + "\n"
-	for _, wipe := range []bool{false, false, true} {
-		if wipe {
-			p.target.DeleteStream("ORDERS")
-		}
+	config := p.sampling("inspect_duration: 1h", "size_trigger: 100", "ephemeral: true", reliableAdvice) + "state_store: " + t.TempDir() + "\n"
+	p.report(20)
+	p.source.Publish("orders.report", nil, fmt.Appendf(nil, `{"sender":"n0","facts":"%200s"}`, ""))
+	keep, purge := func() {}, func() {
+		stream, err := p.target.JS.Stream(t.Context(), "ORDERS")
+		natstest.Must(t, err)
+		natstest.Must(t, stream.Purge(t.Context()))
+	}
+	for _, meanwhile := range []func(){keep, keep, func() { p.target.DeleteStream("ORDERS") }, purge} {
+		meanwhile()
 		p.report(20)
 		sr := replicate(t, config)
-		p.expectSamples(20)
+		p.expectSamples(22) // n0 has grown, and shrunk again
+		p.expectStories(20, "new")
 		sr.Stop()
 	}
 }

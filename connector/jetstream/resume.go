@@ -186,6 +186,11 @@ func (s *resumption) decide(ctx context.Context) (verdict, error) {
 	}
 	mark, log := s.mark, s.env.Logger
 	lost := !s.known && mark.Anchor.Target != ""
+	if mark.Guessed && s.last == nil {
+		if err := s.rewindIfSampled(ctx); err != nil {
+			return v, err
+		}
+	}
 
 	switch {
 	case mark.Guessed && s.last != nil:
@@ -217,6 +222,21 @@ func (s *resumption) decide(ctx context.Context) (verdict, error) {
 	s.refilledAt = s.info.State.FirstSeq
 	s.opts.Observer.Rewound()
 	return s.startOver(v, cmp.Or(v.first, mark.First)), nil
+}
+
+// rewindIfSampled is for what seems a first start. If sampling remembers
+// messages that are now to be copied, it is none, and the target has lost them.
+func (s *resumption) rewindIfSampled(ctx context.Context) error {
+	through := s.opts.Observer.ReplayFrom()
+	if through.IsZero() {
+		return nil
+	}
+	unsampled, err := s.from.stream.SeqAt(ctx, s.from.info, through.Add(time.Nanosecond))
+	if err == nil && unsampled > s.mark.Floor+1 {
+		s.env.Logger.Warn("the target stream has none of the samples that were copied; refilling it")
+		s.opts.Observer.Rewound()
+	}
+	return err
 }
 
 // lastCopy is the verdict of the newest copy that is known, in the source's present sequences.
