@@ -8,7 +8,7 @@ import (
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/election"
-	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/natsurl"
 )
 
 // report is a flow's health at one moment.
@@ -90,5 +90,5 @@ func describe(e config.Endpoint) string {
 	if e.Server != nil {
 		return "in process"
 	}
-	return natsconn.Redact(e.URL)
+	return natsurl.Redact(e.URL)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/internal/backoff"
 	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/natsurl"
 )
 
 // adminConnection is the flags that tell an admin command where to connect.
@@ -128,7 +129,7 @@ func (a *adminConnection) connectByContext(ctx context.Context, log *slog.Logger
 	}
 	conn, err := saved.Connect(nats.Name("sr admin"), nats.MaxReconnects(-1))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", natsconn.Redact(saved.ServerURL()), err)
+		return nil, fmt.Errorf("%s: %w", natsurl.Redact(saved.ServerURL()), err)
 	}
 	var site jetstream.JetStream
 	switch {

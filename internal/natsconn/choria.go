@@ -6,7 +6,6 @@ import (
 	"crypto/md5" // the broker derives reply subjects with it
 	"encoding/hex"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -56,7 +55,7 @@ type choriaToken struct {
 }
 
 func readChoriaToken(file string) (choriaToken, error) {
-	text, err := os.ReadFile(file)
+	text, err := readText(file)
 	if err != nil {
 		return choriaToken{}, fmt.Errorf("choria.jwt_file: %w", err)
 	}
@@ -87,7 +86,7 @@ func readChoriaToken(file string) (choriaToken, error) {
 }
 
 func readChoriaKey(file string) (ed25519.PrivateKey, error) {
-	text, err := os.ReadFile(file)
+	text, err := readText(file)
 	if err != nil {
 		return nil, fmt.Errorf("choria.seed_file: %w", err)
 	}

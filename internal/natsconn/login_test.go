@@ -88,6 +88,13 @@ func TestPasswordsAndTokens(t *testing.T) {
 	refused(t, at("nats://hunter3@"+tokens), connector.ErrLogin, "Authorization")
 }
 
+func TestTheWrongKindOfPortIsNamed(t *testing.T) {
+	t.Parallel()
+	s := startServer(t, func(o *server.Options) { o.HTTPHost, o.HTTPPort = "127.0.0.1", -1 })
+	refused(t, at(s.MonitorAddr().String()+"?connect_timeout=500ms"), connector.ErrUnreachable, "the one for NATS clients")
+	refused(t, at("tls://"+s.Addr().String()), connector.ErrUnreachable, "target_tls: {}")
+}
+
 func TestARevokedLoginEndsTheConnectionAsOne(t *testing.T) {
 	t.Parallel()
 	s := startServer(t, func(o *server.Options) { o.Authorization = "old" })
@@ -121,6 +128,17 @@ func TestCredentialFiles(t *testing.T) {
 	replace(t, file, must(natsjwt.FormatUserConfig(token, seed)))
 	natstest.Eventually(t, natstest.Patience, "a connection", nc.IsConnected)
 	accepted(t, e)
+
+	for _, saved := range asPeopleSaveIt(must(natsjwt.FormatUserConfig(token, seed))) {
+		accepted(t, at(url+"?credentials="+write(t, saved)))
+	}
+	for i, saved := range asPeopleSaveIt([]byte(token + "\n")) {
+		accepted(t, at(url+"?jwt="+write(t, saved)+"&nkey="+write(t, asPeopleSaveIt(seed)[i])))
+	}
+	// The seed would go to the server in the JWT's place.
+	refused(t, at(url+"?credentials="+write(t, seed)), connector.ErrLogin, "holds no user JWT")
+	refused(t, at(url+"?credentials="+write(t, []byte(token))), connector.ErrLogin, "holds no user's seed")
+	refused(t, at(url+"?credentials="+write(t, make([]byte, maxFileSize+1))), connector.ErrLogin, "larger than 4 MiB")
 
 	lone := startServer(t, func(o *server.Options) { o.Nkeys = []*server.NkeyUser{{Nkey: must(user.PublicKey())}} })
 	accepted(t, at(lone.ClientURL()+"?nkey="+write(t, seed)))

@@ -12,6 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -29,18 +31,12 @@ const (
 	inProcess = "nats://embedded"
 )
 
-// errCredentials marks a fault in our own credentials, found before they were sent.
-var errCredentials = errors.New("credentials")
-
-// Redact returns a list of URLs, of any scheme, without passwords, tokens or options.
-func Redact(urls string) string { return natsurl.Redact(urls) }
-
 // address is how logs and errors name an endpoint.
 func address(e config.Endpoint) string {
 	if e.Server != nil {
 		return "the embedded server"
 	}
-	return Redact(e.URL)
+	return natsurl.Redact(e.URL)
 }
 
 func orSilent(log *slog.Logger) *slog.Logger {
@@ -85,61 +81,31 @@ func clientOptions(e config.Endpoint, name string) (nats.Options, *transport, er
 	return opts, via, err
 }
 
-// loginFromFiles logs in with a user JWT. The files need not exist yet.
-func loginFromFiles(opts *nats.Options, jwtFile, seedFile string) {
-	// nats.go calls UserJWT, then SignatureCB, under the connection's lock.
-	var current nats.Options
-	opts.UserJWT = func() (string, error) {
-		if err := nats.UserCredentials(jwtFile, seedFile)(&current); err != nil {
-			return "", credentialsError(err)
-		}
-		token, err := current.UserJWT()
-		return token, credentialsError(err)
-	}
-	opts.SignatureCB = func(nonce []byte) ([]byte, error) {
-		signature, err := current.SignatureCB(nonce)
-		return signature, credentialsError(err)
-	}
-}
-
-func loginWithNKey(opts *nats.Options, seedFile string) error {
-	login, err := nats.NkeyOptionFromSeed(seedFile)
-	if err != nil {
-		return credentialsError(err)
-	}
-	return login(opts)
-}
-
-func credentialsError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w: %w", errCredentials, err)
-}
-
-func refusesLogin(err error) bool {
-	for _, refusal := range []error{
-		errCredentials, nats.ErrAuthorization, nats.ErrAuthExpired, nats.ErrAuthRevoked, nats.ErrAccountAuthExpired,
-	} {
-		if errors.Is(err, refusal) {
-			return true
-		}
-	}
-	return false
-}
-
 // classify wraps why a connection failed or ended in ErrLogin or ErrUnreachable,
 // and adds the remedy where there is one.
 func classify(where string, err error) error {
-	var untrusted *tls.CertificateVerificationError
 	switch {
 	case errors.Is(err, connector.ErrLogin), errors.Is(err, connector.ErrUnreachable):
 		return err
 	case refusesLogin(err):
 		return fmt.Errorf("%s: %w: %w", where, connector.ErrLogin, err)
-	case errors.As(err, &untrusted):
-		return fmt.Errorf("%s: %w: %w (name its authority in tls.ca, or add insecure=true to the URL to check no certificate)",
-			where, connector.ErrUnreachable, err)
+	}
+	if remedy := remedyFor(err); remedy != "" {
+		err = fmt.Errorf("%w (%s)", err, remedy)
 	}
 	return fmt.Errorf("%s: %w: %w", where, connector.ErrUnreachable, err)
+}
+
+func remedyFor(err error) string {
+	var untrusted *tls.CertificateVerificationError
+	var onSocket *net.OpError
+	switch {
+	case errors.As(err, &untrusted):
+		return "name its authority in tls.ca, or add insecure=true to the URL to check no certificate"
+	case errors.Is(err, nats.ErrSecureConnWanted):
+		return "use nats:// without insecure, and turn off an inherited tls block with source_tls: {} or target_tls: {}"
+	case errors.As(err, &onSocket) && onSocket.Op == "read" && errors.Is(err, os.ErrDeadlineExceeded):
+		return "the port is open and silent; check that it is the one for NATS clients, and whether it needs ws:// or tls_handshake_first"
+	}
+	return ""
 }

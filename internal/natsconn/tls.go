@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"os"
 
 	"github.com/nats-io/nats.go"
 
@@ -64,7 +63,7 @@ func secure(opts *nats.Options, block *config.TLS, list natsurl.List, required b
 }
 
 func readAuthorities(file string) (*x509.CertPool, error) {
-	text, err := os.ReadFile(file)
+	text, err := readText(file)
 	if err != nil {
 		return nil, fmt.Errorf("tls.ca: %w", err)
 	}
@@ -76,7 +75,15 @@ func readAuthorities(file string) (*x509.CertPool, error) {
 }
 
 func readCertificate(files config.TLS) (tls.Certificate, error) {
-	cert, err := tls.LoadX509KeyPair(files.Cert, files.Key)
+	certText, err := readText(files.Cert)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("tls.cert: %w", err)
+	}
+	keyText, err := readText(files.Key)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("tls.key: %w", err)
+	}
+	cert, err := tls.X509KeyPair(certText, keyText)
 	if err != nil {
 		return cert, fmt.Errorf("tls.cert %s with tls.key %s: %w", files.Cert, files.Key, err)
 	}
