@@ -180,6 +180,10 @@ func (d *decoder) decodeList(n *yaml.Node, v reflect.Value, path string) {
 	case yaml.ScalarNode:
 		items = []*yaml.Node{n}
 	}
+	if len(items) > maxFlows {
+		d.fail(n, path, "has more than %d entries", maxFlows)
+		return
+	}
 	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 	for i, entry := range items {
 		d.lines[item(path, i)] = entry.Line

@@ -181,6 +181,23 @@ func TestAnchors(t *testing.T) {
 	refuse(t, oneFlow()+"tsl: &certs {ca: a}\n", "did you mean tls?")
 }
 
+// Each of these would take time or memory that grows with the square of its size.
+func TestASmallFileThatAmountsToMuchIsRefused(t *testing.T) {
+	lines := func(count int, format string) string {
+		var text strings.Builder
+		for i := range count {
+			fmt.Fprintf(&text, format+"\n", i, i+1)
+		}
+		return text.String()
+	}
+	const beats = "name: A\nheartbeats:\n  url: a\n"
+	refuse(t, "x-a:\n- &a0 {k: 1}\n"+lines(3000, "- &a%[2]d {<<: *a%[1]d, k%[1]d: 1}")+beats+"  subjects: [{subject: b}]\n  headers: *a3000", "more than 2000000 values")
+	refuse(t, "name: A\nx-a: &a "+strings.Repeat("a", 200_000)+"\nstreams:\n"+lines(1000, "- {stream: S%d_%d, source_url: a, target_url: b, inspect_field: *a}"), "more than 2000000 values")
+	refuse(t, beats+"  subjects: [{subject: b}]\n  headers:\n"+lines(101, "    h%d: %d"), "headers: has more than 100 entries")
+	refuse(t, beats+"  subjects:\n"+lines(10_001, "  - subject: s%d.%d"), "subjects: has more than 10000 entries")
+	refuse(t, "name: A\nstreams: ["+strings.Repeat("a,", 100_001)+"]", "streams: has more than 100000 entries")
+}
+
 func TestAnAliasBombIsRefused(t *testing.T) {
 	for _, form := range []string{"[%s]", "{<<: [%s]}"} {
 		text := "x-0: &a0 {k: v}\n"

@@ -149,8 +149,8 @@ func nearest(word string, known []string) (best string, slip bool) {
 	least := 0
 	for _, candidate := range known {
 		distance := 2 * levenshtein.ComputeDistance(word, candidate)
-		// "filter" is nearer to "filter_subject" than to any key of its own length.
-		if len(word) > 3 && strings.Contains(candidate, word) {
+		// "filter" is nearer to "filter_subject" than to any key of its own length, and "creds" to "credentials".
+		if len(word) > 3 && strings.Contains(candidate, strings.TrimSuffix(word, "s")) {
 			distance = min(distance, 3)
 		}
 		if best == "" || distance < least {

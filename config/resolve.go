@@ -1,6 +1,7 @@
 package config
 
 import (
+	"iter"
 	"os"
 	"reflect"
 	"regexp"
@@ -10,8 +11,12 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// maxValues bounds what a file amounts to once its aliases are written out.
-const maxValues = 2_000_000
+const (
+	// maxValues bounds what a file amounts to once its aliases and merges are written out.
+	maxValues = 2_000_000
+	// valueSize is how many bytes of a long value count as one more.
+	valueSize = 64
+)
 
 // resolver turns a parsed document into a plain tree: no aliases, no merge
 // keys, and ${VAR} replaced. Variables are replaced after parsing, so that
@@ -110,7 +115,7 @@ func (r *resolver) resolve(n *yaml.Node, path string) *yaml.Node {
 }
 
 func (r *resolver) resolveContent(n *yaml.Node, path string) *yaml.Node {
-	r.values++
+	r.values += 1 + len(n.Value)/valueSize
 	if r.values > maxValues {
 		return n
 	}
@@ -152,11 +157,11 @@ func (r *resolver) resolveMapping(n, resolved *yaml.Node, path string) {
 			resolved.Content = append(resolved.Content, name, r.resolve(value, join(path, showKey(name.Value))))
 		}
 	}
-	if r.values > maxValues {
-		return
-	}
 	// A block's own keys win, then those of the earlier merges.
 	for _, from := range merged {
+		if r.values += len(from.Content) / 2; r.values > maxValues {
+			return
+		}
 		if from.Kind != yaml.MappingNode {
 			if !r.broken[from] {
 				r.add(from.Line, join(path, "<<"), "only a block of keys can be merged")
@@ -215,7 +220,7 @@ func (r *resolver) refuse(n *yaml.Node, path, problem string) *yaml.Node {
 }
 
 // pairs yields the keys and values of a mapping.
-func pairs(mapping *yaml.Node) func(yield func(name, value *yaml.Node) bool) {
+func pairs(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	return func(yield func(name, value *yaml.Node) bool) {
 		for i := 0; i+1 < len(mapping.Content); i += 2 {
 			if !yield(mapping.Content[i], mapping.Content[i+1]) {

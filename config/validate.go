@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"net"
 	"regexp"
 	"slices"
@@ -20,8 +19,6 @@ const (
 	leastMaxBuffer        = 4 << 10
 	defaultElectionBucket = "CHORIA_LEADER_ELECTION"
 	leastLease            = 100 * time.Millisecond
-	defaultHeartbeat      = 10 * time.Second
-	leastHeartbeat        = time.Millisecond
 	// maxName is the server's limit on the name of a stream or consumer, and the usual one on a file's.
 	maxName = 255
 )
@@ -149,7 +146,7 @@ func (e *Election) validate(mistake Report) {
 		mistake("bucket", "may hold only letters, digits, _ and -")
 	}
 	if e.URL != "" || e.Server != nil {
-		validateNATSEnd(within(mistake, "url"), Endpoint{URL: e.URL, Server: e.Server})
+		validateOwnJetStream(within(mistake, "url"), Endpoint{URL: e.URL, Server: e.Server})
 	}
 	if e.Lease != 0 && e.Lease < leastLease {
 		mistake("lease", "must be at least %v", leastLease)
@@ -180,49 +177,6 @@ func validateNATSURL(mistake Report, url string) {
 		mistake("", "has the unknown option %s; %s", showKey(unknown.Name), suggest(unknown.Name, natsurl.Options()))
 	} else if err != nil {
 		mistake("", "%v", err)
-	}
-}
-
-func (c *Config) validateHeartbeats(mistake Report) {
-	h := c.Heartbeats
-	validateNATSEnd(within(mistake, "url"), h.Endpoint())
-	inherit(&h.TLS, c.TLS, within(mistake, "tls"))
-	inherit(&h.Choria, c.Choria, within(mistake, "choria"))
-	if h.LeaderElection && isWord(c.Name) && !electionKey.MatchString("SR_"+c.Name+"_HB") {
-		mistake("leader_election", "needs a top-level name of only letters, digits and - _ = / . since it goes in the election's key")
-	}
-	h.Interval = cmp.Or(h.Interval, defaultHeartbeat)
-	validateHeartbeat(mistake, h.Interval, h.Headers)
-	if len(h.Subjects) == 0 {
-		mistake("subjects", "needs at least one subject")
-	}
-	for i := range h.Subjects {
-		beat, mistake := &h.Subjects[i], within(mistake, item("subjects", i))
-		if beat.Subject == "" {
-			mistake("subject", "is required")
-		} else {
-			validatePublishSubject(within(mistake, "subject"), beat.Subject)
-		}
-		validateHeartbeat(mistake, cmp.Or(beat.Interval, defaultHeartbeat), beat.Headers)
-		beat.Interval = cmp.Or(beat.Interval, h.Interval)
-		if len(h.Headers) > 0 {
-			merged := maps.Clone(h.Headers)
-			maps.Copy(merged, beat.Headers)
-			beat.Headers = merged
-		}
-	}
-}
-
-func validateHeartbeat(mistake Report, interval time.Duration, headers map[string]string) {
-	if interval < leastHeartbeat {
-		mistake("interval", "must be at least %v", leastHeartbeat)
-	}
-	for _, name := range slices.Sorted(maps.Keys(headers)) {
-		if key := join("headers", showKey(name)); !headerName.MatchString(name) {
-			mistake(key, "is not a valid name for a header")
-		} else if strings.ContainsAny(headers[name], "\r\n") {
-			mistake(key, "must be one line")
-		}
 	}
 }
 

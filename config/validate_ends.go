@@ -11,43 +11,53 @@ import (
 	"github.com/streamreplicator/sr/internal/natsurl"
 )
 
-// ends checks how the two ends are reached, and gives each its TLS and Choria
-// blocks. The site's are for NATS alone: its authority would not know a public
-// HTTPS server, nor would a database that speaks no TLS accept it.
+// ends checks how the two ends are reached.
 func (f flowCheck) ends() {
 	f.TLS.validate(within(f.mistake, "tls"))
 	f.Choria.validate(within(f.mistake, "choria"))
 	if f.Choria != nil && f.SourceSettings != nil && f.TargetSettings != nil {
 		f.mistake("choria", "is a setting for NATS, and neither end is NATS")
 	}
-	natsTLS, natsChoria := cmp.Or(f.TLS, f.site.TLS), cmp.Or(f.Choria, f.site.Choria)
-
-	if f.SourceSettings == nil {
-		inherit(&f.SourceTLS, natsTLS, within(f.mistake, "source_tls"))
-		inherit(&f.SourceChoria, natsChoria, within(f.mistake, "source_choria"))
-		f.natsEnd(sourceSide, f.Source())
-	} else {
-		inherit(&f.SourceTLS, f.TLS, within(f.mistake, "source_tls"))
-		f.otherEnd(sourceSide, f.Source(),
-			"filter_subject", "partitions", "exclude", "ephemeral", "start_sequence", "start_delta", "start_time", "advisory", "source_choria")
-		if f.Discovers() {
-			f.mistake("stream", "can have a * only when the source is NATS")
-		}
+	f.end(sourceSide, f.Source(), f.SourceSettings, &f.SourceTLS, &f.SourceChoria)
+	f.end(targetSide, f.Target(), f.TargetSettings, &f.TargetTLS, &f.TargetChoria)
+	if f.SourceSettings != nil && f.Discovers() {
+		f.mistake("stream", "can have a * only when the source is NATS")
 	}
-
-	if f.TargetSettings == nil {
-		inherit(&f.TargetTLS, natsTLS, within(f.mistake, "target_tls"))
-		inherit(&f.TargetChoria, natsChoria, within(f.mistake, "target_choria"))
-		f.natsEnd(targetSide, f.Target())
-	} else {
-		inherit(&f.TargetTLS, f.TLS, within(f.mistake, "target_tls"))
-		f.otherEnd(targetSide, f.Target(),
-			"target_stream", "no_target_create", "target_replicas", "target_max_age", "target_max_bytes", "target_retention",
-			"rollup_all", "keep_msg_id", "target_choria")
+	if f.Advisory != nil && f.Advisory.Reliable && f.SourceSettings == nil && namesOtherJetStream(f.SourceURL) {
+		f.mistake("advisory.reliable", "needs a source_url without domain or api_prefix, since it reads the stream of advisories")
 	}
 }
 
-func (f flowCheck) natsEnd(end side, e Endpoint) { validateNATSEnd(within(f.mistake, end.urlKey()), e) }
+// end checks one end, and gives it its TLS and Choria blocks. The site's are for
+// NATS alone: its authority would not know a public HTTPS server, nor would a
+// database that speaks no TLS accept it. Another connector checks its own URL.
+func (f flowCheck) end(end side, at Endpoint, settings Settings, tls **TLS, choria **Choria) {
+	tlsMistake := within(f.mistake, string(end)+"_tls")
+	if settings == nil {
+		inherit(tls, cmp.Or(f.TLS, f.site.TLS), tlsMistake)
+		inherit(choria, cmp.Or(f.Choria, f.site.Choria), within(f.mistake, string(end)+"_choria"))
+		validateNATSEnd(within(f.mistake, end.urlKey()), at)
+		return
+	}
+	inherit(tls, f.TLS, tlsMistake)
+	if at.Server != nil {
+		f.mistake(end.urlKey(), "the %s has both an embedded NATS server and another connector's settings", end)
+	}
+	for _, key := range f.given(end.jetStreamKeys()...) {
+		f.mistake(key, "is a setting for a JetStream %s, and this flow's %s is not NATS", end, end)
+	}
+}
+
+// jetStreamKeys are those of no use where this end is not NATS.
+func (s side) jetStreamKeys() []string {
+	if s == sourceSide {
+		return []string{"filter_subject", "partitions", "exclude", "ephemeral", "start_sequence", "start_delta", "start_time", "advisory", "source_choria"}
+	}
+	return []string{
+		"target_stream", "no_target_create", "target_replicas", "target_max_age", "target_max_bytes", "target_retention",
+		"rollup_all", "keep_msg_id", "target_choria",
+	}
+}
 
 // validateNATSEnd requires a URL, an embedded server, or both.
 func validateNATSEnd(mistake Report, e Endpoint) {
@@ -65,14 +75,17 @@ func validateNATSEnd(mistake Report, e Endpoint) {
 	}
 }
 
-// otherEnd leaves the URL to the end's connector.
-func (f flowCheck) otherEnd(end side, e Endpoint, jetStreamKeys ...string) {
-	if e.Server != nil {
-		f.mistake(end.urlKey(), "the %s has both an embedded NATS server and another connector's settings", end)
+// validateOwnJetStream is for an election or heartbeats, which use the JetStream of the servers that they connect to.
+func validateOwnJetStream(mistake Report, e Endpoint) {
+	validateNATSEnd(mistake, e)
+	if namesOtherJetStream(e.URL) {
+		mistake("", "cannot have domain or api_prefix, which are for a flow's two ends")
 	}
-	for _, key := range f.given(jetStreamKeys...) {
-		f.mistake(key, "is a setting for a JetStream %s, and this flow's %s is not NATS", end, end)
-	}
+}
+
+func namesOtherJetStream(url string) bool {
+	list, _ := natsurl.Parse(url) // a faulty one is reported by itself
+	return list.APIPrefix != ""
 }
 
 // selfFeeding catches a stream copied onto itself. Whether different addresses
@@ -94,7 +107,7 @@ func sameAccount(a, b Endpoint) bool {
 	from, fromErr := natsurl.Parse(a.URL)
 	to, toErr := natsurl.Parse(b.URL)
 	if fromErr != nil || toErr != nil ||
-		from.Credentials != to.Credentials || from.JWT != to.JWT || from.NKey != to.NKey ||
+		from.Credentials != to.Credentials || from.JWT != to.JWT || from.NKey != to.NKey || from.APIPrefix != to.APIPrefix ||
 		!reflect.DeepEqual(a.TLS, b.TLS) || !reflect.DeepEqual(a.Choria, b.Choria) {
 		return false
 	}

@@ -5,18 +5,12 @@ import (
 	"math"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/streamreplicator/sr/internal/subjects"
 )
 
-const (
-	partitionMark = "{partition}"
-	maxPartitions = 10_000
-	maxFlows      = 100_000
-	maxReplicas   = 5
-)
+const maxReplicas = 5
 
 // flowCheck applies the rules to one flow.
 type flowCheck struct {
@@ -26,87 +20,6 @@ type flowCheck struct {
 	mistake Report
 	// unread reports whether one of these keys was given but could not be read.
 	unread func(keys ...string) bool
-}
-
-func (c *Config) validateFlows(found *ledger) {
-	before := len(found.mistakes)
-	var flows []Flow
-	keys := keysOf(reflect.TypeFor[Flow]())
-	claimed := map[string]string{}
-	for i := range c.Streams {
-		path := item("streams", i)
-		check := flowCheck{
-			Flow: &c.Streams[i], site: c, keys: keys, mistake: found.under(path),
-			unread: func(keys ...string) bool { return found.anyUnread(path, keys...) },
-		}
-		parts := check.partition()
-		if len(flows)+len(parts) > maxFlows {
-			found.under("")("streams", "amounts to more than %d flows", maxFlows)
-			return
-		}
-		for j := range parts {
-			known := len(found.mistakes)
-			check.Flow = &parts[j]
-			check.all()
-			check.claimNames(claimed, path)
-			check.claimPosition(claimed, path)
-			if len(found.mistakes) > known {
-				break // the other partitions have the same mistakes
-			}
-		}
-		flows = append(flows, parts...)
-	}
-	if len(found.mistakes) > before {
-		return
-	}
-	if len(flows) == len(c.Streams) {
-		copy(c.Streams, flows) // a caller's pointers to its flows stay good
-	} else {
-		c.Streams = flows
-	}
-}
-
-// partition returns the flows that this one stands for.
-func (f flowCheck) partition() []Flow {
-	whole := *f.Flow
-	whole.Name = cmp.Or(f.Name, f.site.Name)
-	marked := strings.Contains(f.FilterSubject, partitionMark)
-	switch {
-	case f.Partitions == 0:
-		if marked {
-			f.mistake("partitions", "is required, since filter_subject holds %s", partitionMark)
-		}
-	case f.Partitions < 0 || f.Partitions > maxPartitions:
-		f.mistake("partitions", "must be from 1 to %d", maxPartitions)
-	case f.SourceSettings != nil: // reported with the other keys of JetStream
-	case !marked:
-		f.mistake("filter_subject", "must hold %s, where each of the partitions has its number", partitionMark)
-	default:
-		parts := make([]Flow, f.Partitions)
-		for i := range parts {
-			part, number := whole, strconv.Itoa(i)
-			part.Name += "_" + number
-			part.Partitions = 0
-			for _, text := range []*string{&part.FilterSubject, &part.TargetStream, &part.TargetSubjectPrefix, &part.TargetSubjectRemove} {
-				*text = strings.ReplaceAll(*text, partitionMark, number)
-			}
-			part.TargetSettings = cloneSettings(whole.TargetSettings)
-			parts[i] = part
-		}
-		return parts
-	}
-	return []Flow{whole}
-}
-
-// cloneSettings lets each partition's settings take defaults of their own.
-func cloneSettings(settings Settings) Settings {
-	v := reflect.ValueOf(settings)
-	if v.Kind() != reflect.Pointer {
-		return settings
-	}
-	clone := reflect.New(v.Type().Elem())
-	clone.Elem().Set(v.Elem())
-	return clone.Interface().(Settings)
 }
 
 func (f flowCheck) all() {
@@ -126,9 +39,6 @@ func (f flowCheck) all() {
 		}
 	}
 }
-
-// Discovers reports whether Stream is a pattern, which stands for every stream that matches it.
-func (f *Flow) Discovers() bool { return strings.Contains(f.Stream, "*") }
 
 // isName reports whether text can name a stream, a consumer and a file.
 func isName(text string) bool { return isWord(text) && !strings.ContainsAny(text, `.*>/\`) }
@@ -150,44 +60,6 @@ func (f flowCheck) names() {
 		f.mistake("name", "%s, and at most %d bytes, since it names a consumer and a file", nameRule, maxName-len("SR_"))
 	case isWord(f.Name):
 		f.mistake("name", "is required here: the top-level name cannot stand in, since a flow's %s", nameRule)
-	}
-}
-
-// claimNames makes sure that nothing else has this flow's consumer, election key or state file.
-func (f flowCheck) claimNames(claimed map[string]string, path string) {
-	if f.Stream == "" || f.unread("name") || f.Name == "" {
-		return
-	}
-	names := []string{"name " + f.Name + " on stream " + f.Stream}
-	if f.LeaderElectionName != "" {
-		key := "SR_" + f.Name + "_" + f.Stream
-		names = append(names, "election key "+key)
-		if f.site.electsHeartbeatsAt(f.site.ElectionEndpoint(f.Flow)) && key == "SR_"+f.site.Name+"_HB" {
-			claimed["election key "+key] = "heartbeats"
-		}
-	}
-	if f.Samples() && f.site.StateStore != "" {
-		names = append(names, "state file "+f.Stream+"_"+f.Name+".json")
-	}
-	for _, name := range names {
-		if other, taken := claimed[name]; taken {
-			f.mistake("name", "duplicate: %s has the same %s; give this flow a name of its own", other, name)
-			return
-		}
-		claimed[name] = path
-	}
-}
-
-func (f flowCheck) claimPosition(claimed map[string]string, path string) {
-	source, claims := f.SourceSettings.(Claimant)
-	if !claims {
-		return
-	}
-	key, position := source.Claim(f.Flow)
-	if other, taken := claimed[position]; taken {
-		f.mistake(key, "%s has the same %s, and each flow would skip what the other has copied", other, position)
-	} else if position != "" {
-		claimed[position] = path
 	}
 }
 
@@ -311,8 +183,12 @@ func (f flowCheck) election() {
 	if f.LeaderElectionName == "" {
 		return
 	}
-	if f.SourceSettings != nil && f.TargetSettings != nil && f.site.Election.URL == "" && f.site.Election.Server == nil {
+	switch {
+	case f.site.Election.URL != "" || f.site.Election.Server != nil:
+	case f.SourceSettings != nil && f.TargetSettings != nil:
 		f.mistake("leader_election_name", "needs election.url at the top level, since neither end is NATS")
+	case namesOtherJetStream(f.site.ElectionEndpoint(f.Flow).URL):
+		f.mistake("leader_election_name", "needs election.url at the top level, since no election is held through a domain or an api_prefix")
 	}
 	key := "SR_" + f.Name + "_" + strings.ReplaceAll(f.Stream, "*", "")
 	if isName(key) && !electionKey.MatchString(key) {

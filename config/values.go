@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"regexp"
 	"strconv"
@@ -28,17 +29,9 @@ var (
 	numberText = regexp.MustCompile(`^[-+]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$`)
 )
 
-// ParseDuration reads Go's durations, and also d (days), w (weeks), M (30 days)
+// parseDuration reads Go's durations, and also d (days), w (weeks), M (30 days)
 // and y (365 days), in any mix and with fractions: "1d12h", "1.5w". It refuses
 // a negative one.
-func ParseDuration(text string) (time.Duration, error) {
-	d, err := parseDuration(text)
-	if err != nil {
-		return 0, errors.New(quote(text) + " " + err.Error())
-	}
-	return d, nil
-}
-
 func parseDuration(text string) (time.Duration, error) {
 	text = strings.TrimPrefix(strings.TrimSpace(text), "+")
 	if text == "0" {
@@ -77,15 +70,7 @@ func goUnit(unit string) (string, int64) {
 	return unit, 1
 }
 
-// ParseBytes reads a size such as "1024", "10MB" or "64MiB".
-func ParseBytes(text string) (Bytes, error) {
-	size, err := parseBytes(text)
-	if err != nil {
-		return 0, errors.New(quote(text) + " " + err.Error())
-	}
-	return size, nil
-}
-
+// parseBytes reads a size such as "1024", "10MB" or "64MiB".
 func parseBytes(text string) (Bytes, error) {
 	if n, err := parseWhole(text); err == nil && n >= 0 {
 		return Bytes(n), nil
@@ -138,14 +123,13 @@ func parseWhole(text string) (int64, error) {
 	return int64(n), nil
 }
 
-// ParseRateLimit reads the short form of rate_limit: messages a second ("500")
+// UnmarshalText reads the short form of rate_limit: messages a second ("500")
 // or bytes a second ("10MB"), either with or without "/s".
-func ParseRateLimit(text string) (RateLimit, error) {
-	limit, err := parseRate(text)
-	if err != nil {
-		return RateLimit{}, errors.New(quote(text) + " " + err.Error())
+func (r *RateLimit) UnmarshalText(text []byte) (err error) {
+	if *r, err = parseRate(string(text)); err != nil {
+		return fmt.Errorf("%s %w", quote(string(text)), err)
 	}
-	return limit, nil
+	return nil
 }
 
 func parseRate(text string) (RateLimit, error) {

@@ -15,12 +15,12 @@ func TestParseDuration(t *testing.T) {
 		"0": 0, "1m": time.Minute, "1M": 30 * day, "1ms": time.Millisecond, "1d12h": 36 * time.Hour, "1.5D": 36 * time.Hour,
 		"2W": 14 * day, ".5y": 365 * day / 2, "1w 2d": 9 * day, "10 s": 10 * time.Second,
 	} {
-		if got, err := ParseDuration(text); err != nil || got != want {
+		if got, err := parseDuration(text); err != nil || got != want {
 			t.Errorf("%q gives %v, %v", text, got, err)
 		}
 	}
 	for _, text := range []string{"", "5", "-1h", "1h30", "h", "1,5h", "1min", "1MS", "300y", "200y200y"} {
-		if got, err := ParseDuration(text); err == nil {
+		if got, err := parseDuration(text); err == nil {
 			t.Errorf("%q gives %v", text, got)
 		}
 	}
@@ -29,7 +29,7 @@ func TestParseDuration(t *testing.T) {
 func TestEveryDurationThatGoPrintsIsRead(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		want := time.Duration(rapid.Int64Range(0, math.MaxInt64).Draw(t, "duration"))
-		if got, err := ParseDuration(want.String()); err != nil || got != want {
+		if got, err := parseDuration(want.String()); err != nil || got != want {
 			t.Fatalf("%v gives %v, %v", want, got, err)
 		}
 	})
@@ -37,12 +37,12 @@ func TestEveryDurationThatGoPrintsIsRead(t *testing.T) {
 
 func TestSizesAndRates(t *testing.T) {
 	for text, want := range map[string]Bytes{"1024": 1024, "64MiB": 64 << 20, "10MB": 1e7, "1.5 kb": 1500, "2G": 2e9} {
-		if got, err := ParseBytes(text); err != nil || got != want {
+		if got, err := parseBytes(text); err != nil || got != want {
 			t.Errorf("%q gives %v, %v", text, got, err)
 		}
 	}
 	for _, text := range []string{"", "-1", "1,5MB", "1,000", "1.000", "1.000MB", "MB", "10 Mbit", "9EiB"} {
-		if got, err := ParseBytes(text); err == nil {
+		if got, err := parseBytes(text); err == nil {
 			t.Errorf("%q gives %v", text, got)
 		}
 	}
@@ -55,7 +55,7 @@ func TestSizesAndRates(t *testing.T) {
 		}
 	}
 	for _, text := range []string{"10k", "10Mb/s", "-5", "5/m", "NaN", "1.000"} {
-		if got, err := ParseRateLimit(text); err == nil {
+		if got, err := parseRate(text); err == nil {
 			t.Errorf("%q gives %+v", text, got)
 		}
 	}
@@ -66,12 +66,12 @@ func FuzzValues(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		d, err := ParseDuration(text)
+		d, err := parseDuration(text)
 		if inGo, goErr := time.ParseDuration(text); d < 0 || goErr == nil && inGo > 0 && (err != nil || d != inGo) {
 			t.Errorf("%q gives %v, %v", text, d, err)
 		}
-		size, _ := ParseBytes(text)
-		if rate, _ := ParseRateLimit(text); size < 0 || rate.Bytes < 0 || rate.Messages < 0 || math.IsInf(rate.Messages, 0) {
+		size, _ := parseBytes(text)
+		if rate, _ := parseRate(text); size < 0 || rate.Bytes < 0 || rate.Messages < 0 || math.IsInf(rate.Messages, 0) {
 			t.Errorf("%q gives %v and %+v", text, size, rate)
 		}
 	})

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/streamreplicator/sr/internal/natstest"
 	"github.com/streamreplicator/sr/internal/srtest"
 )
@@ -74,4 +76,38 @@ func TestFlowsAreGivenByFileOrByFlags(t *testing.T) {
 	exits(t, 1, p.byFlags("copy", "--filter", "a..b"), "--filter: is not a valid subject")
 	exits(t, 1, p.byFlags("copy", "--rate-limit", "fast"), "--rate-limit")
 	exits(t, 1, []string{"copy", "NONE", "--from", p.sourceURL, "--to", p.targetURL}, "source: stream NONE")
+}
+
+func TestSlipsOnTheCommandLineAreNamed(t *testing.T) {
+	p := ordersPair(t, 1)
+	p.source.Stream(jetstream.StreamConfig{Name: "KV_SET", Subjects: []string{"$KV.SET.>"}})
+	p.target.Stream(orders())
+	before := everything(t, p.source, p.target)
+	ends := []string{"--from", p.sourceURL, "--to", p.targetURL}
+	exits(t, 1, append([]string{"copy", "orders"}, ends...), `did you mean ORDERS\?`)
+	exits(t, 1, append([]string{"copy", "SET"}, ends...), `did you mean KV_SET\?`)
+	exits(t, 1, append([]string{"copy", "KV_SET", "--target-stream", "NEW"}, ends...), "is the stream KV_NEW")
+	exits(t, 1, p.byFlags("copy", "--filter", "order.>"), "matches none of the subjects")
+	exits(t, 2, p.byFlags("verify", "--filter", "order.>"), "matches none of the subjects")
+	exits(t, 2, p.byFlags("verify", "--wait", "5"), "--wait takes a duration")
+	exits(t, 1, p.byFlags("copy", "--name", "a b"), "--name: must have no spaces")
+	for _, command := range []string{"copy", "cutover"} {
+		if got := decode[struct{ Error string }](t, exits(t, 1, []string{command, "--json"})); !strings.Contains(got.Error, "--config") {
+			t.Errorf("%s gives %+v", command, got)
+		}
+	}
+	if everything(t, p.source, p.target) != before {
+		t.Error("something was changed")
+	}
+	exits(t, 0, append([]string{"copy", "*", "--filter", "orders.>"}, ends...))
+}
+
+func TestAMisplacedURLKeepsItsPassword(t *testing.T) {
+	p := ordersPair(t, 1)
+	url := withLogin(p.sourceURL, "user:hunter2")
+	for _, args := range [][]string{{"copy", "ORDERS", url}, byFile(t, "cutover", p.config(), url), {"--config=" + url}} {
+		if sr := exits(t, 1, args, p.sourceURL); strings.Contains(sr.Output(), "hunter2") {
+			t.Errorf("%v shows the password", args)
+		}
+	}
 }

@@ -35,30 +35,21 @@ Examples:
 		if *dryRun {
 			log = c.terminalLogger(slog.LevelInfo)
 		}
-		job, err := flows.job(log)
-		if err != nil {
-			return err
-		}
-		defer job.Close()
 		result := copyResult{DryRun: *dryRun, Flows: []copiedFlow{}}
-		err = result.run(ctx, job, replicator.Options{Logger: log, DryRun: *dryRun, Once: &replicator.Once{Move: *move, Transient: flows.path == ""}})
+		err := result.run(ctx, &flows, replicator.Options{Logger: log, DryRun: *dryRun, Once: &replicator.Once{Move: *move, Transient: flows.path == ""}})
 		if ctx.Err() != nil {
 			err = errors.New("interrupted; run the command again to go on")
 		}
-		if result.OK = err == nil; !*asJSON {
+		if result.outcome = outcomeOf(err, true); !*asJSON {
 			result.print()
 			return err
-		}
-		if err != nil {
-			result.Error = err.Error()
 		}
 		return errors.Join(err, printJSON(result))
 	})
 }
 
 type copyResult struct {
-	OK      bool         `json:"ok"`
-	Error   string       `json:"error,omitempty"`
+	outcome
 	DryRun  bool         `json:"dry_run,omitempty"`
 	Copied  uint64       `json:"copied"`
 	Seconds float64      `json:"seconds"`
@@ -74,7 +65,12 @@ type copiedFlow struct {
 	DeadLetters uint64 `json:"dead_letters"`
 }
 
-func (c *copyResult) run(ctx context.Context, job *migrate.Job, opts replicator.Options) error {
+func (c *copyResult) run(ctx context.Context, flows *flowFlags, opts replicator.Options) error {
+	job, err := flows.job(opts.Logger)
+	if err != nil {
+		return err
+	}
+	defer job.Close()
 	began := time.Now()
 	if err := job.NameCopy(ctx); err != nil {
 		return err

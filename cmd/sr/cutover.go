@@ -26,29 +26,24 @@ Examples:
 	asJSON := jsonFlag(cmd)
 
 	c.handle(cmd, func(ctx context.Context) error {
-		job, err := flows.job(c.terminalLogger(slog.LevelWarn))
-		if err != nil {
-			return err
-		}
-		defer job.Close()
-		plan, err := cutover(ctx, job, *only, *yes)
+		plan, err := c.cutover(ctx, &flows, *only, *yes)
 		if !*asJSON {
 			printPlan(plan, *yes, err)
 			return err
 		}
-		result := struct {
-			OK        bool            `json:"ok"`
-			Error     string          `json:"error,omitempty"`
+		return errors.Join(err, printJSON(struct {
+			outcome
 			Consumers []*migrate.Step `json:"consumers"`
-		}{OK: err == nil, Consumers: append([]*migrate.Step{}, plan...)}
-		if err != nil {
-			result.Error = err.Error()
-		}
-		return errors.Join(err, printJSON(result))
+		}{outcomeOf(err, true), append([]*migrate.Step{}, plan...)}))
 	})
 }
 
-func cutover(ctx context.Context, job *migrate.Job, only []string, act bool) ([]*migrate.Step, error) {
+func (c *cli) cutover(ctx context.Context, flows *flowFlags, only []string, act bool) ([]*migrate.Step, error) {
+	job, err := flows.job(c.terminalLogger(slog.LevelWarn))
+	if err != nil {
+		return nil, err
+	}
+	defer job.Close()
 	defer showProgress("steps", job.Progress)()
 	plan, err := job.PlanCutover(ctx, only)
 	switch {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"os"
 
@@ -13,12 +12,9 @@ import (
 
 func addDemo(c *cli) {
 	cmd := c.app.Command("demo", "Starts two servers on loopback, and copies live traffic between them")
-	length := cmd.Flag("for", "Stop after this long, and compare the two streams").PlaceHolder("DURATION").Duration()
+	length := durationFlag(cmd.Flag("for", "Stop after this long, and compare the two streams").PlaceHolder("DURATION"))
 
 	c.handle(cmd, func(ctx context.Context) error {
-		if *length < 0 {
-			return errors.New("--for must not be negative")
-		}
 		return demo.Run(ctx, demo.Options{
 			For:      *length,
 			Out:      os.Stdout,

@@ -2,11 +2,9 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 
@@ -110,10 +108,13 @@ func (f *flowFlags) fromFlags() (*config.Config, error) {
 	}
 	cfg := &config.Config{Name: site, Streams: []config.Flow{flow}}
 	if err := cfg.Validate(); err != nil {
-		return nil, errors.New(strings.NewReplacer(
-			"streams[0].source_url", "--from", "streams[0].target_url", "--to", "streams[0].target_stream", "--target-stream",
-			"streams[0].filter_subject", "--filter", "streams[0].target_subject_prefix", "--prefix", "streams[0].target_subject_remove", "--remove",
-			"streams[0].target_replicas", "--replicas", "streams[0].stream", "STREAM", "streams[0].", "--").Replace(err.Error()))
+		return nil, inTermsOfFlags(err)
+	}
+	// A plain stream would take the bucket's subjects, and no client would find a bucket.
+	fromKind, from := subjects.Bucket(flow.Stream)
+	if toKind, _ := subjects.Bucket(cmp.Or(flow.TargetStream, flow.Stream)); fromKind != "" && toKind == "" && flow.TargetSubjectPrefix+flow.TargetSubjectRemove == "" {
+		return nil, fmt.Errorf("--target-stream: the bucket %s is the stream %s%[1]s; for a copy in a plain stream, give --prefix too",
+			flow.TargetStream, strings.TrimSuffix(flow.Stream, from))
 	}
 	if f.name == "" { // validation has put the mapping in its plainest form
 		cfg.Streams[0].Name = copies.OneOffName(&cfg.Streams[0])
@@ -121,20 +122,26 @@ func (f *flowFlags) fromFlags() (*config.Config, error) {
 	return cfg, nil
 }
 
-func (f *flowFlags) limitRate(flow *config.Flow) (err error) {
+// inTermsOfFlags rewords the mistakes in a flow that was spelled out.
+func inTermsOfFlags(err error) error {
+	flags := map[string]string{
+		"stream": "STREAM", "source_url": "--from", "target_url": "--to", "target_stream": "--target-stream", "filter_subject": "--filter",
+		"target_subject_prefix": "--prefix", "target_subject_remove": "--remove", "target_replicas": "--replicas",
+	}
+	if found, ok := errors.AsType[*config.Error](err); ok {
+		for i, m := range found.Mistakes {
+			key := strings.TrimPrefix(m.Key, "streams[0].")
+			found.Mistakes[i].Key = cmp.Or(flags[key], "--"+key)
+		}
+	}
+	return err
+}
+
+func (f *flowFlags) limitRate(flow *config.Flow) error {
 	if f.rateLimit != "" {
-		if flow.RateLimit, err = config.ParseRateLimit(f.rateLimit); err != nil {
+		if err := flow.RateLimit.UnmarshalText([]byte(f.rateLimit)); err != nil {
 			return fmt.Errorf("--rate-limit: %w", err)
 		}
 	}
 	return nil
-}
-
-func jsonFlag(cmd *fisk.CmdClause) *bool { return cmd.Flag("json", "Print JSON").UnNegatableBool() }
-
-func printJSON[T any](value T) error {
-	out := json.NewEncoder(os.Stdout)
-	out.SetIndent("", "  ")
-	out.SetEscapeHTML(false)
-	return out.Encode(value)
 }

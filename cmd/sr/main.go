@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -41,6 +42,8 @@ type cli struct {
 	app   *fisk.Application
 	admin *fisk.CmdClause
 	debug bool
+	// stderr takes the errors, which may quote an argument.
+	stderr io.Writer
 
 	chosen func(context.Context) error
 }
@@ -53,12 +56,12 @@ func main() {
 	c.app.MustParseWithUsage(os.Args[1:])
 	err := c.chosen(ctx)
 	stop()
-	os.Exit(report(err))
+	os.Exit(c.report(err))
 }
 
 func newCLI() *cli {
-	c := &cli{app: fisk.New("sr", "Replicates NATS JetStream streams between independent clusters")}
-	c.app.Version(buildVersion()).UsageWriter(os.Stdout)
+	c := &cli{app: fisk.New("sr", "Replicates NATS JetStream streams between independent clusters"), stderr: hideLogins(os.Stderr, os.Args[1:])}
+	c.app.Version(buildVersion()).UsageWriter(os.Stdout).ErrorWriter(c.stderr)
 	c.app.HelpFlag.Short('h')
 	c.app.Flag("debug", "Log at the debug level").UnNegatableBoolVar(&c.debug)
 	c.admin = c.app.Command("admin", "Inspects sampling state, advisories, gossip and dead letters, and drops retired slots")
@@ -90,7 +93,7 @@ func (e *exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.
 func (e *exitError) Unwrap() error { return e.cause }
 
 // report prints a command's error, and returns the exit status.
-func report(err error) int {
+func (c *cli) report(err error) int {
 	if err == nil {
 		return 0
 	}
@@ -99,7 +102,7 @@ func report(err error) int {
 		status, err = exit.status, exit.cause
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "sr:", err)
+		fmt.Fprintln(c.stderr, "sr:", err)
 	}
 	return status
 }

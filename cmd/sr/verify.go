@@ -30,7 +30,7 @@ Examples:
   sr verify --config sr.yaml --json`)
 	var flows flowFlags
 	flows.add(cmd)
-	wait := cmd.Flag("wait", "How long to wait for a copy that may be on its way").Default("3s").Duration()
+	wait := durationFlag(cmd.Flag("wait", "How long to wait for a copy that may be on its way").Default("3s"))
 	asJSON := jsonFlag(cmd)
 
 	// A mistyped flag must not read as a difference.
@@ -45,15 +45,10 @@ Examples:
 		reports, err := c.verify(ctx, &flows, *wait)
 		differs := slices.ContainsFunc(reports, func(r migrate.Report) bool { return r.Differs() })
 		if *asJSON {
-			result := struct {
-				OK    bool             `json:"ok"`
-				Error string           `json:"error,omitempty"`
+			err = errors.Join(err, printJSON(struct {
+				outcome
 				Flows []migrate.Report `json:"flows"`
-			}{OK: err == nil && !differs, Flows: append([]migrate.Report{}, reports...)}
-			if err != nil {
-				result.Error = err.Error()
-			}
-			err = errors.Join(err, printJSON(result))
+			}{outcomeOf(err, !differs), append([]migrate.Report{}, reports...)}))
 		} else {
 			for i := range reports {
 				printReport(&reports[i])

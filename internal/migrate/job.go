@@ -4,13 +4,9 @@
 package migrate
 
 import (
-	"context"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
-	"time"
 
-	js "github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 
@@ -18,7 +14,6 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/jetstream"
 	"github.com/streamreplicator/sr/internal/buffer"
-	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/natsconn"
 )
 
@@ -86,42 +81,4 @@ func (j *Job) target(env connector.Env) (connector.Target, error) {
 		return settings.NewTarget(env)
 	}
 	return jetstream.NewTarget(env, j.streamOptions()), nil
-}
-
-// end is a stream, as it was when it was last asked about. Its connection lasts as long as the job.
-type end struct {
-	jsapi.Stream
-	info *js.StreamInfo
-	// roundTrip is the least time that asking has taken.
-	roundTrip time.Duration
-	// searches is the job's.
-	searches *semaphore.Weighted
-}
-
-func (j *Job) openEnd(ctx context.Context, which string, at config.Endpoint, name string) (end, error) {
-	conn, err := j.conns.Get(ctx, at)
-	if err != nil {
-		return end{}, fmt.Errorf("%s: %w", which, err)
-	}
-	e := end{Stream: jsapi.Stream{Conn: conn, Name: name}, searches: j.searches}
-	if err := e.refresh(ctx); err != nil {
-		return e, fmt.Errorf("%s: %w", which, err)
-	}
-	return e, nil
-}
-
-func (e *end) refresh(ctx context.Context) error {
-	asked := time.Now()
-	info, err := e.Info(ctx)
-	if took := time.Since(asked); e.roundTrip == 0 || took < e.roundTrip {
-		e.roundTrip = took
-	}
-	switch {
-	case err != nil:
-		return fmt.Errorf("stream %s: %w", e.Name, err)
-	case e.info != nil && !info.Created.Equal(e.info.Created):
-		return fmt.Errorf("stream %s was recreated meanwhile", e.Name)
-	}
-	e.info = info
-	return nil
 }

@@ -23,7 +23,7 @@ func (j *Job) NameCopy(ctx context.Context) error {
 	if flow.Discovers() {
 		return j.refuseRepeats(ctx)
 	}
-	if _, err := j.openEnd(ctx, "source", flow.Source(), flow.Stream); err != nil {
+	if _, err := j.openSource(ctx, flow); err != nil {
 		return err
 	}
 	p, err := j.copiedByAnother(ctx, flow)

@@ -44,7 +44,7 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 	if p.target, err = j.openEnd(ctx, "target", flow.Target(), flow.TargetStream); err != nil {
 		return nil, err
 	}
-	if p.source, err = j.openEnd(ctx, "source", flow.Source(), flow.Stream); err != nil {
+	if p.source, err = j.openSource(ctx, flow); err != nil {
 		return nil, err
 	}
 	p.sourceID, p.targetID = copies.StreamID(flow.Stream, p.source.info.Created), copies.StreamID(flow.TargetStream, p.target.info.Created)
@@ -112,58 +112,4 @@ func (p *pair) loops(m *connector.Message) bool {
 // mayBeBare reports whether a message of either end is so large that its copy may have no mark.
 func (p *pair) mayBeBare(m *connector.Message) bool {
 	return streamread.Size(m)+p.names.Room() > p.limit
-}
-
-// Flows share a connection, which the server drops if they ask for too much together.
-// So only maxLongSearches at a time read the headers of more than longSearch messages.
-const (
-	longSearch      = 4096
-	maxLongSearches = 3
-)
-
-// errStop ends a scan that has found what it was for.
-var errStop = errors.New("stop")
-
-// scan is [streamread.Scan], and goes on if the server drops a reader that had to wait.
-func (e *end) scan(ctx context.Context, r streamread.Range, last uint64, visit func(*connector.Message) error) error {
-	if r.HeadersOnly && last > r.From+longSearch {
-		if err := e.searches.Acquire(ctx, 1); err != nil {
-			return err
-		}
-		defer e.searches.Release(1)
-	}
-	for retention := e.info.Config.Retention; ; {
-		began := r.From
-		err := streamread.Scan(ctx, e.Stream, retention, r, last, func(m *connector.Message) error {
-			r.From = m.Position.Seq + 1
-			return visit(m)
-		})
-		switch {
-		case err == nil, errors.Is(err, errStop):
-			return nil
-		case !errors.Is(err, streamread.ErrConsumerLost) || r.From == began:
-			return fmt.Errorf("reading stream %s: %w", e.Name, err)
-		}
-		if err := e.refresh(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// backwards reads headers up to last, in ever larger stretches from the newest
-// to the oldest, until enough says so. Within a stretch it reads forwards.
-func (e *end) backwards(ctx context.Context, filter string, last uint64, visit func(*connector.Message), enough func() bool) error {
-	first := max(e.info.State.FirstSeq, 1)
-	for length := uint64(8); last >= first && !enough(); length *= 16 {
-		from := last + 1 - min(length, last+1-first)
-		err := e.scan(ctx, streamread.Range{Filter: filter, From: from, HeadersOnly: true}, last, func(m *connector.Message) error {
-			visit(m)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		last = from - 1
-	}
-	return nil
 }

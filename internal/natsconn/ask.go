@@ -29,9 +29,12 @@ var ErrDenied = errors.New("permission denied")
 
 // DeniedError is a server's refusal to let this user use a subject.
 type DeniedError struct {
+	// Subject is as the caller gave it.
 	Subject string
 	// Subscribe is false for a publish.
 	Subscribe bool
+	// via is the prefix under which it was sent, if any.
+	via apiPrefix
 }
 
 func (e *DeniedError) Error() string {
@@ -39,7 +42,7 @@ func (e *DeniedError) Error() string {
 	if e.Subscribe {
 		action = "subscribe"
 	}
-	return fmt.Sprintf("%v: this user may not %s to %s", ErrDenied, action, e.Subject)
+	return fmt.Sprintf("%v: this user may not %s to %s", ErrDenied, action, e.via.route(e.Subject))
 }
 
 func (e *DeniedError) Unwrap() error { return ErrDenied }
@@ -47,13 +50,13 @@ func (e *DeniedError) Unwrap() error { return ErrDenied }
 // violation matches the server's words, in which the subject is quoted as Go does.
 var violation = regexp.MustCompile(`(?i)violation for (publish|subscription)[a-z ]* ("(?:[^"\\]|\\.)*")`)
 
-func parseDenial(err error) *DeniedError {
+func parseDenial(err error, api apiPrefix) *DeniedError {
 	found := violation.FindStringSubmatch(err.Error())
 	if found == nil {
 		return &DeniedError{}
 	}
 	subject, _ := strconv.Unquote(found[2])
-	return &DeniedError{Subject: subject, Subscribe: len(found[1]) == len("subscription")}
+	return &DeniedError{Subject: api.unroute(subject), Subscribe: len(found[1]) == len("subscription"), via: api}
 }
 
 // OnDenied calls hear for every violation on the connection, whichever of its
@@ -93,7 +96,8 @@ func (c *Conn) Ask(ctx context.Context, subject string, body []byte) ([]byte, er
 }
 
 // AskMsg sends a request and waits for its answer, for 5 s unless ctx has a
-// deadline; waiting behind other traffic on a slow link does not count. It returns at once with [Conn.Err] if the connection is lost, with
+// deadline; waiting behind other traffic on a slow link does not count. It
+// returns at once with [Conn.Err] if the connection is lost, with
 // [nats.ErrNoResponders] if nobody listens, and with a [DeniedError] if the
 // subject is forbidden. A time-out wraps both [nats.ErrTimeout] and
 // [context.DeadlineExceeded]. After an error, the request may still be sent, so
@@ -117,10 +121,11 @@ func (c *Conn) AskMsg(ctx context.Context, request *nats.Msg) (*nats.Msg, error)
 
 	// nats.go heeds no context while it waits to write.
 	var answer *nats.Msg
+	routed := c.api.routeMsg(request)
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		answer, err = c.RequestMsgWithContext(ctx, request)
+		answer, err = c.RequestMsgWithContext(ctx, routed)
 		done <- err
 	}()
 	for {
@@ -129,15 +134,18 @@ func (c *Conn) AskMsg(ctx context.Context, request *nats.Msg) (*nats.Msg, error)
 			if err == nil {
 				return answer, nil
 			}
+			if routed != request && errors.Is(err, nats.ErrNoResponders) {
+				return nil, fmt.Errorf("%s: %w (check the URL's domain or api_prefix, and that the leaf node is connected or the account has the import)", routed.Subject, err)
+			}
 			if ctx.Err() == nil && c.Err() == nil && c.IsConnected() {
-				return nil, fmt.Errorf("%s: %w", request.Subject, err)
+				return nil, fmt.Errorf("%s: %w", routed.Subject, err)
 			}
 			// One of the other cases is about to give the real reason.
 		case <-c.Lost():
 			return nil, c.Err()
 		case <-ctx.Done():
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
-				return nil, fmt.Errorf("no answer on %s: %w (%w)", request.Subject, nats.ErrTimeout, context.DeadlineExceeded)
+				return nil, fmt.Errorf("no answer on %s: %w (%w)", routed.Subject, nats.ErrTimeout, context.DeadlineExceeded)
 			}
 			return nil, context.Cause(ctx)
 		}

@@ -62,7 +62,7 @@ func FuzzParseDenial(f *testing.F) {
 		if subscribe {
 			words = fmt.Errorf("%w: Permissions Violation for Subscription to %q using queue %q", nats.ErrPermissionViolation, subject, "q")
 		}
-		if got := *parseDenial(words); got != (DeniedError{Subject: subject, Subscribe: subscribe}) {
+		if got := *parseDenial(words, ""); got != (DeniedError{Subject: subject, Subscribe: subscribe}) {
 			t.Errorf("%v gives %+v", words, got)
 		}
 	})

@@ -28,6 +28,7 @@ type Conn struct {
 	*nats.Conn
 
 	where   string
+	api     apiPrefix
 	socket  *socket
 	log     *slog.Logger
 	release func()
@@ -49,7 +50,7 @@ type Conn struct {
 // handshake logs in over an open socket, which it closes if it fails or ctx ends first.
 func handshake(ctx context.Context, opts nats.Options, link *socket, where string, log *slog.Logger) (*Conn, error) {
 	c := &Conn{
-		where: where, socket: link, log: log,
+		where: where, api: link.api, socket: link, log: log,
 		closed: make(chan struct{}), listeners: map[*func(*DeniedError)]struct{}{},
 	}
 	c.life, c.end = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -109,7 +110,7 @@ func (c *Conn) watch(unused func() bool) {
 func (c *Conn) heard(err error) {
 	switch {
 	case errors.Is(err, nats.ErrPermissionViolation):
-		c.denied(parseDenial(err))
+		c.denied(parseDenial(err, c.api))
 	case refusesLogin(err):
 		c.Abort(err)
 	case errors.Is(err, nats.ErrSlowConsumer), errors.Is(err, nats.ErrMaxSubscriptionsExceeded):

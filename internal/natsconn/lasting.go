@@ -60,7 +60,7 @@ func Lasting(ctx context.Context, e config.Endpoint, name string, log *slog.Logg
 	opts.DisconnectedErrCB = k.failed
 	opts.AsyncErrorCB = func(nc *nats.Conn, _ *nats.Subscription, err error) {
 		if errors.Is(err, nats.ErrPermissionViolation) {
-			err = parseDenial(err)
+			err = parseDenial(err, "")
 		}
 		k.warn("NATS connection reports a fault", err)
 	}

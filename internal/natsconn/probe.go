@@ -3,8 +3,10 @@ package natsconn
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,7 +34,7 @@ func (p *Pool) Probe(ctx context.Context, what string, e config.Endpoint) (*Conn
 		finding.OK(what+" connection", "%s, server %s", address(e), conn.ConnectedServerVersion()),
 		finding.OK(what+" login", "accepted"),
 	}
-	if err := conn.trace(ctx, conn.Inbox()); errors.Is(err, errNoTrace) {
+	if err := conn.trace(ctx, conn.Inbox(), conn.Inbox()); errors.Is(err, errNoTrace) {
 		remedy := "let the user publish to " + cmp.Or(conn.Opts.InboxPrefix, "_INBOX") + ".>"
 		if conn.OlderThan(2, 11) {
 			remedy = "upgrade the server to 2.11"
@@ -45,13 +47,13 @@ func (p *Pool) Probe(ctx context.Context, what string, e config.Endpoint) (*Conn
 // MayPublish returns a [DeniedError] if the user may not publish to subject. It
 // changes nothing. Where that cannot be found out it returns nil, and [Pool.Probe] warns.
 func (c *Conn) MayPublish(ctx context.Context, subject string) error {
-	err := c.trace(ctx, subject)
+	err := c.trace(ctx, subject, c.Inbox())
 	if !errors.Is(err, errNoTrace) {
 		return err
 	}
 	// These calls do nothing but complain of a request that is not JSON.
 	for _, call := range []string{"STREAM.CREATE.", "STREAM.UPDATE.", "CONSUMER.CREATE."} {
-		if strings.HasPrefix(subject, "$JS.API."+call) {
+		if strings.HasPrefix(subject, apiSubjects+call) {
 			if _, err := c.Ask(ctx, subject, []byte("?")); errors.Is(err, ErrDenied) {
 				return err
 			}
@@ -60,15 +62,48 @@ func (c *Conn) MayPublish(ctx context.Context, subject string) error {
 	return nil
 }
 
+// WouldStore reports whether a message on subject would reach the named stream
+// of a JetStream domain. It stores nothing, and gives false where that cannot be found out.
+func (c *Conn) WouldStore(ctx context.Context, subject, domain, stream string) bool {
+	reports, err := c.SubscribeSync(c.Inbox())
+	if err != nil {
+		return false
+	}
+	defer reports.Unsubscribe() //nolint:errcheck // fails only on a lost connection
+	if c.trace(ctx, subject, reports.Subject) != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	// Each server on the way sends a report, which says to how many more it passed
+	// the message. They come in any order, so the count is of use once the first server's is in.
+	for owed, sawFirst := 1, false; owed > 0 || !sawFirst; owed-- {
+		var report struct {
+			Server struct{ ID, Domain string }
+			Hops   int
+			Events []struct{ Stream string }
+		}
+		msg, err := reports.NextMsgWithContext(ctx)
+		if err != nil || json.Unmarshal(msg.Data, &report) != nil {
+			return false
+		}
+		if report.Server.Domain == domain && slices.Contains(report.Events, struct{ Stream string }{stream}) {
+			return true
+		}
+		owed, sawFirst = owed+report.Hops, sawFirst || report.Server.ID == c.ConnectedServerId()
+	}
+	return false
+}
+
 var errNoTrace = errors.New("messages cannot be traced")
 
 // trace sends a message that the server only traces, and delivers to nobody.
-// A server before 2.11 would deliver it.
-func (c *Conn) trace(ctx context.Context, subject string) error {
+// The reports go to inbox. A server before 2.11 would deliver it.
+func (c *Conn) trace(ctx context.Context, subject, inbox string) error {
 	if c.OlderThan(2, 11) {
 		return errNoTrace
 	}
-	inbox, outcome := c.Inbox(), make(chan error, 1)
+	outcome := make(chan error, 1)
 	hear := func(denial *DeniedError) {
 		var err error = denial
 		if denial.Subject == inbox { // the server has then not looked at the subject
@@ -95,7 +130,7 @@ func (c *Conn) trace(ctx context.Context, subject string) error {
 	if last == nil {
 		return nil
 	}
-	hear(parseDenial(last))
+	hear(parseDenial(last, c.api))
 	select {
 	case err := <-outcome:
 		return err

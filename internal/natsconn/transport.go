@@ -19,6 +19,7 @@ type transport struct {
 	servers  []*url.URL
 	embedded config.Server
 	timeout  time.Duration
+	api      apiPrefix
 
 	// compressed is true where the transport speaks WebSocket itself. Then it
 	// also does the TLS, if secure is set.
@@ -28,7 +29,10 @@ type transport struct {
 
 // newTransport takes from opts what the transport does in place of nats.go.
 func newTransport(opts *nats.Options, list natsurl.List, embedded config.Server) *transport {
-	t := &transport{servers: list.Servers, embedded: embedded, timeout: opts.Timeout, compressed: list.Compress && embedded == nil}
+	t := &transport{
+		servers: list.Servers, embedded: embedded, timeout: opts.Timeout, api: apiPrefix(list.APIPrefix),
+		compressed: list.Compress && embedded == nil,
+	}
 	if t.compressed && opts.Secure {
 		asked := *opts
 		t.secure = func() (*tls.Config, error) { return currentTLS(asked) }

@@ -12,7 +12,12 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/streamreplicator/sr/internal/subjects"
 )
+
+// maxServers is several times the largest clusters.
+const maxServers = 256
 
 // List is the servers of one end, with the options that hold for all of them.
 type List struct {
@@ -26,6 +31,9 @@ type List struct {
 	Compress               bool
 	// ConnectTimeout is 0 unless it was given.
 	ConnectTimeout time.Duration
+	// APIPrefix stands for "$JS.API." in another domain or account, and ends
+	// with a dot. It is "" for the servers' own JetStream.
+	APIPrefix string
 }
 
 // Schemes lists the URL schemes that mean NATS.
@@ -33,7 +41,7 @@ func Schemes() []string { return []string{"nats", "tls", "ws", "wss"} }
 
 // Options lists the names that may stand in a URL's query.
 func Options() []string {
-	return []string{"credentials", "jwt", "nkey", "tls_handshake_first", "insecure", "connect_timeout", "compress"}
+	return []string{"credentials", "jwt", "nkey", "tls_handshake_first", "insecure", "connect_timeout", "compress", "domain", "api_prefix"}
 }
 
 // Scheme returns the first URL's scheme in lower case: "nats" if it has none.
@@ -52,6 +60,9 @@ func Parse(urls string) (List, error) {
 	var list List
 	options := map[string]string{}
 	entries := strings.Split(urls, ",")
+	if len(entries) > maxServers {
+		return List{}, fmt.Errorf("lists more than %d servers", maxServers)
+	}
 	if commaInSecret(entries) {
 		return List{}, errMalformed
 	}
@@ -162,6 +173,10 @@ func (l *List) setOptions(options map[string]string) error {
 			l.Compress, err = parseSwitch(value)
 		case "connect_timeout":
 			l.ConnectTimeout, err = parseTimeout(value)
+		case "domain":
+			l.APIPrefix, err = parseDomain(value)
+		case "api_prefix":
+			l.APIPrefix, err = parseAPIPrefix(value)
 		}
 		if err != nil {
 			return fmt.Errorf("has the option %s, which %w", name, err)
@@ -172,6 +187,8 @@ func (l *List) setOptions(options map[string]string) error {
 		return errors.New("has the option jwt without nkey, the file of its seed")
 	case l.Credentials != "" && l.NKey != "":
 		return errors.New("has both credentials and nkey; keep one")
+	case options["domain"] != "" && options["api_prefix"] != "":
+		return errors.New("has both domain and api_prefix; keep one")
 	case l.Compress && !websocket(l.Servers[0]):
 		return errors.New("has the option compress, which needs ws:// or wss://")
 	}
@@ -186,6 +203,25 @@ func parseFile(value string) (string, error) {
 		return "", errors.New("must name a file")
 	}
 	return value, nil
+}
+
+func parseDomain(value string) (string, error) {
+	if !subjects.Literal(value) || strings.Contains(value, ".") {
+		return "", errors.New("must be the name of a JetStream domain, with no dot, wildcard or space")
+	}
+	return "$JS." + value + ".API.", nil
+}
+
+// parseAPIPrefix also takes the prefix as an import spells it, with ".>" after it.
+func parseAPIPrefix(value string) (string, error) {
+	prefix := strings.TrimSuffix(strings.TrimSuffix(value, ".>"), ".")
+	switch {
+	case !subjects.Literal(prefix):
+		return "", errors.New("must be the subject under which the account imports $JS.API, such as JS.orders.API")
+	case prefix == "$JS.API":
+		return "", nil
+	}
+	return prefix + ".", nil
 }
 
 // parseSwitch takes an option with no value as on.

@@ -34,6 +34,16 @@ func TestOptionsHoldForTheWholeList(t *testing.T) {
 	}
 }
 
+func TestAnotherJetStream(t *testing.T) {
+	for option, want := range map[string]string{
+		"domain=leaf": "$JS.leaf.API.", "api_prefix=JS.a": "JS.a.", "api_prefix=JS.a.": "JS.a.", "api_prefix=JS.a.>": "JS.a.", "api_prefix=$JS.API": "",
+	} {
+		if list, err := Parse("a?" + option); err != nil || list.APIPrefix != want {
+			t.Errorf("%s gives %q, %v", option, list.APIPrefix, err)
+		}
+	}
+}
+
 func TestParseNamesTheCause(t *testing.T) {
 	for urls, want := range map[string]string{
 		" , ":                     "no server",
@@ -47,6 +57,11 @@ func TestParseNamesTheCause(t *testing.T) {
 		"nats://a?jwt=x":          "nkey",
 		"nats://a?compress":       "ws://",
 		"nats://a?insecure=maybe": "true or false",
+		"a?domain=":               "JetStream domain",
+		"a?domain=b.c":            "JetStream domain",
+		"a?api_prefix=b.*":        "imports $JS.API",
+		"a?domain=b&api_prefix=c": "both",
+		strings.Repeat("a,", 300): "more than 256 servers",
 		"a?connect_timeout=0":     "duration",
 		"a?nkey=x&credentials=y":  "both",
 		"a?nkey=x,b?nkey=y":       "two values",
