@@ -22,8 +22,10 @@ var errOtherHistory = errors.New("the server's log no longer has the last change
 // A message's position is the end of the last transaction that is complete with
 // it. A marker has the ID of the change before it.
 type decoder struct {
-	env    connector.Env
-	tables []table
+	env connector.Env
+	// byOID and byName are the flow's tables.
+	byOID  map[uint32]table
+	byName map[string]table
 	wants  struct{ insert, update, delete, truncate bool }
 	// relations holds nil for a table that the publication has and the flow does not want.
 	relations map[uint32]*relation
@@ -49,7 +51,13 @@ type decoder struct {
 }
 
 func newDecoder(env connector.Env, operations []string, tables []table) *decoder {
-	d := &decoder{env: env, tables: tables, relations: map[uint32]*relation{}, domains: map[uint32]form{}}
+	d := &decoder{
+		env: env, byOID: map[uint32]table{}, byName: map[string]table{},
+		relations: map[uint32]*relation{}, domains: map[uint32]form{},
+	}
+	for _, t := range tables {
+		d.byOID[t.oid], d.byName[t.quoted()] = t, t
+	}
 	d.wants.insert, d.wants.update = slices.Contains(operations, opInsert), slices.Contains(operations, opUpdate)
 	d.wants.delete, d.wants.truncate = slices.Contains(operations, opDelete), slices.Contains(operations, opTruncate)
 	return d
@@ -196,18 +204,21 @@ func (d *decoder) relation(f *fields) {
 		}
 	}
 
-	d.relations[oid] = nil
-	for _, t := range d.tables {
-		// A backlog may hold the table under an earlier name, or an earlier table under its name.
-		if t.oid == oid || t.schema == schema && t.name == name {
-			r := newRelation(d.env.Flow.Stream, t.schema, t.name, columns)
-			// Under the identity FULL every column is flagged, so only the catalog knows the key.
-			if r.key = identifying; identity == 'f' || len(identifying) == 0 {
-				r.keyFrom(t)
-			}
-			d.relations[oid] = r
-		}
+	// A backlog may hold an earlier table under the name, or the table under an earlier name.
+	t, wanted := d.byName[quoteName(schema, name)]
+	if !wanted {
+		t, wanted = d.byOID[oid]
 	}
+	if !wanted {
+		d.relations[oid] = nil
+		return
+	}
+	r := newRelation(d.env.Flow.Stream, t.schema, t.name, columns)
+	// Under the identity FULL every column is flagged, so only the catalog knows the key.
+	if r.key = identifying; identity == 'f' || len(identifying) == 0 {
+		r.keyFrom(t)
+	}
+	d.relations[oid] = r
 }
 
 // next counts a change of the table oid, and returns nil if it is to be left out.

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pglogrepl"
 
@@ -41,7 +42,7 @@ func (r *reader) prepare(ctx context.Context) (slot string, err error) {
 	if !found.slot.exists {
 		s.env.Logger.Info("created the replication slot", "slot", s.slot)
 	}
-	if err := s.recordSlot(ctx, r.db, found.publication); err != nil {
+	if err := s.recordSlot(ctx, r.db, *found); err != nil {
 		return "", err
 	}
 	found.slot, err = s.findSlot(ctx, r.db)
@@ -70,6 +71,10 @@ func (r *reader) publish(ctx context.Context) (err error) {
 	}
 	if _, err := r.db.Exec(ctx, statements); err != nil {
 		return fmt.Errorf("set up publication %s, which takes the owner of its tables with CREATE on the database: %w", s.publication, classify(err))
+	}
+	if len(found.lapsed) > 0 {
+		s.env.Logger.Warn("the publication had stopped carrying these, so the rows are read again; those that have gone since get no deletions",
+			"lapsed", strings.Join(found.lapsed, ", "))
 	}
 	if added := found.publication.lacks(found.tables); found.slot.exists && len(added) > 0 && !s.settings.Snapshot {
 		s.env.Logger.Warn("tables are new to the publication, and their earlier changes are not copied", "tables", fmt.Sprint(added))

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/streamreplicator/sr/connector"
 )
 
 // publication is what the server has under the flow's publication name.
@@ -15,15 +17,16 @@ type publication struct {
 	// oid is 0 if there is none.
 	oid        uint32
 	operations []string
-	tables     []uint32
+	// tables are sorted.
+	tables []uint32
 	// ours means that this flow made it, and so may change it.
 	ours bool
-	// hadSlot is the record, in its comment, that the flow's slot was made.
-	// Unlike a slot, a publication survives a failover and a restore.
-	hadSlot bool
+	// record, in its comment, is what the flow's slot was last set up to read; "" until
+	// the slot is made. Unlike a slot, a publication survives a failover and a restore.
+	record string
 }
 
-const slotWasMade = " The slot has been created."
+const recordIntro = " The slot has been created, and reads "
 
 func (s *source) publicationComment() string {
 	return "Made by sr for the replication slot " + s.slot + "."
@@ -33,7 +36,7 @@ const publicationQuery = `
 select oid, coalesce(obj_description(oid, 'pg_publication'), ''),
   array_remove(array[case when pubinsert then 'insert' end, case when pubupdate then 'update' end,
     case when pubdelete then 'delete' end, case when pubtruncate then 'truncate' end], null),
-  array(select prrelid from pg_publication_rel where prpubid = p.oid)
+  array(select prrelid from pg_publication_rel where prpubid = p.oid order by 1)
 from pg_publication p where pubname = $1`
 
 func (s *source) findPublication(ctx context.Context, db catalog) (publication, error) {
@@ -43,8 +46,9 @@ func (s *source) findPublication(ctx context.Context, db catalog) (publication, 
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return p, fmt.Errorf("look up publication %s: %w", s.publication, classify(err))
 	}
-	rest, ours := strings.CutPrefix(comment, s.publicationComment())
-	p.ours, p.hadSlot = ours, ours && rest == slotWasMade
+	if p.ours = strings.HasPrefix(comment, s.publicationComment()); p.ours {
+		_, p.record, _ = strings.Cut(comment, recordIntro)
+	}
 	return p, nil
 }
 
@@ -53,12 +57,46 @@ func (p publication) foreign() bool { return p.oid != 0 && !p.ours }
 
 func (p publication) carriesAllOf(earlier publication) bool {
 	return p.oid == earlier.oid && slices.Equal(p.operations, earlier.operations) &&
-		!slices.ContainsFunc(earlier.tables, func(oid uint32) bool { return !slices.Contains(p.tables, oid) })
+		!slices.ContainsFunc(earlier.tables, func(oid uint32) bool { return !p.lists(oid) })
+}
+
+func (p publication) lists(oid uint32) bool {
+	_, listed := slices.BinarySearch(p.tables, oid)
+	return listed
 }
 
 // lacks returns the tables that p does not list.
 func (p publication) lacks(tables []table) []table {
-	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return slices.Contains(p.tables, t.oid) })
+	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return p.lists(t.oid) })
+}
+
+// recordOf lists the flow's operations and tables, one to a line.
+func (s *source) recordOf(tables []table) string {
+	lines := s.settings.changes()
+	for _, t := range tables {
+		lines = append(lines, t.quoted())
+	}
+	return "\n" + strings.Join(lines, "\n") + "\n"
+}
+
+// lapsed returns the tables and operations that the flow has been reading and p has stopped carrying.
+// A publication follows a table and not its name, so one that takes another's place is among them.
+func (s *source) lapsed(p publication, tables []table) []string {
+	names := slices.DeleteFunc(s.settings.changes(), func(op string) bool { return slices.Contains(p.operations, op) })
+	for _, t := range p.lacks(tables) {
+		names = append(names, t.quoted())
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return !strings.Contains(p.record, "\n"+name+"\n") })
+}
+
+// requireUnbroken stops a flow that would pass over changes which were never published.
+func (s *source) requireUnbroken(v survey) error {
+	if len(v.lapsed) == 0 || s.settings.Snapshot {
+		return nil
+	}
+	return fmt.Errorf("%w: publication %s no longer carries %s: a table was replaced, or the publication altered, and changes since then have been missed. "+
+		"To read the rows as they now are, set snapshot: true. To go on without those changes, run: %s",
+		connector.ErrFatal, s.publication, strings.Join(v.lapsed, ", "), s.publishStatements(v.publication, v.tables))
 }
 
 // publishStatements make p carry exactly the flow's tables and operations. There are none if it does.
@@ -83,8 +121,8 @@ func (s *source) publishStatements(p publication, tables []table) string {
 
 // Column lists and row filters came with version 15, so they are read through JSON.
 const publishedQuery = `
-select array(select jsonb_array_elements_text(to_jsonb(p) -> 'attnames')), coalesce(to_jsonb(p) ->> 'rowfilter', '')
-from pg_publication_tables p where pubname = $1 and schemaname = $2 and tablename = $3`
+select schemaname, tablename, array(select jsonb_array_elements_text(to_jsonb(p) -> 'attnames')), coalesce(to_jsonb(p) ->> 'rowfilter', '')
+from pg_publication_tables p where pubname = $1`
 
 // fitTo requires a foreign publication to carry what the flow wants, and
 // narrows the tables to the rows and columns that it lets out.
@@ -94,22 +132,28 @@ func (s *source) fitTo(ctx context.Context, db catalog, p publication, tables []
 			return fmt.Errorf("publication %s does not publish %s: alter it, or leave that out of operations", s.publication, op)
 		}
 	}
+	published := map[string]table{}
+	var row table
+	rows, _ := db.Query(ctx, publishedQuery, s.publication) // the rows have the error too
+	_, err := pgx.ForEachRow(rows, []any{&row.schema, &row.name, &row.columns, &row.filter}, func() error {
+		published[row.quoted()] = row
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("look up the tables of publication %s: %w", s.publication, classify(err))
+	}
 	for i := range tables {
 		t := &tables[i]
-		var columns []string
-		err := db.QueryRow(ctx, publishedQuery, s.publication, t.schema, t.name).Scan(&columns, &t.filter)
-		if errors.Is(err, pgx.ErrNoRows) {
+		allowed, listed := published[t.quoted()]
+		if !listed {
 			remedy := fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s", quoteName(s.publication), t.quoted())
 			if t.partitioned {
 				remedy += ", with publish_via_partition_root on"
 			}
-			return fmt.Errorf("publication %s was not made by this flow and lacks table %s: run %s", s.publication, t, remedy)
+			return fmt.Errorf("publication %s was not made by this flow and lacks table %s, whose changes are missed until you run %s", s.publication, t, remedy)
 		}
-		if err != nil {
-			return fmt.Errorf("look up the tables of publication %s: %w", s.publication, classify(err))
-		}
-		if len(columns) > 0 {
-			t.columns = slices.DeleteFunc(t.columns, func(column string) bool { return !slices.Contains(columns, column) })
+		if t.filter = allowed.filter; len(allowed.columns) > 0 {
+			t.columns = slices.DeleteFunc(t.columns, func(column string) bool { return !slices.Contains(allowed.columns, column) })
 		}
 	}
 	return nil

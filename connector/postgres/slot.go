@@ -100,7 +100,7 @@ func (s *source) gap(format string, args ...any) error {
 
 // hadSlot tells a slot that is gone from one that is yet to be made.
 func (s *source) hadSlot(p publication) bool {
-	if p.hadSlot || s.sawSlot.Load() {
+	if p.record != "" || s.sawSlot.Load() {
 		return true
 	}
 	if !p.foreign() || !s.recordsInFile() {
@@ -111,14 +111,13 @@ func (s *source) hadSlot(p publication) bool {
 }
 
 // recordSlot notes that the slot exists: on the publication, or in a file if that is somebody else's.
-func (s *source) recordSlot(ctx context.Context, db catalog, p publication) error {
+func (s *source) recordSlot(ctx context.Context, db catalog, v survey) error {
 	var err error
-	switch {
-	case s.hadSlot(p):
-	case p.ours:
-		_, err = db.Exec(ctx, "COMMENT ON PUBLICATION "+quoteName(s.publication)+" IS "+quoteText(s.publicationComment()+slotWasMade))
+	switch p, record := v.publication, s.recordOf(v.tables); {
+	case p.ours && p.record != record:
+		_, err = db.Exec(ctx, "COMMENT ON PUBLICATION "+quoteName(s.publication)+" IS "+quoteText(s.publicationComment()+recordIntro+record))
 		err = classify(err)
-	case s.recordsInFile():
+	case !s.hadSlot(p) && s.recordsInFile():
 		if err = os.MkdirAll(s.env.StateStore, 0o700); err == nil {
 			err = maybe.WriteFile(s.recordFile(), []byte(s.slot+"\n"), 0o600)
 		}

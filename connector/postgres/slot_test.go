@@ -28,6 +28,7 @@ func TestIntegrationSetUp(t *testing.T) {
 		"a second reader":                         rival,
 		"a dropped slot":                          droppedSlot,
 		"a narrowed publication":                  narrowedPublication,
+		"a replaced table":                        replacedTable,
 		"a first dry run":                         firstDryRun,
 		"other tables' changes":                   otherTables,
 		"a snapshot beside a writer":              busySnapshot,
@@ -43,10 +44,12 @@ func refusedTables(d *database) {
 		create table nothing (id int primary key); alter table nothing replica identity nothing;
 		create table deferred (id int primary key deferrable);
 		create table parted (id int) partition by list (id); create table leaf partition of parted default; alter table parted replica identity full;
+		create table mixed (id int primary key) partition by list (id); create unlogged table quick partition of mixed default;
 		create table computed (a int, id int generated always as (a) stored primary key)`)
 	for table, want := range map[string]string{
 		"keyless": "table keyless has no usable replica identity", "nothing": "replica identity", "deferred": "replica identity",
-		"parted": "table leaf has no", "computed": "generated column id", "v": "not a table", "u": "unlogged", "absent": "does not exist",
+		"parted": "table leaf has no", "computed": "generated column id", "v": "not a table", "u": "unlogged",
+		"mixed": "table quick is unlogged", "absent": "does not exist",
 	} {
 		d.settings.Tables = []string{table}
 		_ = d.refused(want)
@@ -170,9 +173,47 @@ func narrowedPublication(d *database) {
 		d.Fatalf("got %v", err)
 	}
 	r.Stop()
-	r = d.open()
+	d.acceptGap(`"public"."t"`)
 	d.sql("insert into t values (1)")
-	d.expect(r.Take(1), `INSERT 1 {"id":1}`)
+	d.expect(d.drain(), `INSERT 1 {"id":1}`)
+
+	d.sql("alter publication %s set (publish = 'insert'); update t set id = 2", d.source().publication)
+	_ = d.refused("no longer carries update, delete, truncate")
+	d.settings.Snapshot = true
+	d.expect(d.drain(), `READ 2 {"id":2}`)
+}
+
+// acceptGap requires the flow to have stopped for what its publication lacks, and takes the advice to go on regardless.
+func (d *database) acceptGap(lacking string) {
+	d.Helper()
+	err := d.refused("no longer carries " + lacking)
+	if !errors.Is(err, connector.ErrFatal) {
+		d.Fatalf("got %v", err)
+	}
+	_, remedy, _ := strings.Cut(err.Error(), "run: ")
+	d.sql("%s", remedy)
+}
+
+func replacedTable(d *database) {
+	d.sql("create table t (id int primary key); create table u (id int primary key)")
+	d.drain()
+	d.settings.Tables = []string{"t", "u"} // a table that is new to the flow has missed nothing
+	d.drain()
+
+	d.sql("insert into u values (1); drop table u; create table u (id int primary key); insert into u values (2)")
+	d.acceptGap(`"public"."u"`)
+	d.expect(d.drain(), `INSERT 1 {"id":1}`)
+
+	const swap = "create table next (id int primary key); %s alter table t rename to %s; alter table next rename to t"
+	d.sql(swap, "alter publication "+d.source().publication+" add table next;", "first")
+	d.sql("insert into t values (3)")
+	d.expect(d.drain(), `INSERT 3 {"id":3}`)
+
+	d.sql(swap, "", "second")
+	d.sql("insert into t values (4)")
+	_ = d.refused(`no longer carries "public"."t"`)
+	d.settings.Snapshot = true
+	d.expect(d.drain(), `READ 4 {"id":4}`, `READ 2 {"id":2}`)
 }
 
 func firstDryRun(d *database) {

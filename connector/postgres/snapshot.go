@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/handoff"
@@ -40,12 +42,19 @@ func (r *reader) beginSnapshot(ctx context.Context, slot string) error {
 		return err
 	}
 	// This locks the tables now: one that is rewritten before its turn would look empty to the snapshot.
-	for _, t := range r.found.tables {
-		if err := conn.Exec(ctx, t.selectRows()+" LIMIT 0").Close(); err != nil {
-			return fmt.Errorf("read table %s for the snapshot: %w", t, classify(err))
-		}
+	if err := conn.Exec(ctx, r.snapshot.queries(" LIMIT 0")).Close(); err != nil {
+		return fmt.Errorf("read the tables for the snapshot: %w", classify(err))
 	}
 	return nil
+}
+
+// queries select from every table, in one round trip.
+func (s *snapshot) queries(suffix string) string {
+	var all strings.Builder
+	for _, t := range s.tables {
+		all.WriteString(t.selectRows() + suffix + ";")
+	}
+	return all.String()
 }
 
 // selectRows gives the published columns, then the transaction that wrote the row.
@@ -69,27 +78,28 @@ func (t table) selectRows() string {
 // read queues every row, at the position token, and closes the connection.
 func (s *snapshot) read(ctx context.Context, queue *handoff.Queue, token string) error {
 	defer hangUp(s.conn.PgConn)
+	results := s.conn.Exec(ctx, s.queries(""))
 	for _, t := range s.tables {
-		rows, err := s.readTable(ctx, t, queue, token)
+		var rows int64
+		err := errNoResult
+		if results.NextResult() {
+			rows, err = s.readTable(ctx, t, results.ResultReader(), queue, token)
+		}
 		if err != nil {
-			return fmt.Errorf("read table %s for the snapshot: %w", t, classify(err))
+			// Put fails only once ctx has ended, and then this drops the connection rather than read the remaining rows.
+			return fmt.Errorf("read table %s for the snapshot: %w", t, classify(cmp.Or(results.Close(), err)))
 		}
 		s.env.Logger.Info("read the existing rows", "table", t.String(), "rows", rows)
 	}
-	return nil
+	return classify(results.Close())
 }
 
-func (s *snapshot) readTable(ctx context.Context, t table, queue *handoff.Queue, token string) (rows int64, err error) {
-	results := s.conn.Exec(ctx, t.selectRows())
-	// Once ctx has ended, this drops the connection rather than read the remaining rows.
-	defer func() { err = cmp.Or(err, results.Close()) }()
-	if !results.NextResult() {
-		return 0, nil
-	}
-	result := results.ResultReader()
+var errNoResult = errors.New("the server did not send the table's columns")
+
+func (s *snapshot) readTable(ctx context.Context, t table, result *pgconn.ResultReader, queue *handoff.Queue, token string) (rows int64, err error) {
 	described := result.FieldDescriptions()
 	if len(described) != len(t.columns)+1 {
-		return 0, nil // the query failed, and Close says why
+		return 0, errNoResult
 	}
 	columns := make([]column, len(t.columns))
 	for i, name := range t.columns {
@@ -124,5 +134,6 @@ func (s *snapshot) readTable(ctx context.Context, t table, queue *handoff.Queue,
 			return rows, err
 		}
 	}
-	return rows, nil
+	_, err = result.Close()
+	return rows, err
 }

@@ -97,6 +97,8 @@ type survey struct {
 	tables      []table
 	publication publication
 	slot        slot
+	// lapsed is what the flow has missed the changes of; see [source.lapsed].
+	lapsed []string
 }
 
 func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
@@ -114,8 +116,12 @@ func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
 	if err = s.verify(v.slot, v.publication); err != nil {
 		return v, err
 	}
-	if v.tables, err = db.tables(ctx, s.settings); err != nil || !v.publication.foreign() {
+	if v.tables, err = db.tables(ctx, s.settings); err != nil {
 		return v, err
+	}
+	if !v.publication.foreign() {
+		v.lapsed = s.lapsed(v.publication, v.tables)
+		return v, s.requireUnbroken(v)
 	}
 	if err = s.fitTo(ctx, db, v.publication, v.tables); err == nil && !v.slot.exists && !s.recordsInFile() && !s.env.DryRun {
 		err = s.firstOrLost()
@@ -123,10 +129,10 @@ func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
 	return v, err
 }
 
-// wantsSnapshot is true for a new slot, after an interrupted snapshot, and when a table has been added.
+// wantsSnapshot is true for a new slot, after an interrupted snapshot, when a table has been added, and after missed changes.
 func (s *source) wantsSnapshot(v survey) bool {
 	added := v.publication.ours && len(v.publication.lacks(v.tables)) > 0
-	return s.settings.Snapshot && (!v.slot.exists || v.slot.snapshotDue || added)
+	return s.settings.Snapshot && (!v.slot.exists || v.slot.snapshotDue || added || len(v.lapsed) > 0)
 }
 
 // Open implements [connector.Source].

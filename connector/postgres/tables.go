@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,93 +62,84 @@ type catalog struct{ *pgx.Conn }
 
 func (c catalog) close() { hangUp(c.PgConn()) }
 
-// tables looks up the configured tables, and refuses any that cannot carry the operations.
+// tables looks up the configured tables, in one round trip, and refuses any that cannot carry the operations.
 func (c catalog) tables(ctx context.Context, settings *Settings) ([]table, error) {
+	ops := settings.changes()
+	needsIdentity := slices.Contains(ops, opUpdate) || slices.Contains(ops, opDelete)
 	var tables []table
+	var refusal error
+	var batch pgx.Batch
+	seen := map[uint32]bool{}
 	for _, text := range settings.Tables {
-		t, err := c.table(ctx, text)
+		name, err := parseTableName(text)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("table %q %w", text, err)
 		}
-		if ops := settings.changes(); slices.Contains(ops, opUpdate) || slices.Contains(ops, opDelete) {
-			if err := c.requireIdentity(ctx, t); err != nil {
-				return nil, err
+		batch.Queue(tableQuery, name.schema.written, name.schema.folded, name.table.written, name.table.folded).QueryRow(func(row pgx.Row) error {
+			var e tableEntry
+			err := row.Scan(&e.oid, &e.schema, &e.name, &e.isTable, &e.partitioned, &e.owned, &e.readable, &e.columns, &e.key, &e.unlogged, &e.unidentified)
+			if errors.Is(err, pgx.ErrNoRows) {
+				refusal = fmt.Errorf("table %s.%s does not exist in database %s", name.schema.written, name.table.written, c.Config().Database)
+			} else if err == nil && !seen[e.oid] {
+				refusal, tables, seen[e.oid] = e.refusal(needsIdentity), append(tables, e.table), true
 			}
-		}
-		if !slices.ContainsFunc(tables, func(other table) bool { return other.oid == t.oid }) {
-			tables = append(tables, t)
-		}
+			return cmp.Or(refusal, err)
+		})
+	}
+	if err := c.SendBatch(ctx, &batch).Close(); err != nil {
+		return nil, cmp.Or(refusal, fmt.Errorf("look up the tables: %w", classify(err)))
 	}
 	return tables, nil
 }
 
 // The key is the replica identity's index where one is named, since a deletion carries no other column.
+// The last column has what the server would refuse to update once it is published.
+// From version 18 that includes a table whose identity is the full row, if a column is generated.
 const tableQuery = `
-select c.oid, n.nspname, c.relname, c.relkind::text, c.relpersistence = 'p',
+select c.oid, n.nspname, c.relname, c.relkind in ('r', 'p'), c.relkind = 'p',
   pg_has_role(c.relowner, 'usage'), has_table_privilege(c.oid, 'select'),
   array(select attname::text from pg_attribute
     where attrelid = c.oid and attnum > 0 and not attisdropped and attgenerated = '' order by attnum),
   array(select attname::text from pg_index join pg_attribute on attrelid = indrelid and attnum = any (indkey[0:indnkeyatts - 1])
-    where indrelid = c.oid and case c.relreplident when 'i' then indisreplident else indisprimary end order by attnum)
-from pg_class c join pg_namespace n on n.oid = c.relnamespace
+    where indrelid = c.oid and case c.relreplident when 'i' then indisreplident else indisprimary end order by attnum),
+  array(select leaf.oid::regclass::text from pg_class leaf where leaf.oid = any (family) and leaf.relkind = 'r' and leaf.relpersistence <> 'p'),
+  array(select leaf.oid::regclass::text from pg_class leaf where leaf.oid = any (family) and leaf.relkind = 'r'
+    and not case leaf.relreplident
+      when 'f' then current_setting('server_version_num')::int < 180000
+        or not exists (select from pg_attribute where attrelid = leaf.oid and not attisdropped and attgenerated <> '')
+      else exists (select from pg_index where indrelid = leaf.oid and indisvalid and indimmediate
+        and case leaf.relreplident when 'd' then indisprimary when 'i' then indisreplident else false end)
+      end)
+from pg_class c join pg_namespace n on n.oid = c.relnamespace,
+  lateral (select c.oid || array(select relid::oid from pg_partition_tree(c.oid))) tree (family)
 where n.nspname in ($1, $2) and c.relname in ($3, $4)
 order by n.nspname = $1 desc, c.relname = $3 desc limit 1`
 
-func (c catalog) table(ctx context.Context, text string) (table, error) {
-	name, err := parseTableName(text)
-	if err != nil {
-		return table{}, fmt.Errorf("table %q %w", text, err)
-	}
-	var t table
-	var kind string
-	var logged bool
-	err = c.QueryRow(ctx, tableQuery, name.schema.written, name.schema.folded, name.table.written, name.table.folded).
-		Scan(&t.oid, &t.schema, &t.name, &kind, &logged, &t.owned, &t.readable, &t.columns, &t.key)
-	switch {
-	case errors.Is(err, pgx.ErrNoRows):
-		return t, fmt.Errorf("table %s.%s does not exist in database %s", name.schema.written, name.table.written, c.Config().Database)
-	case err != nil:
-		return t, fmt.Errorf("look up table %s: %w", text, classify(err))
-	case kind != "r" && kind != "p":
-		return t, fmt.Errorf("%s is not a table, and only tables can be published", t)
-	case !logged:
-		return t, fmt.Errorf("table %s is unlogged, so its changes cannot be read: run ALTER TABLE %s SET LOGGED", t, t.quoted())
-	}
-	for _, column := range t.key {
-		if !slices.Contains(t.columns, column) {
-			return t, fmt.Errorf("the key of table %s has the generated column %s, which logical replication leaves out: "+
-				"name another unique index with ALTER TABLE %s REPLICA IDENTITY USING INDEX", t, column, t.quoted())
-		}
-	}
-	t.partitioned = kind == "p"
-	return t, nil
+// tableEntry is a row of tableQuery.
+type tableEntry struct {
+	table
+	isTable bool
+	// These name the table, or partitions of it.
+	unlogged, unidentified []string
 }
 
-// identityQuery finds a table or partition that the server would refuse to update once it is published.
-// From version 18 that includes one whose identity is the full row, if a column is generated.
-const identityQuery = `
-select c.oid::regclass::text from pg_class c
-where c.relkind = 'r' and (c.oid = $1 or c.oid in (select relid from pg_partition_tree($1::oid::regclass)))
-and not case c.relreplident
-  when 'f' then current_setting('server_version_num')::int < 180000
-    or not exists (select from pg_attribute where attrelid = c.oid and not attisdropped and attgenerated <> '')
-  else exists (select from pg_index where indrelid = c.oid and indisvalid and indimmediate
-    and case c.relreplident when 'd' then indisprimary when 'i' then indisreplident else false end)
-  end
-limit 1`
-
-func (c catalog) requireIdentity(ctx context.Context, t table) error {
-	var lacking string
-	err := c.QueryRow(ctx, identityQuery, t.oid).Scan(&lacking)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil
+// refusal is why the table cannot be published, or nil.
+func (e tableEntry) refusal(needsIdentity bool) error {
+	generated := slices.IndexFunc(e.key, func(column string) bool { return !slices.Contains(e.columns, column) })
+	switch {
+	case !e.isTable:
+		return fmt.Errorf("%s is not a table, and only tables can be published", e)
+	case len(e.unlogged) > 0:
+		return fmt.Errorf("table %s is unlogged, so its changes cannot be read: run ALTER TABLE %[1]s SET LOGGED", e.unlogged[0])
+	case generated >= 0:
+		return fmt.Errorf("the key of table %s has the generated column %s, which logical replication leaves out: "+
+			"name another unique index with ALTER TABLE %s REPLICA IDENTITY USING INDEX", e, e.key[generated], e.quoted())
+	case needsIdentity && len(e.unidentified) > 0:
+		return fmt.Errorf("table %s has no usable replica identity, so publishing it would make the application's own updates and deletes fail: "+
+			"give it a primary key that is not deferrable, or run ALTER TABLE %[1]s REPLICA IDENTITY FULL (DEFAULT if it has a key), "+
+			"or set operations: [insert]", e.unidentified[0])
 	}
-	if err != nil {
-		return fmt.Errorf("look up the replica identity of %s: %w", t, classify(err))
-	}
-	return fmt.Errorf("table %s has no usable replica identity, so publishing it would make the application's own updates and deletes fail: "+
-		"give it a primary key that is not deferrable, or run ALTER TABLE %[1]s REPLICA IDENTITY FULL (DEFAULT if it has a key), "+
-		"or set operations: [insert]", lacking)
+	return nil
 }
 
 const replacedQuery = `
