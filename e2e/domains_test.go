@@ -124,3 +124,62 @@ func TestAnImportedStream(t *testing.T) {
 		p.copyTwice()
 	})
 }
+
+func TestAnImportThatLacksSomethingIsNamed(t *testing.T) {
+	t.Run("acks", func(t *testing.T) {
+		p := importedSource(t, jetstream.WorkQueuePolicy, "stream")
+		p.fill(1, 10)
+		exits(t, 1, p.byFlags("copy", "--move"), `must import \$JS.ACK.>`)
+	})
+	t.Run("many responses", func(t *testing.T) {
+		p := importedSource(t, jetstream.LimitsPolicy, "singleton")
+		p.fill(1, 10)
+		p.replicate().WaitOutput("needs response_type: stream")
+	})
+}
+
+func TestJoinedDomainsWithTheSameSubjects(t *testing.T) {
+	t.Run("are refused", func(t *testing.T) {
+		hub, leaf := hubAndLeaf(t, "")
+		for _, p := range []*pair{pairOf(t, leaf, hub), pairOf(t, hub, leaf)} {
+			p.source.Stream(orders())
+			natstest.Eventually(t, natstest.Patience, "the stream's interest to cross the link", func() bool {
+				_, err := p.target.JS.Publish(t.Context(), "orders.new", nil)
+				return err == nil
+			})
+			exits(t, 1, byFile(t, "check", p.config()), "FAIL.*feed its own source.*target_subject_prefix")
+			exits(t, 1, p.byFlags("copy"), "feed its own source")
+			if held := everything(t, p.target); held != "" {
+				t.Errorf("the target has %s", held)
+			}
+			p.source.DeleteStream("ORDERS")
+		}
+	})
+	t.Run("unless they are mapped", func(t *testing.T) {
+		hub, leaf := hubAndLeaf(t, "")
+		leaf.Stream(orders())
+		pairOf(t, leaf, hub).copyTwice("target_subject_prefix: leaf")
+	})
+	t.Run("or denied on the link", func(t *testing.T) {
+		hub, leaf := hubAndLeaf(t, `deny_imports: "orders.>", deny_exports: "orders.>"`)
+		leaf.Stream(orders())
+		pairOf(t, leaf, hub).copyTwice()
+	})
+}
+
+func TestATargetInAnotherDomainGetsTheReplicasThatItCanHold(t *testing.T) {
+	t.Parallel()
+	link := natstest.FreeAddr(t)
+	hub := natstest.Server(t, natstest.Named("hub"), natstest.JetStream("domain: hub"), natstest.Config(fmt.Sprintf("leafnodes { listen: %q }", link)))
+	leaf := natstest.Cluster(t, 3, natstest.Named("leaf"), natstest.JetStream("domain: leaf"),
+		natstest.Config(fmt.Sprintf(`leafnodes { remotes: [{url: "nats://%s"}] }`, link)))
+	stream := orders()
+	stream.Replicas = 3
+	leaf.Stream(stream)
+	replicate(t, srtest.Config("EAST",
+		srtest.Flow("ORDERS", leaf.URL(), hub.URL()+"?domain=leaf", "name: a", "target_stream: THREE", "target_subject_prefix: a"),
+		srtest.Flow("ORDERS", leaf.URL(), leaf.URL()+"?domain=hub", "name: b", "target_stream: ONE", "target_subject_prefix: b")))
+	if three, one := leaf.Info("THREE").Config.Replicas, hub.Info("ONE").Config.Replicas; three != 3 || one != 1 {
+		t.Errorf("the cluster has %d replicas, and the lone server %d", three, one)
+	}
+}

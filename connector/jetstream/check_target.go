@@ -34,6 +34,10 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 		}
 	}
 
+	if err := w.checkApart(ctx); err != nil {
+		return append(found, finding.Failure("target subjects", err, ""))
+	}
+
 	const what = "target stream"
 	info, err := w.stream.Info(ctx)
 	switch {
@@ -68,7 +72,7 @@ func (w *writer) checkCreating(ctx context.Context) []connector.Finding {
 	if err := conn.MayPublish(ctx, "$JS.API.STREAM.CREATE."+flow.TargetStream); err != nil {
 		return []connector.Finding{finding.Failure(what, fmt.Errorf("%s does not exist: %w", flow.TargetStream, err), "create it, or let the user do so")}
 	}
-	if flow.TargetReplicas > 1 && conn.ConnectedClusterName() == "" {
+	if flow.TargetReplicas > 1 && conn.Lone() {
 		return []connector.Finding{finding.Failure(what, fmt.Errorf("a lone server cannot hold %d replicas", flow.TargetReplicas), "remove target_replicas")}
 	}
 	found := append([]connector.Finding{finding.OK(what, "%s will be created", flow.TargetStream)}, w.checkAccount(ctx)...)

@@ -45,7 +45,7 @@ func (w *writer) create(ctx context.Context) (*js.StreamInfo, error) {
 			cfg.AllowBatchPublish = false
 		case jsapi.Is(err, jsapi.StreamExists): // another flow has just made it
 			return w.stream.Info(ctx)
-		case jsapi.Is(err, jsapi.NoReplicas, jsapi.NoPeers) && flow.TargetReplicas == 0 && cfg.Replicas > 1 && w.clusterIsSmaller(cfg.Replicas):
+		case flow.TargetReplicas == 0 && cfg.Replicas > 1 && (jsapi.Is(err, jsapi.NoReplicas) || jsapi.Is(err, jsapi.NoPeers) && w.stream.Conn.FewerServersThan(cfg.Replicas)):
 			cfg.Replicas--
 		case jsapi.Is(err, jsapi.SubjectsOverlap) && !slices.Equal(cfg.Subjects, selected):
 			cfg.Subjects = selected
@@ -65,14 +65,11 @@ func (w *writer) plannedConfig() js.StreamConfig {
 		source = w.from.info
 	}
 	cfg := translate(source, &w.env.Flow)
-	if w.stream.Conn.ConnectedClusterName() == "" && w.env.Flow.TargetReplicas == 0 {
+	if w.stream.Conn.Lone() && w.env.Flow.TargetReplicas == 0 {
 		cfg.Replicas = 1
 	}
 	return cfg
 }
-
-// clusterIsSmaller tells a cluster that cannot hold so many replicas from one with a server down.
-func (w *writer) clusterIsSmaller(replicas int) bool { return len(w.stream.Conn.Servers()) < replicas }
 
 // translate turns a source's configuration into its copy's, subjects aside. It
 // takes over only what describes the data. Whatever makes the server write,

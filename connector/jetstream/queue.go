@@ -41,6 +41,9 @@ func (r *reader) openQueue(ctx context.Context, opts streamread.Options) (feed *
 			return nil, fmt.Errorf("changing the filter of consumer %s: %w", cfg.Name, err)
 		}
 	}
+	if err := r.checkAcksArrive(ctx); err != nil {
+		return nil, err
+	}
 	r.acks = &acker{conn: r.stream.Conn, observer: r.opts.Observer, due: wake.New()}
 	canReset := jsapi.Level(r.info) >= jsapi.LevelBatches
 	var from uint64

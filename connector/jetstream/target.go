@@ -126,6 +126,9 @@ func (t *Target) Open(ctx context.Context, from connector.Reader, results connec
 }
 
 func (w *writer) prepare(ctx context.Context) error {
+	if err := w.checkApart(ctx); err != nil {
+		return err
+	}
 	flow := &w.env.Flow
 	info, err := w.stream.Info(ctx)
 	switch {

@@ -61,8 +61,14 @@ func (c *Conn) Domain() string {
 	return ""
 }
 
-// Remote reports whether the calls may go to other servers than the connection's own cluster.
-func (c *Conn) Remote() bool { return c.Imported() || c.Domain() != c.ConnectedDomain() }
+// direct reports whether the calls go to the connection's own cluster.
+func (c *Conn) direct() bool { return !c.Imported() && c.Domain() == c.ConnectedDomain() }
+
+// Lone reports whether the calls are known to go to a server in no cluster.
+func (c *Conn) Lone() bool { return c.direct() && c.ConnectedClusterName() == "" }
+
+// FewerServersThan tells a cluster that is known to be smaller than count from one with a server down.
+func (c *Conn) FewerServersThan(count int) bool { return c.direct() && len(c.Servers()) < count }
 
 // Imported reports whether the calls go through an account's import.
 func (c *Conn) Imported() bool { return c.api != "" && c.Domain() == "" }

@@ -201,6 +201,8 @@ func (f *Feed) Probe(ctx context.Context) error {
 		return fmt.Errorf("consumer %s: %w", f.consumer, err)
 	case info == nil:
 		return fmt.Errorf("%w: %s was deleted", ErrConsumerLost, f.consumer)
+	case f.stream.Conn.Imported() && f.pulls.bytes > 0 && asked == f.pulls.sent && f.silence() > 2*f.opts.Heartbeat:
+		return fmt.Errorf("consumer %s answers a request only once; the export of $JS.API.> needs response_type: stream", f.consumer)
 	}
 	f.waiting = info.NumPending
 	if info.NumWaiting > 0 || asked != f.pulls.sent || f.silence() <= time.Second {
