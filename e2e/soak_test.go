@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/natstest"
 	"github.com/streamreplicator/sr/internal/srtest"
 )
@@ -102,15 +103,13 @@ func (s *storm) reachStorageLimit() {
 			cancel()
 			if err != nil {
 				refusal, refused := errors.AsType[*jetstream.APIError](err)
-				return refused && refusal.ErrorCode == insufficientResources
+				return refused && refusal.ErrorCode == jsapi.ServerFull
 			}
 		}
 	})
 	s.pause(5 * time.Second)
 	s.target.DeleteStream("BALLAST")
 }
-
-const insufficientResources = 10023
 
 // footprint is what the nodes hold together, after a garbage collection.
 type footprint struct{ goroutines, heap, largestResident int }

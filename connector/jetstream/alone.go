@@ -72,7 +72,7 @@ func (w *writer) writeAlone(ctx context.Context, g guard) error {
 		poisoned := jsapi.Is(err, jsapi.IDInFlight) || ack.Duplicate && ack.Seq == 0
 		purged := ack.Duplicate && ownID && w.refills()
 		switch {
-		case (poisoned && w.marks() || purged && guarded) && renamed < 2*maxRefusals:
+		case (poisoned && w.marks() && (guarded || jsapi.Level(w.info) < jsapi.LevelPrechecks) || purged && guarded) && renamed < 2*maxRefusals:
 			id += "." + strconv.FormatUint(ack.Seq, 10)
 			continue
 		case poisoned:

@@ -60,13 +60,19 @@ type answers struct {
 	// final is the last word on what was stored, and unknown says that there will be none.
 	final   *pubAck
 	unknown bool
+	// gapIsFinal is for an unreplicated stream. That has stored all that it will by the time it reports
+	// a gap, and never gives a final answer if the last message failed to be stored.
+	gapIsFinal bool
 	// denied is a subject that somebody on this connection may not publish to.
 	denied *natsconn.DeniedError
 	// heard counts the replies.
 	heard uint64
 }
 
-func (a *answers) over() bool    { return a.final != nil || a.unknown || a.faultAt == 1 }
+func (a *answers) over() bool {
+	return a.final != nil || a.unknown || a.faultAt == 1 || a.gap && a.gapIsFinal
+}
+
 func (a *answers) stopped() bool { return a.over() || a.gap || a.fault != nil }
 
 func openBatch(conn *natsconn.Conn, id string, ackEvery int, changed wake.Signal) (*batch, error) {

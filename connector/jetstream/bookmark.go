@@ -68,6 +68,9 @@ type bookmark struct {
 	Anchor  anchor `json:"anchor,omitzero"`
 	// Reaches lists the ids of streams that other flows carry the target's messages on to; see reach.go.
 	Reaches string `json:"reaches,omitempty"`
+
+	// unanchoredFrom, unless it is 0, is the first sequence that only the durable has passed, so that Anchor says nothing of it.
+	unanchoredFrom uint64
 }
 
 // anchor bounds the search for the last copy: whatever came after Copied in

@@ -174,7 +174,9 @@ func (w *writer) endBatch(ctx context.Context, id, subject string) error {
 		return err
 	}
 	defer b.close()
-	b.subject = subject
+	b.mu.Lock()
+	b.subject, b.answers.gapIsFinal = subject, w.unreplicated()
+	b.mu.Unlock()
 	a, err := b.awaitEnd(ctx, true, w.patience)
 	switch {
 	case errors.Is(err, errSilent):

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -41,9 +42,11 @@ func (r *reader) findFloor(ctx context.Context) error {
 	if mark.Source != r.id || last != mark.Last || mark.Floor > r.info.State.LastSeq {
 		r.env.Logger.Warn("the source stream was recreated or restored", "was_at", mark.Floor, "going_on_after", last.Seq)
 		mark.Source, mark.Epoch, mark.Floor, mark.Last, mark.First = r.id, newEpoch(), last.Seq, last, min(mark.First, last.Seq+1)
-		r.missedTo = 0
+		r.missedTo, mark.unanchoredFrom = 0, 0
 	} else if r.durable != nil && r.how != byDurable {
-		mark.Floor = max(mark.Floor, min(ackedThrough(r.durable), r.info.State.LastSeq))
+		if passed := min(ackedThrough(r.durable), r.info.State.LastSeq); passed > mark.Floor {
+			mark.Floor, mark.unanchoredFrom = passed, cmp.Or(mark.unanchoredFrom, mark.Floor+1)
+		}
 	}
 	r.edit(func(b *bookmark) { *b = mark })
 
@@ -153,7 +156,7 @@ func (r *reader) settle(ctx context.Context, v verdict) error {
 				b.Last = point{Seq: floor}
 			}
 		}
-		b.Anchor, b.Guessed = v.anchor, false
+		b.Anchor, b.Guessed, b.unanchoredFrom = v.anchor, false, 0
 	})
 	return r.save(ctx, true)
 }

@@ -60,6 +60,9 @@ func (w *writer) resume(ctx context.Context) error {
 	if err := s.findLast(ctx, after); err != nil {
 		return err
 	}
+	if err := s.noticeLoss(ctx); err != nil {
+		return err
+	}
 	if err := s.yieldToRival(); err != nil {
 		return err
 	}

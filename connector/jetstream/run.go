@@ -221,6 +221,14 @@ func (r *run) finish(ctx context.Context) error {
 		}
 	}
 	a, err := r.awaitEnd(ctx, false, r.patience)
+	if err := r.stepOverHole(ctx, a); err != nil {
+		return err
+	}
+	if r.onTrial && !r.committed && a.final != nil && a.final.Seq == 0 && !a.gap && !r.unreplicated() {
+		// It was skipped as a duplicate, perhaps of a write that is only proposed. The answer to a commit tells which.
+		r.fence.inherited = r.batch.id
+		return nil
+	}
 	if r.fence.inherited != "" && a.gap && a.fault == nil {
 		// The answer is about the old writer's messages, not about ours.
 		return fmt.Errorf("%w: a new leader of stream %s revived its batch", connector.ErrRival, r.stream.Name)

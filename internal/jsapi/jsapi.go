@@ -21,8 +21,10 @@ import (
 
 // The server's error codes that sr acts on.
 const (
+	AccountFull       jetstream.ErrorCode = 10002
 	NoPeers           jetstream.ErrorCode = 10005
 	ConsumerNotFound  jetstream.ErrorCode = 10014
+	ServerFull        jetstream.ErrorCode = 10023
 	UnknownField      jetstream.ErrorCode = 10025
 	TooManyConsumers  jetstream.ErrorCode = 10026
 	MessageNotFound   jetstream.ErrorCode = 10037
@@ -75,6 +77,7 @@ func (e *Error) Error() string { return fmt.Sprintf("%s (%d)", e.Description, e.
 // The API levels that brought what sr uses.
 const (
 	LevelGetByTime = 1 // 2.11
+	LevelPrechecks = 2 // 2.12: a replicated stream checks a write before it proposes it
 	LevelBatches   = 4 // 2.14: fast batches and consumer reset
 )
 
