@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	js "github.com/nats-io/nats.go/jetstream"
 	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/copies"
 	"github.com/streamreplicator/sr/internal/streamread"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
@@ -172,17 +174,28 @@ func (s *sweep) purgeGhosts(ctx context.Context) error {
 
 // purgeChunks removes the stray chunks that no object on the target has.
 func (s *sweep) purgeChunks(ctx context.Context) error {
+	var newestCopy uint64
 	for _, e := range s.names {
 		if e.live {
 			delete(s.strays, e.chunks)
 		}
+		if e.copy != nil {
+			newestCopy = max(newestCopy, e.seq)
+		}
 	}
 	loose := slices.DeleteFunc(slices.Collect(maps.Keys(s.strays)), func(subject string) bool { return !s.isChunk(subject) })
-	others := s.othersSoFar()
+	others, returnedTo := s.othersSoFar(), sync.OnceValues(func() (uint64, error) { return s.returnedTo(ctx) })
 	purged, err := s.purge(ctx, loose, func(ctx context.Context, chunks string) (uint64, error) {
 		m, err := s.w.stream.Last(ctx, chunks)
-		replaced := s.names[others[chunks]].copy != nil
-		if m == nil || !replaced && !s.claims(chunks) && !s.fromOurSource(s.w.stamped(m)) {
+		if m == nil {
+			return 0, err
+		}
+		if replaced := s.names[others[chunks]].copy != nil; replaced || s.claims(chunks) || s.fromOurSource(s.w.stamped(m)) {
+			return m.Position.Seq, nil
+		}
+		// Another writer's chunks that have been in the source, and are there no more, were
+		// replaced there. Those of an upload under way have either not arrived, or are still there.
+		if seq, err := returnedTo(); m.Position.Seq > seq || m.Position.Seq > newestCopy {
 			return 0, err
 		}
 		return m.Position.Seq, nil
@@ -191,6 +204,27 @@ func (s *sweep) purgeChunks(ctx context.Context) error {
 		s.forget(chunks)
 	}
 	return err
+}
+
+// returnedTo is how far, at least, the flows of a circle have carried the target's messages to the source.
+func (s *sweep) returnedTo(ctx context.Context) (seq uint64, err error) {
+	w := s.w
+	onward, _, err := w.onwardFlows(ctx)
+	if err != nil {
+		return 0, err
+	}
+	for _, mark := range onward {
+		if mark.Anchor.Target == w.origin.Identity && mark.Anchor.Copied.Seq > 0 {
+			return mark.Floor, nil
+		}
+	}
+	// In a longer ring, or with no bookmark, only the copies can tell.
+	names := streamread.Range{Filter: s.back.Apply(s.head + "M.>"), HeadersOnly: true}
+	err = streamread.Scan(ctx, w.from.stream, s.source.Config.Retention, names, s.source.State.LastSeq, func(m *connector.Message) error {
+		seq = max(seq, copies.SeqIn(m.Header, w.stream.Name, w.id))
+		return nil
+	})
+	return seq, err
 }
 
 // fromOurSource takes in the old tool's copies, and those of the source's earlier lives.
