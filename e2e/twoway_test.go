@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -19,9 +20,10 @@ func smallPayloads() natstest.Option { return natstest.Config(fmt.Sprint("max_pa
 
 // ring is sites that each copy a stream to the next, all under one name.
 type ring struct {
-	t      *testing.T
-	stream string
-	sites  []*natstest.Site
+	t         *testing.T
+	stream    string
+	sites     []*natstest.Site
+	ephemeral bool
 }
 
 func newRing(t *testing.T, stream string, sites ...*natstest.Site) *ring {
@@ -44,11 +46,16 @@ func ordersRing(t *testing.T, size int) *ring {
 func (r *ring) start() { r.startAs("SITE") }
 
 func (r *ring) startAs(name string) {
+	consumers := 2
+	if r.ephemeral {
+		consumers = 1
+	}
 	for i, from := range r.sites {
-		replicate(r.t, srtest.Config(name, srtest.Flow(r.stream, from.URL(), r.sites[(i+1)%len(r.sites)].URL())))
+		to := r.sites[(i+1)%len(r.sites)]
+		replicate(r.t, srtest.Config(name, srtest.Flow(r.stream, from.URL(), to.URL(), fmt.Sprint("ephemeral: ", r.ephemeral))))
 	}
 	for _, site := range r.sites {
-		natstest.Eventually(r.t, natstest.Patience, "the flow's start", func() bool { return site.Info(r.stream).State.Consumers == 2 })
+		natstest.Eventually(r.t, natstest.Patience, "the flow's start", func() bool { return site.Info(r.stream).State.Consumers == consumers })
 	}
 }
 
@@ -86,6 +93,23 @@ func TestNoMessageGoesRoundACircle(t *testing.T) {
 	}
 }
 
+func TestABareCopyDoesNotLapACircleOfEphemeralFlows(t *testing.T) {
+	t.Parallel()
+	for _, sites := range []int{2, 3} {
+		t.Run(fmt.Sprint(sites, " sites"), func(t *testing.T) {
+			r := ordersRing(t, sites)
+			r.ephemeral = true
+			r.start()
+			r.sites[0].Fill("orders.new", 1, 1, fullSize)
+			last := r.sites[sites-1]
+			last.WaitFor("ORDERS", 1)
+			last.Fill("orders.last", 1, 1, 10) // no marked message has gone round before this one
+			r.sites[0].Expect("ORDERS", "orders.last", 1, 1)
+			r.expect(1)
+		})
+	}
+}
+
 func TestABareCopyDoesNotLapALongRing(t *testing.T) {
 	r := ordersRing(t, 5)
 	r.start()
@@ -116,6 +140,40 @@ func TestAnObjectThatIsChangedAtTheOtherSiteLeavesNothingBehind(t *testing.T) {
 
 	s.rename("late", "later")
 	s.expect(map[string]int{"early": 2, "later": 2}, 0)
+}
+
+func TestChunksThatACopyReplacedAreSweptByTheNextProcess(t *testing.T) {
+	t.Parallel()
+	for name, laterCopy := range map[string]bool{"the flow back has a bookmark": false, "it has made a later copy": true} {
+		t.Run(name, func(t *testing.T) {
+			s := newStores(t, "A", 0)
+			forth := s.config()
+			if laterCopy {
+				forth = srtest.Config("EAST", srtest.Flow("OBJ_A", s.sourceURL, s.targetURL, "ephemeral: true"))
+			}
+			want := map[string]int{s.put("image", 1, 300<<10).Name: 2}
+			if laterCopy {
+				want[s.put("other", 3, 100).Name] = 3
+			}
+			exits(t, 0, byFile(t, "copy", forth))
+			s.source.Publish("$O.A.C.uploading", nil, []byte("the first chunk"))
+			_, err := s.copied().PutBytes(t.Context(), "image", natstest.Payload(2, 100))
+			natstest.Must(t, err)
+
+			// The link carries the copies, and is cut before any purge can cross it.
+			link := s.source.Link(200 * time.Millisecond)
+			sr := replicate(t, srtest.Config("WEST", srtest.Flow("OBJ_A", s.targetURL, link.URL())))
+			natstest.Eventually(t, natstest.Patience, "the new metadata", func() bool {
+				info, err := s.from.GetInfo(t.Context(), "image")
+				return err == nil && info.Size == 100
+			})
+			sr.Kill()
+			link.Refuse()
+
+			replicate(t, srtest.Config("WEST", srtest.Flow("OBJ_A", s.targetURL, s.sourceURL)))
+			s.expect(want, -1) // the upload stays
+		})
+	}
 }
 
 func TestABareCopyDoesNotReturnToASiteWithMoreRoom(t *testing.T) {

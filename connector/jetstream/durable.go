@@ -105,7 +105,7 @@ func (r *reader) remakeDurable(ctx context.Context) error {
 // everything is asked for, its bookmark and settings.
 func (r *reader) save(ctx context.Context, everything bool) error {
 	if !r.keepsDurable {
-		return nil
+		return r.showReach(ctx)
 	}
 	r.mu.Lock()
 	mark, urgent := r.mark, r.urgent

@@ -16,7 +16,8 @@ import (
 
 // A flow sees only the flows that read its target. So each keeps in its bookmark
 // the streams that it reaches through those, and the news travels backwards
-// round a ring while a bare copy travels forwards.
+// round a ring while a bare copy travels forwards. An ephemeral flow shows as
+// much of its bookmark on its temporary consumer.
 
 const (
 	// aloneFor is how long a flow believes that it is in no circle, where asking would end its batch.
@@ -28,6 +29,25 @@ const (
 	// relayTime is how long a flow passes news on after a bare copy.
 	relayTime = time.Minute
 )
+
+// isVisible reports whether the flows that write this flow's source can read its bookmark.
+func (r *reader) isVisible() bool {
+	return r.keepsDurable || r.how == byTemporary && !r.env.Once && !r.env.DryRun
+}
+
+// showReach is how a flow without a durable saves its bookmark.
+func (r *reader) showReach(ctx context.Context) error {
+	mark, feed := r.bookmark(), r.feed.Load()
+	shown := bookmark{Source: mark.Source, First: mark.First, Anchor: anchor{Target: mark.Anchor.Target}, Reaches: mark.Reaches}
+	if feed == nil || !r.isVisible() || shown.Anchor.Target == "" || shown == r.saved {
+		return nil
+	}
+	if err := feed.Label(ctx, bookmarkKey, shown.String()); err != nil {
+		return fmt.Errorf("labelling the flow's consumer: %w", err)
+	}
+	r.saved = shown
+	return nil
+}
 
 // lookForCircle finds out whether the target's messages reach the source.
 func (w *writer) lookForCircle(ctx context.Context) error {
@@ -68,7 +88,7 @@ func (w *writer) relayReach(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		for until := time.Now().Add(relayTime); time.Now().Before(until) && w.from.keepsDurable && !comesRound() && !c.costly.Load(); {
+		for until := time.Now().Add(relayTime); time.Now().Before(until) && w.from.isVisible() && !comesRound() && !c.costly.Load(); {
 			if backoff.Sleep(ctx, traceInterval) != nil {
 				return
 			}
@@ -92,7 +112,7 @@ func (w *writer) trace(ctx context.Context) (reached int, news bool, err error) 
 		w.circle.closed.Store(true)
 	}
 	reaches := strings.Join(streams, " ")
-	if news = w.from.keepsDurable && reaches != w.from.bookmark().Reaches; news {
+	if news = w.from.isVisible() && reaches != w.from.bookmark().Reaches; news {
 		w.from.edit(func(b *bookmark) { b.Reaches, w.from.urgent = reaches, true })
 		w.from.nudge.Raise()
 	}
