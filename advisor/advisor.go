@@ -23,7 +23,6 @@ import (
 )
 
 const (
-	pollInterval = 50 * time.Millisecond
 	// window is how many advisories await their answers at once.
 	window = 4000
 	// patience is how long a server has to answer.
@@ -44,6 +43,8 @@ type Options struct {
 	Logger   *slog.Logger
 	// Published and Failed are told of each attempt's outcome.
 	Published, Failed func(idtrack.Kind)
+	// Dropped is told of each advisory that can never be delivered.
+	Dropped func()
 }
 
 // Advisor delivers one table's events, for one term as leader.
@@ -79,12 +80,18 @@ func New(table *idtrack.Table, opts Options) *Advisor {
 func (a *Advisor) Run(ctx context.Context) {
 	retry := backoff.Policy{Initial: 100 * time.Millisecond, Max: 2 * time.Second}
 	var warnedAt time.Time
+	merged := a.table.Stats().Merged
 	for failures := 0; ctx.Err() == nil; {
 		events := a.table.Undelivered(window)
-		err := a.deliver(ctx, events)
-		switch {
-		case len(events) == 0:
-			_ = backoff.Sleep(ctx, pollInterval)
+		if len(events) == 0 {
+			a.table.AwaitEvents(ctx)
+			continue
+		}
+		if now := a.table.Stats().Merged; now > merged {
+			a.Logger.Warn("too many advisories are waiting, so only each sender's latest is kept", "merged", now-merged)
+			merged = now
+		}
+		switch err := a.deliver(ctx, events); {
 		case err == nil:
 			a.table.Delivered(events[len(events)-1].Number)
 			if failures = 0; !warnedAt.IsZero() {
@@ -104,8 +111,6 @@ func (a *Advisor) Run(ctx context.Context) {
 
 func (a *Advisor) deliver(ctx context.Context, events []idtrack.Event) error {
 	switch {
-	case len(events) == 0:
-		return nil
 	case !a.Conn.IsConnected():
 		a.Failed(events[0].Kind)
 		return nats.ErrDisconnected
@@ -121,7 +126,7 @@ func (a *Advisor) deliver(ctx context.Context, events []idtrack.Event) error {
 			return ctx.Err()
 		}
 		if err := a.Conn.Publish(subject(a.Subject, e, true), a.body(e, a.eventID(e))); err != nil {
-			if a.Failed(e.Kind); !a.hopeless(e, err) {
+			if !a.giveUp(e, err) {
 				return err
 			}
 		} else {

@@ -46,8 +46,8 @@ func fleet(count int) []string {
 }
 
 type running struct {
-	stop              func()
-	published, failed atomic.Int64
+	stop                       func()
+	published, failed, dropped atomic.Int64
 }
 
 func start(t *testing.T, url string, table *idtrack.Table, reliable bool) *running {
@@ -61,6 +61,7 @@ func start(t *testing.T, url string, table *idtrack.Table, reliable bool) *runni
 		Conn: conn, Site: "EAST", Stream: "DATA", Flow: "EAST", InspectField: "sender", Subject: "advice.%s.%v", Reliable: reliable,
 		Logger:    slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Published: func(idtrack.Kind) { r.published.Add(1) }, Failed: func(idtrack.Kind) { r.failed.Add(1) },
+		Dropped: func() { r.dropped.Add(1) },
 	})
 	done.Go(func() { a.Run(ctx) })
 	t.Cleanup(r.stop)
@@ -211,8 +212,8 @@ func TestAnAdvisoryThatCanNeverBeStoredHoldsUpNoOther(t *testing.T) {
 	r := start(t, site.URL(), table, true)
 	awaitDelivery(t, table)
 	requireStories(t, site, []string{"n1"}, "timeout expire")
-	if r.failed.Load() != 4 || r.published.Load() != 2 {
-		t.Errorf("%d failed and %d published", r.failed.Load(), r.published.Load())
+	if r.failed.Load() != 4 || r.dropped.Load() != 4 || r.published.Load() != 2 {
+		t.Errorf("%d failed, %d dropped and %d published", r.failed.Load(), r.dropped.Load(), r.published.Load())
 	}
 }
 

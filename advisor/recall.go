@@ -54,7 +54,7 @@ func (a *Advisor) ask(ctx context.Context, about string, request func(context.Co
 	defer cancel()
 	result, denials := make(chan error), natsconn.WatchDenials(a.Conn)
 	go func() { result <- request(ctx) }()
-	for check := time.Tick(pollInterval); ; {
+	for check := time.Tick(50 * time.Millisecond); ; {
 		select {
 		case err := <-result:
 			return err

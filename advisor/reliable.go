@@ -77,7 +77,7 @@ func (a *Advisor) storeWave(ctx context.Context, wave []outgoing) (failure error
 	settle := func(o outgoing, err error) {
 		if err == nil {
 			a.Published(o.Kind)
-		} else if a.Failed(o.Kind); !a.hopeless(o.Event, err) {
+		} else if !a.giveUp(o.Event, err) {
 			failure = cmp.Or(failure, err)
 			return
 		}
@@ -150,12 +150,14 @@ func refusal(answer []byte) error {
 	return nil
 }
 
-// hopeless reports whether no retry can deliver this one advisory, which must then not hold up the others.
-func (a *Advisor) hopeless(e idtrack.Event, err error) bool {
+// giveUp counts a failure, and reports whether no retry can deliver this one advisory, which must then not hold up the others.
+func (a *Advisor) giveUp(e idtrack.Event, err error) bool {
+	a.Failed(e.Kind)
 	refused, _ := errors.AsType[*jetstream.APIError](err)
 	if !errors.Is(err, nats.ErrMaxPayload) && !errors.Is(err, errNoListener) && (refused == nil || refused.ErrorCode != errTooLarge) {
 		return false
 	}
+	a.Dropped()
 	a.warnOnce("an advisory cannot be stored, and others like it will only be counted: "+err.Error(), "subject", subject(a.Subject, e, true))
 	return true
 }

@@ -148,6 +148,29 @@ func TestMetricsCountTheCopy(t *testing.T) {
 	})
 }
 
+func TestAStandbyReportsEveryGaugeOfItsFlowAsZero(t *testing.T) {
+	p := ordersPair(t, 0)
+	// With no stream for them, the advisories wait.
+	config := p.sampling(elected, "inspect_duration: 1h", reliableAdvice)
+	leader := monitor(t, config)
+	p.report(5)
+	leading := srtest.Metrics{"tracker_total_items": 5, "advisor_pending_messages": 5, "replicator_active": 1}
+	leader.reaches(leading)
+	standby := monitor(t, config)
+	standby.follows()
+	standby.holdsSenders(5)
+	for name, family := range standby.families() {
+		if got := family.GetMetric()[0].GetGauge().GetValue(); got != 0 && strings.Contains(shape(family), "worker") {
+			t.Errorf("%s is %v", name, got)
+		}
+	}
+
+	leader.Stop()
+	standby.reaches(leading)
+	p.source.Stream(jetstream.StreamConfig{Name: "ADVICE", Subjects: []string{"advice.>"}})
+	standby.reaches(srtest.Metrics{"advisor_pending_messages": 0, "advisor_total_messages": 5})
+}
+
 func TestLagCountsOnlySelectedMessagesWhileTheTargetIsAway(t *testing.T) {
 	for name, c := range map[string]struct {
 		settings []string
@@ -196,7 +219,7 @@ func TestAFlowThatIsConnectedAndStuckIsNotReady(t *testing.T) {
 	sr := monitor(t, p.config()+srtest.Flow("QUIET", p.sourceURL, p.targetURL))
 	sr.reaches(srtest.Metrics{"replicator_lag_messages": 6})
 	sr.readiness(http.StatusServiceUnavailable, "ORDERS", "no progress", "maximum messages")
-	sr.reaches(srtest.Metrics{"replicator_ready": 1, "replicator_connected": 4})
+	sr.reaches(srtest.Metrics{"replicator_unready": 1, "replicator_connected": 4})
 	if code, _ := sr.request(http.MethodGet, "/healthz", ""); code != http.StatusOK || sr.flows()[1].Unready != "" {
 		t.Errorf("/healthz gives %d, with %+v", code, sr.flows())
 	}
@@ -214,10 +237,10 @@ func TestAnIdleFlowThatCannotReachAnEndIsNotReady(t *testing.T) {
 		sr.reaches(srtest.Metrics{"replicator_copied_messages": 1, "replicator_connected": 2})
 		link.Refuse()
 		sr.readiness(http.StatusServiceUnavailable, end)
-		sr.reaches(srtest.Metrics{"replicator_connected": 1, "replicator_ready": 0})
+		sr.reaches(srtest.Metrics{"replicator_connected": 1, "replicator_unready": 1})
 		link.Heal()
 		sr.readiness(http.StatusOK)
-		sr.reaches(srtest.Metrics{"replicator_connected": 2, "replicator_ready": 1})
+		sr.reaches(srtest.Metrics{"replicator_connected": 2, "replicator_unready": 0})
 	})
 }
 

@@ -128,3 +128,9 @@ func (m *monitored) follows() {
 		return flow.State == replicator.Standby && flow.Leader != ""
 	})
 }
+
+// holdsSenders waits until the table of the node's first flow is of this size.
+func (m *monitored) holdsSenders(want int) {
+	m.t.Helper()
+	natstest.Eventually(m.t, natstest.Patience, "the table of senders", func() bool { return m.flows()[0].Senders == want })
+}

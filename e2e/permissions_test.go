@@ -267,9 +267,8 @@ func TestPermissionsForAFleet(t *testing.T) {
 	p.source.WaitFor("ADVISORIES", 1)
 	p.target.WaitFor("BEATS", 1)
 
-	port, monitor := srtest.Monitor(t)
-	standby := replicate(t, config+monitor)
-	natstest.Eventually(t, natstest.Patience, "the standby to have the table", func() bool { return srtest.Scrape(t, port)["tracker_total_items"] == 1 })
+	standby := monitor(t, config)
+	standby.holdsSenders(1)
 	leader.Kill()
 	beats := p.target.Count("BEATS")
 	p.source.Fill("orders.a", 99, 99, 10)

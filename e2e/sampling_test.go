@@ -104,13 +104,11 @@ func TestSamplingGoesOnThroughKills(t *testing.T) {
 func TestSamplingStandbyFinishesTheAdvisories(t *testing.T) {
 	p := fleetPair(t)
 	const senders = 3000
-	port, monitor := srtest.Monitor(t)
 	config := p.sampling("inspect_duration: 8s", "warn_duration: 6s", "leader_election_name: x", reliableAdvice) + "election: {lease: 1s}\n"
 	leader := replicate(t, config)
 	p.report(senders)
 	p.expectSamples(senders)
-	replicate(t, config+monitor)
-	natstest.Eventually(t, natstest.Patience, "the standby's table", func() bool { return srtest.Scrape(t, port)["tracker_seen_by_gossip"] >= senders })
+	monitor(t, config).holdsSenders(senders)
 
 	p.source.WaitFor("ADVICE", senders+1)
 	leader.Kill()

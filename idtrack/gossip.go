@@ -22,9 +22,9 @@ const (
 	// announcedHeader marks an entry as coming from a node that also sends rounds.
 	announcedHeader = "Choria-SR-Rounds"
 
-	roundInterval    = 200 * time.Millisecond
-	announceInterval = time.Second
-	maxAnnounced     = 5000 // in each interval
+	roundInterval         = 200 * time.Millisecond
+	roundsPerAnnouncement = 5
+	maxAnnounced          = 5000 // in each announcement
 	// oldToolSweep is how often the old tool looks for silent senders.
 	oldToolSweep = 10 * time.Second
 	// MaxSkew is how far ahead of this host's clock a time can be, and still be believed.

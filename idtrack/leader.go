@@ -11,19 +11,22 @@ import (
 
 // speak is the side of gossip that sends rounds and entries while this node leads.
 func (g *Gossip) speak(ctx context.Context) {
-	round, announce := time.NewTicker(roundInterval), time.NewTicker(announceInterval)
-	defer round.Stop()
-	defer announce.Stop()
+	// All flows speak on one beat, so that a thousand share their writes to the socket.
+	untilBeat := func() time.Duration { return time.Until(time.Now().Add(roundInterval).Truncate(roundInterval)) }
+	beat, beats := time.NewTimer(untilBeat()), 0
+	defer beat.Stop()
 	rounds := outlet{subject: g.rounds, denials: natsconn.WatchDenials(g.Conn)}
 	entries := outlet{subject: g.entries, denials: natsconn.WatchDenials(g.Conn)}
 	for {
 		select {
-		case <-round.C:
+		case <-beat.C:
 			g.sendRound(&rounds)
+			if beats++; beats%roundsPerAnnouncement == 0 {
+				g.announce(&entries)
+			}
+			beat.Reset(untilBeat())
 		case <-g.hurry:
 			g.sendRound(&rounds)
-		case <-announce.C:
-			g.announce(&entries)
 		case done := <-g.flushes:
 			g.sendRound(&rounds)
 			g.announce(&entries)

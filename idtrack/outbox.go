@@ -1,6 +1,7 @@
 package idtrack
 
 import (
+	"context"
 	"slices"
 	"sort"
 )
@@ -14,7 +15,8 @@ type outbox struct {
 	// bound is how many events are kept before merging starts, and room how many senders keep one after it.
 	bound, room int
 	survivors   int // of the last merge
-	merged      uint64
+	// arrival is closed by the next event. It is nil while nobody waits for one.
+	arrival chan struct{}
 }
 
 func (o *outbox) last() uint64 {
@@ -24,15 +26,21 @@ func (o *outbox) last() uint64 {
 	return o.events[len(o.events)-1].Number
 }
 
-func (o *outbox) add(e Event) {
+// add returns how many events gave way to a later one.
+func (o *outbox) add(e Event) (merged int) {
+	if o.arrival != nil {
+		close(o.arrival)
+		o.arrival = nil
+	}
 	// Waiting for twice the survivors keeps the cost of merging constant for each event.
 	if o.events = append(o.events, e); len(o.events) > max(o.bound, 2*o.survivors) {
-		o.merge()
+		return o.merge()
 	}
+	return 0
 }
 
 // merge keeps only each sender's latest event.
-func (o *outbox) merge() {
+func (o *outbox) merge() (merged int) {
 	var kept []Event
 	known := map[string]struct{}{}
 	for _, e := range slices.Backward(o.events) {
@@ -42,8 +50,9 @@ func (o *outbox) merge() {
 		}
 	}
 	slices.Reverse(kept)
-	o.merged += uint64(len(o.events) - len(kept))
+	merged = len(o.events) - len(kept)
 	o.events, o.survivors = kept, len(kept)
+	return merged
 }
 
 func (o *outbox) after(number uint64) []Event {
@@ -64,6 +73,24 @@ func (t *Table) Undelivered(limit int) []Event {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Clip(t.outbox.events[:min(limit, len(t.outbox.events))])
+}
+
+// AwaitEvents returns when an event awaits delivery, or ctx has ended.
+func (t *Table) AwaitEvents(ctx context.Context) {
+	t.mu.Lock()
+	if len(t.outbox.events) > 0 {
+		t.mu.Unlock()
+		return
+	}
+	if t.outbox.arrival == nil {
+		t.outbox.arrival = make(chan struct{})
+	}
+	arrival := t.outbox.arrival
+	t.mu.Unlock()
+	select {
+	case <-arrival:
+	case <-ctx.Done():
+	}
 }
 
 // Delivered drops the events up to and including the given number.

@@ -33,8 +33,8 @@ type Table struct {
 	mark   Mark
 	outbox outbox
 	// former is the table before a reset, until the replay has caught up with it.
-	former   iter.Seq[Entry]
-	revision uint64
+	former           iter.Seq[Entry]
+	revision, merged uint64
 	// gapsSince is when the present run of messages that each follow a gap began, or 0.
 	gapsSince Time
 	// sharedEvents is the number of the last event that peers were told of.
@@ -226,7 +226,7 @@ func (t *Table) advance(now Time, leading bool) {
 func (t *Table) emit(e Event) {
 	if t.rules.MaxEvents > 0 && e.At > t.mark.Muted {
 		e.Number = t.outbox.last() + 1
-		t.outbox.add(e)
+		t.merged += uint64(t.outbox.add(e))
 	}
 }
 
@@ -260,7 +260,7 @@ func (t *Table) restore(former iter.Seq[Entry]) {
 type Stats struct {
 	Mark
 	Senders, Undelivered int
-	// Merged counts the events that gave way to a later one.
+	// Merged counts the events that gave way to a later one. A follower leaves that to its leader.
 	Merged uint64
 	// Revision rises with every change, other than the mere passing of time.
 	Revision uint64
@@ -270,5 +270,5 @@ type Stats struct {
 func (t *Table) Stats() Stats {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return Stats{Mark: t.mark, Senders: len(t.index), Undelivered: len(t.outbox.events), Merged: t.outbox.merged, Revision: t.revision}
+	return Stats{Mark: t.mark, Senders: len(t.index), Undelivered: len(t.outbox.events), Merged: t.merged, Revision: t.revision}
 }

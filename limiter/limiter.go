@@ -44,6 +44,7 @@ const (
 	Forced            // by the force field
 	Anonymous         // it names no sender
 	Untracked         // the table has no room for its sender
+	Overlong          // its sender's name is over [idtrack.MaxName]
 )
 
 // Limiter samples one flow. It is safe for concurrent use.
@@ -87,7 +88,9 @@ func (l *Limiter) admit(m *connector.Message, at idtrack.Time, eligible bool) Ve
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	verdict := Anonymous
-	if s.Name != "" {
+	if len(s.Name) > idtrack.MaxName {
+		verdict, s.Name = Overlong, ""
+	} else if s.Name != "" {
 		verdict = l.judge(&s, eligible, forced)
 	}
 	l.pending = append(l.pending, s)

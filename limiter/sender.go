@@ -25,10 +25,7 @@ func (r *Rules) sender(m *connector.Message) string {
 		name = token(m.Subject, r.SubjectToken)
 	}
 	if len(name) <= idtrack.MaxName && !utf8.ValidString(name) {
-		name = spellOut(name)
-	}
-	if len(name) > idtrack.MaxName {
-		return ""
+		return spellOut(name)
 	}
 	return name
 }

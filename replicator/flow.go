@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -48,11 +47,13 @@ type flow struct {
 	share       *buffer.Share
 	// lastSampler is shared with the flows that a reload makes of this one.
 	lastSampler *atomic.Pointer[sampling.Sampler]
+	// gate is shared with the flows between the same ends, and streamCounts with those of the same stream.
+	gate         gate
+	streamCounts *sampling.StreamCounts
 	// failures counts the attempts since the last that got anywhere.
 	failures int
 
-	mu      sync.Mutex
-	elector *election.Elector
+	elector atomic.Pointer[election.Elector]
 }
 
 func newFlow(spec flowSpec, s *shared) (*flow, error) {
@@ -151,18 +152,16 @@ func (f *flow) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer release()
-	f.mu.Lock()
-	f.elector = elector
-	f.mu.Unlock()
+	f.elector.Store(elector)
 
 	campaign, withdraw := context.WithCancel(ctx)
 	defer withdraw()
 	cool := f.keepWarm(campaign, 0)
 	defer func() { cool() }()
 	f.health.lead(false, Standby)
-	elector.Lead(campaign, election.FlowKey(f.config.Name, f.config.Stream), func(term context.Context) {
-		ended := f.lead(term)
+	elector.Lead(campaign, f.electionKey(), func(term context.Context) {
 		cool()
+		ended := f.lead(term)
 		cool = f.keepWarm(campaign, coolOff)
 		if errors.Is(ended, connector.ErrFatal) {
 			err = ended
@@ -175,10 +174,10 @@ func (f *flow) run(ctx context.Context) (err error) {
 	return err
 }
 
+func (f *flow) electionKey() string { return election.FlowKey(f.config.Name, f.config.Stream) }
+
 // hasStandby reports whether another node would take the flow if this one gave it up.
 func (f *flow) hasStandby() bool {
-	f.mu.Lock()
-	elector := f.elector
-	f.mu.Unlock()
-	return elector != nil && elector.Contested(election.FlowKey(f.config.Name, f.config.Stream))
+	elector := f.elector.Load()
+	return elector != nil && elector.Contested(f.electionKey())
 }

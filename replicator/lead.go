@@ -56,9 +56,13 @@ func (f *flow) lead(ctx context.Context) error {
 func (f *flow) keepTrying(ctx context.Context, source connector.Source, target connector.Target) error {
 	began, troubled := time.Now(), time.Now()
 	for {
+		leave, err := f.gate.enter(ctx)
+		if err != nil {
+			return err
+		}
 		started := time.Now()
-		err := f.attempt(ctx, source, target)
-		if f.sampler != nil {
+		err = f.attempt(ctx, source, target, leave)
+		if leave(); f.sampler != nil {
 			f.sampler.Rewind()
 		}
 		switch {

@@ -39,7 +39,7 @@ type attempt struct {
 }
 
 // attempt copies until a fault, until ctx ends or, in a flow that runs once, until it is done.
-func (f *flow) attempt(parent context.Context, source connector.Source, target connector.Target) error {
+func (f *flow) attempt(parent context.Context, source connector.Source, target connector.Target, opened func()) error {
 	ctx, fail := context.WithCancelCause(parent)
 	defer fail(nil)
 	a := &attempt{flow: f, fail: fail, window: newWindow(f.share)}
@@ -75,6 +75,7 @@ func (f *flow) attempt(parent context.Context, source connector.Source, target c
 	if screener, ok := a.writer.(connector.Screener); ok {
 		a.loops = screener.Loops
 	}
+	opened()
 	f.health.started(a)
 	defer f.health.ended()
 

@@ -23,7 +23,6 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/internal/natsconn"
-	"github.com/streamreplicator/sr/internal/sampling"
 	"github.com/streamreplicator/sr/internal/wake"
 )
 
@@ -87,7 +86,6 @@ func New(cfg *config.Config, opts Options) (*Replicator, error) {
 
 	collector := newCollector(r)
 	s.metrics = prometheus.WrapRegistererWithPrefix(metricPrefix, collector.shared)
-	s.samplingMetrics = sampling.NewMetrics(s.metrics)
 	if err := r.apply(cfg); err != nil {
 		return nil, err
 	}
@@ -146,7 +144,9 @@ func (r *Replicator) Status() Status {
 	flows, discoveries := r.currentFlows(), r.discoveries
 	r.mu.Unlock()
 	for _, f := range flows {
-		status.Flows = append(status.Flows, f.status())
+		s := f.report().FlowStatus
+		s.Source, s.Target = describe(f.config.Source()), describe(f.config.Target())
+		status.Flows = append(status.Flows, s)
 	}
 	for _, d := range discoveries {
 		if trouble, ok := d.trouble(); ok {

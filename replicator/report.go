@@ -7,8 +7,8 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/election"
 	"github.com/streamreplicator/sr/internal/natsurl"
+	"github.com/streamreplicator/sr/internal/sampling"
 )
 
 // report is a flow's health at one moment.
@@ -18,6 +18,7 @@ type report struct {
 	leading   bool
 	connected [2]bool
 	lagBytes  uint64
+	sampled   sampling.Stats
 }
 
 func (h *health) report() report {
@@ -69,21 +70,21 @@ func (h *health) unready(now time.Time, lag connector.Lag) string {
 	return ""
 }
 
-func (f *flow) status() FlowStatus {
-	status := f.health.report().FlowStatus
-	status.Name, status.Stream = f.config.Name, f.config.Stream
-	status.Source, status.Target = describe(f.config.Source()), describe(f.config.Target())
-	f.mu.Lock()
-	elector := f.elector
-	f.mu.Unlock()
-	if elector != nil && status.State != Stopped {
-		if err := elector.Err(); err != nil && status.State == Standby {
-			status.Unready = cmp.Or(status.Unready, err.Error()) // and who leads is unknown
+// report lacks only the ends' names, which a scrape has no use for.
+func (f *flow) report() report {
+	r, sampled := f.health.report(), f.lastSampler.Load().Stats()
+	r.Name, r.Stream, r.Senders = f.config.Name, f.config.Stream, sampled.Senders
+	if r.sampled = sampled; !r.leading { // or a sum over the fleet would count a standby's table too
+		r.sampled.Senders, r.sampled.Undelivered, r.sampled.Heard = 0, 0, 0
+	}
+	if elector := f.elector.Load(); elector != nil && r.State != Stopped {
+		if err := elector.Err(); err != nil && r.State == Standby {
+			r.Unready = cmp.Or(r.Unready, err.Error()) // and who leads is unknown
 		} else {
-			status.Leader = elector.Leader(election.FlowKey(f.config.Name, f.config.Stream))
+			r.Leader = elector.Leader(f.electionKey())
 		}
 	}
-	return status
+	return r
 }
 
 func describe(e config.Endpoint) string {

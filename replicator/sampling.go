@@ -20,7 +20,7 @@ func (f *flow) startSampling(ctx context.Context) (stop func(), err error) {
 	}
 	opts := sampling.Options{
 		Site: f.site, StateStore: f.stateStore, Flow: f.config, Predecessor: f.lastSampler.Load(),
-		DryRun: f.dryRun, Logger: f.log, Metrics: f.samplingMetrics,
+		DryRun: f.dryRun, Logger: f.log, Counts: f.streamCounts,
 	}
 	release := func() {}
 	if endpoint := f.gossipEndpoint(); endpoint != (config.Endpoint{}) {

@@ -14,7 +14,6 @@ import (
 	"github.com/streamreplicator/sr/election"
 	"github.com/streamreplicator/sr/internal/buffer"
 	"github.com/streamreplicator/sr/internal/natsconn"
-	"github.com/streamreplicator/sr/internal/sampling"
 )
 
 // shared is what all of a replicator's flows have in common.
@@ -25,9 +24,8 @@ type shared struct {
 	once       *Once
 	hooksFor   func(config.Flow) Hooks
 
-	buffer          buffer.Pool
-	metrics         prometheus.Registerer
-	samplingMetrics *sampling.Metrics
+	buffer  buffer.Pool
+	metrics prometheus.Registerer
 
 	// conns carries the copies. Gossip and heartbeats have lasting connections,
 	// and each elector its own, so that neither waits behind a backlog.

@@ -44,6 +44,8 @@ type FlowStatus struct {
 	Rate        float64 `json:"rate"`
 	LagMessages uint64  `json:"lag_messages"`
 	LagSeconds  float64 `json:"lag_seconds"`
+	// Senders is the size of a sampling flow's table, which a standby has too.
+	Senders int `json:"senders,omitempty"`
 
 	// Unready says why the flow needs attention: it cannot reach an end, or has
 	// had work and made no progress for 15 s. It is empty for a ready flow.

@@ -1,6 +1,7 @@
 package replicator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/sampling"
 )
 
 type flowKey struct{ stream, name string }
@@ -115,20 +117,32 @@ func (r *Replicator) reconcile(cfg *config.Config, discoveries []*discovery, rev
 		fresh[key] = f
 	}
 
+	r.introduce(fresh)
 	for key, p := range r.flows {
 		if _, keep := wanted[key]; !keep && !p.retired {
 			p.retire()
-			r.samplingMetrics.Drop(r.site, key.stream, key.name)
 		} else if p.retired && (p.finished() || p.cancel == nil && p.after == nil) {
 			delete(r.flows, key)
 		}
 	}
 	for key, f := range fresh {
 		r.flows[key] = succeed(r.flows[key], f)
-		r.samplingMetrics.Add(r.site, key.stream, key.name)
 	}
 	r.changed.Raise()
 	return nil
+}
+
+// introduce gives fresh flows what they share with the present ones, and with each other.
+func (r *Replicator) introduce(fresh map[flowKey]*flow) {
+	gates, counts := map[route]gate{}, map[string]*sampling.StreamCounts{}
+	for _, f := range r.currentFlows() {
+		gates[routeOf(&f.config)], counts[f.config.Stream] = f.gate, f.streamCounts
+	}
+	for key, f := range fresh {
+		ends := routeOf(&f.config)
+		f.gate, f.streamCounts = cmp.Or(gates[ends], make(gate, maxOpening)), cmp.Or(counts[key.stream], &sampling.StreamCounts{})
+		gates[ends], counts[key.stream] = f.gate, f.streamCounts
+	}
 }
 
 // ballotAt is the election at endpoint. A dry run and a single pass hold none.

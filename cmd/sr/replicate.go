@@ -88,7 +88,7 @@ func (c *cli) startNode(path string, dryRun bool, shutdown func()) (*node, error
 	if n.replicator, err = replicator.New(cfg, replicator.Options{Logger: log, Metrics: metrics, DryRun: dryRun}); err != nil {
 		return nil, err
 	}
-	metrics.MustRegister(n.reloadFailed, monitor.ReadinessCollector(n.replicator.Status), collectors.NewGoCollector(),
+	metrics.MustRegister(n.reloadFailed, collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewBuildInfoCollector())
 	n.monitor = monitor.New(monitor.Options{
 		Status: n.replicator.Status, Metrics: metrics, Reload: n.reload, Shutdown: shutdown, Logger: log,

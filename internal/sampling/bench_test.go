@@ -9,7 +9,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
@@ -103,7 +102,7 @@ func BenchmarkMillionSendersSend(b *testing.B) {
 	for b.Loop() {
 		opts.Conn = connect(b, site)
 		standby, stop := standBy(b, opts)
-		stall = max(stall, f.stallDuring(s, func() bool { return testutil.ToFloat64(standby.series.heard) >= million }))
+		stall = max(stall, f.stallDuring(s, func() bool { return standby.Stats().Heard >= million }))
 		stop()
 	}
 	b.ReportMetric(stall.Seconds()*1000, "stall-ms")

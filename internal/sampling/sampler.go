@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,7 +21,6 @@ import (
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/idtrack"
-	"github.com/streamreplicator/sr/internal/backoff"
 	"github.com/streamreplicator/sr/limiter"
 )
 
@@ -28,8 +28,7 @@ const (
 	// maxWaitingAdvisories is a timeout and an expire for each of a million senders.
 	maxWaitingAdvisories = 2_000_000
 	// flushTime is what advisories, and then gossip, each get when leading ends.
-	flushTime     = 250 * time.Millisecond
-	gaugeInterval = 100 * time.Millisecond
+	flushTime = 250 * time.Millisecond
 )
 
 // Options describe one flow's sampling.
@@ -42,15 +41,15 @@ type Options struct {
 	// Predecessor, if set, sampled this flow before a reload, and has stopped. Its table is carried on.
 	Predecessor *Sampler
 	// DryRun reads the state file, and writes and publishes nothing.
-	DryRun  bool
-	Logger  *slog.Logger // nil is silent
-	Metrics *Metrics     // nil exports nothing
+	DryRun bool
+	Logger *slog.Logger  // nil is silent
+	Counts *StreamCounts // may be nil
 }
 
 // Sampler samples one flow, for as long as the flow lives on this node.
 type Sampler struct {
 	log     *slog.Logger
-	series  series
+	counts  *StreamCounts
 	table   *idtrack.Table
 	limiter *limiter.Limiter
 	// Each of these is nil if the flow has no use for it.
@@ -63,13 +62,15 @@ type Sampler struct {
 	namedBy   string
 	inherited *idtrack.Table
 
+	heard, untracked, dropped atomic.Uint64
+
 	loaded chan struct{}
 	terms  sync.WaitGroup
 
 	// The rest belongs to the goroutine that calls Admit.
 	begun bool
-	// fullAt and aheadAt space out warnings.
-	fullAt, aheadAt time.Time
+	// These space out warnings.
+	fullAt, overlongAt, aheadAt time.Time
 	// believed is the latest time that was last known not to be too far ahead.
 	believed idtrack.Time
 }
@@ -82,7 +83,7 @@ func New(opts Options) (*Sampler, error) {
 	}
 	s := &Sampler{
 		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		series:  cmp.Or(opts.Metrics, NewMetrics(nil)).bind(opts.Site, flow.Stream, flow.Name),
+		counts:  cmp.Or(opts.Counts, &StreamCounts{}),
 		loaded:  make(chan struct{}),
 		namedBy: cmp.Or(flow.InspectField, flow.InspectHeader, strconv.Itoa(flow.InspectSubjectToken)),
 	}
@@ -96,8 +97,9 @@ func New(opts Options) (*Sampler, error) {
 		s.advice = &advisor.Options{
 			Conn: opts.Conn, Site: opts.Site, Stream: flow.Stream, Flow: flow.Name, InspectField: s.namedBy,
 			Subject: flow.Advisory.Subject, Reliable: flow.Advisory.Reliable, Logger: s.log,
-			Published: func(kind idtrack.Kind) { s.series.advised[kind].Inc() },
-			Failed:    func(kind idtrack.Kind) { s.series.refused[kind].Inc() },
+			Published: func(kind idtrack.Kind) { s.counts.Advised[kind].Add(1) },
+			Failed:    func(kind idtrack.Kind) { s.counts.Failed[kind].Add(1) },
+			Dropped:   func() { s.dropped.Add(1) },
 		}
 	}
 	s.table = idtrack.NewTable(rules)
@@ -119,7 +121,7 @@ func New(opts Options) (*Sampler, error) {
 	if publishes {
 		s.gossip = idtrack.NewGossip(s.table, idtrack.GossipOptions{
 			Conn: opts.Conn, Stream: flow.Stream, Flow: flow.Name, Elected: flow.LeaderElectionName != "", Logger: s.log,
-			Heard: func(entries int) { s.series.heard.Add(float64(entries)) },
+			Heard: func(entries int) { s.heard.Add(uint64(entries)) },
 		})
 	}
 	return s, nil
@@ -143,28 +145,11 @@ func (s *Sampler) Run(ctx context.Context) error {
 		s.inherited = nil
 	}
 	close(s.loaded)
-	running.Go(func() { s.measure(ctx) })
 	if s.gossip != nil {
 		return s.gossip.Run(ctx)
 	}
 	<-ctx.Done()
 	return nil
-}
-
-func (s *Sampler) measure(ctx context.Context) {
-	for merged := uint64(0); ; {
-		stats := s.table.Stats()
-		s.series.senders.Set(float64(stats.Senders))
-		s.series.waiting.Set(float64(stats.Undelivered))
-		if stats.Merged > merged {
-			s.log.Warn("too many advisories are waiting, so only each sender's latest is kept", "merged", stats.Merged-merged)
-			s.series.merged.Add(float64(stats.Merged - merged))
-			merged = stats.Merged
-		}
-		if backoff.Sleep(ctx, gaugeInterval) != nil {
-			return
-		}
-	}
 }
 
 // Lead says that this node starts to lead the flow, until done is called. It waits
@@ -213,12 +198,15 @@ func (s *Sampler) Admit(m *connector.Message) bool {
 		return false
 	case limiter.Sample:
 	case limiter.Forced:
-		s.series.forced.Inc()
+		s.counts.Forced.Add(1)
 	case limiter.Anonymous:
-		s.series.anonymous.Inc()
+		s.counts.Anonymous.Add(1)
 	case limiter.Untracked:
-		s.series.untracked.Inc()
+		s.untracked.Add(1)
 		s.warnSeldom(&s.fullAt, "the table of senders is full, so new senders are copied unsampled; see max_senders")
+	case limiter.Overlong:
+		s.untracked.Add(1)
+		s.warnSeldom(&s.overlongAt, "a sender's name is over 64 KiB, so its messages are copied unsampled")
 	}
 	return true
 }

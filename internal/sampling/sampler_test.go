@@ -12,9 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/testutil"
-
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/idtrack"
@@ -161,33 +158,23 @@ func TestIdlenessIsTakenInTheSourcesTimeAsItComes(t *testing.T) {
 	}
 }
 
-func TestMetrics(t *testing.T) {
-	registry, opts := prometheus.NewRegistry(), hourly("")
-	opts.Metrics, opts.Flow.MaxSenders = NewMetrics(registry), 1
+func TestWhatIsCopiedUnsampledIsCounted(t *testing.T) {
+	var log bytes.Buffer
+	opts := hourly("")
+	opts.Flow.MaxSenders, opts.Logger = 1, slog.New(slog.NewTextHandler(&log, nil))
 	s, _ := lead(t, opts)
-	for _, body := range []string{`{"sender":"a","force":true}`, `{}`, `{}`, `{"sender":"b"}`, `{"sender":"b"}`, `{"sender":"c"}`} {
+	overlong := string(report(strings.Repeat("n", idtrack.MaxName+1), time.Time{}).Data)
+	for _, body := range []string{`{"sender":"a","force":true}`, `{}`, `{}`, `{"sender":"b"}`, `{"sender":"b"}`, overlong} {
 		if !s.Admit(&connector.Message{Data: []byte(body)}) {
-			t.Errorf("skipped %s", body)
+			t.Errorf("skipped %.40s", body)
 		}
 	}
 	s.Admit(&connector.Message{Kind: connector.Replayed})
 	s.Confirm(7)
-	natstest.Eventually(t, natstest.Patience, "one sender", func() bool { return testutil.ToFloat64(s.series.senders) == 1 })
-	if got := fmt.Sprint(testutil.ToFloat64(s.series.forced), testutil.ToFloat64(s.series.anonymous), testutil.ToFloat64(s.series.untracked)); got != "1 2 3" {
-		t.Errorf("forced, anonymous and untracked: %s", got)
+	if got := fmt.Sprint(s.counts.Forced.Load(), s.counts.Anonymous.Load(), s.Stats().Untracked, s.Stats().Senders); got != "1 2 3 1" {
+		t.Errorf("forced, anonymous, untracked and senders: %s", got)
 	}
-
-	count := func() int {
-		n, err := testutil.GatherAndCount(registry)
-		natstest.Must(t, err)
-		return n
-	}
-	one := count()
-	opts.Metrics.Add("EAST", "DATA", "other")
-	if opts.Metrics.Drop("EAST", "DATA", "EAST"); count() != one {
-		t.Errorf("%d series are left to the stream's other flow, want %d", count(), one)
-	}
-	if opts.Metrics.Drop("EAST", "DATA", "other"); count() != 0 {
-		t.Errorf("%d series are left", count())
+	if !strings.Contains(log.String(), "max_senders") || !strings.Contains(log.String(), "over 64 KiB") {
+		t.Errorf("a limit was passed in silence: %s", &log)
 	}
 }

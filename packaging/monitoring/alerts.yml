@@ -6,9 +6,9 @@ groups:
       - alert: SRFlowStalled
         # A flow that no node can run passes from one to the next, so ask whether any node is running it well.
         expr: |
-          min by (replicator, stream, worker) (min_over_time(choria_stream_replicator_replicator_ready[1m])) == 0
+          max by (replicator, stream, worker) (max_over_time(choria_stream_replicator_replicator_unready[1m])) == 1
           unless on (replicator, stream, worker)
-          (min_over_time(choria_stream_replicator_replicator_ready[1m]) == 1
+          (max_over_time(choria_stream_replicator_replicator_unready[1m]) == 0
             and min_over_time(choria_stream_replicator_replicator_active[1m]) == 1)
         for: 2m
         labels: {severity: critical}
@@ -49,6 +49,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Heartbeats of {{ $labels.replicator }} on {{ $labels.subject }} are not being stored."
+
+      - alert: SRAdvisoriesDelayed
+        # A busy flow always has some waiting, so ask whether attempts fail too.
+        expr: |
+          sum by (replicator, stream, worker) (max_over_time(choria_stream_replicator_advisor_pending_messages[1m])) > 0
+          and on (replicator, stream)
+          sum by (replicator, stream) (increase(choria_stream_replicator_advisor_publish_errors[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Advisories of flow {{ $labels.worker }} of {{ $labels.stream }} at {{ $labels.replicator }} cannot be delivered. The log gives the reason."
+
+      - alert: SRAdvisoriesLost
+        expr: |
+          sum by (replicator, stream, worker) (
+            increase(choria_stream_replicator_advisor_dropped_messages[15m])
+            + increase(choria_stream_replicator_advisor_merged_messages[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Flow {{ $labels.worker }} of {{ $labels.stream }} at {{ $labels.replicator }} has given up on some advisories. The log gives the reason."
 
       - alert: SRSourceRetainsTooMuch
         expr: max by (replicator, stream, worker) (max_over_time(choria_stream_replicator_replicator_lag_bytes[1m])) > 1024 * 1024 * 1024

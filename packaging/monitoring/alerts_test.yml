@@ -6,12 +6,12 @@ tests:
   - name: a leader stalls beside a ready standby, and recovers
     interval: 30s
     input_series:
-      - series: 'choria_stream_replicator_replicator_ready{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
-        values: 1x4 0x10 1x10
+      - series: 'choria_stream_replicator_replicator_unready{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
+        values: 0x4 1x10 0x10
       - series: 'choria_stream_replicator_replicator_active{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
         values: 1x26
-      - series: 'choria_stream_replicator_replicator_ready{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
-        values: 1x26
+      - series: 'choria_stream_replicator_replicator_unready{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
+        values: 0x26
       - series: 'choria_stream_replicator_replicator_active{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
         values: 0x26
     alert_rule_test:
@@ -26,12 +26,12 @@ tests:
   - name: a flow that no node can run passes back and forth
     interval: 30s
     input_series:
-      - series: 'choria_stream_replicator_replicator_ready{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
-        values: 0 1 1 0 1 1 0 1 1
+      - series: 'choria_stream_replicator_replicator_unready{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
+        values: 1 0 0 1 0 0 1 0 0
       - series: 'choria_stream_replicator_replicator_active{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
         values: 1 1 0 1 1 0 1 1 0
-      - series: 'choria_stream_replicator_replicator_ready{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
-        values: 1 1 0 1 1 0 1 1 0
+      - series: 'choria_stream_replicator_replicator_unready{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
+        values: 0 0 1 0 0 1 0 0 1
       - series: 'choria_stream_replicator_replicator_active{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
         values: 0 0 1 0 0 1 0 0 1
     alert_rule_test:
@@ -44,12 +44,12 @@ tests:
   - name: a node in trouble has been replaced
     interval: 30s
     input_series:
-      - series: 'choria_stream_replicator_replicator_ready{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
-        values: 0x20
+      - series: 'choria_stream_replicator_replicator_unready{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
+        values: 1x20
       - series: 'choria_stream_replicator_replicator_active{replicator="EAST", stream="ORDERS", worker="EAST", instance="a"}'
         values: 1 0x19
-      - series: 'choria_stream_replicator_replicator_ready{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
-        values: 1x20
+      - series: 'choria_stream_replicator_replicator_unready{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
+        values: 0x20
       - series: 'choria_stream_replicator_replicator_active{replicator="EAST", stream="ORDERS", worker="EAST", instance="b"}'
         values: 0 1x19
     alert_rule_test:
@@ -156,3 +156,28 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, replicator: EAST}
             exp_annotations: {summary: "No node of EAST answers Prometheus."}
+
+  - name: advisories wait behind one fault and then a lasting one, and some are given up
+    interval: 30s
+    input_series:
+      - series: 'choria_stream_replicator_advisor_pending_messages{replicator="EAST", stream="REPORTS", worker="EAST"}'
+        values: 7x50
+      - series: 'choria_stream_replicator_advisor_publish_errors{replicator="EAST", stream="REPORTS", advisory="new"}'
+        values: 0 1x19 16+15x30
+      - series: 'choria_stream_replicator_advisor_dropped_messages{replicator="EAST", stream="REPORTS", worker="EAST"}'
+        values: 0x50
+      - series: 'choria_stream_replicator_advisor_merged_messages{replicator="EAST", stream="REPORTS", worker="EAST"}'
+        values: 0x40 900x10
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SRAdvisoriesDelayed, exp_alerts: []}
+      - eval_time: 17m
+        alertname: SRAdvisoriesDelayed
+        exp_alerts:
+          - exp_labels: {severity: warning, replicator: EAST, stream: REPORTS, worker: EAST}
+            exp_annotations: {summary: "Advisories of flow EAST of REPORTS at EAST cannot be delivered. The log gives the reason."}
+      - {eval_time: 17m, alertname: SRAdvisoriesLost, exp_alerts: []}
+      - eval_time: 22m
+        alertname: SRAdvisoriesLost
+        exp_alerts:
+          - exp_labels: {severity: warning, replicator: EAST, stream: REPORTS, worker: EAST}
+            exp_annotations: {summary: "Flow EAST of REPORTS at EAST has given up on some advisories. The log gives the reason."}
