@@ -2,15 +2,18 @@ package idtrack
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
@@ -39,47 +42,69 @@ type progress struct {
 }
 
 // Read returns the table in the file.
-func (f File) Read() (State, error) {
+func (f File) Read() (State, error) { return f.read(true) }
+
+// Senders returns the file's entries, and spends no time on the events that wait in it.
+func (f File) Senders() (iter.Seq[Entry], error) {
+	state, err := f.read(false)
+	return state.Entries, err
+}
+
+func (f File) read(withProgress bool) (State, error) {
 	file, err := os.Open(string(f))
 	if err != nil {
 		return State{}, err
 	}
 	defer file.Close()
-	var text strings.Builder
-	if info, err := file.Stat(); err == nil && info.Size() <= maxFileSize {
-		text.Grow(int(info.Size()))
-	} else if err == nil {
-		return State{}, fmt.Errorf("%s is larger than %d GiB", f, maxFileSize>>30)
-	}
-	if _, err := io.Copy(&text, io.LimitReader(file, maxFileSize)); err != nil {
+	info, err := file.Stat()
+	if err != nil {
 		return State{}, err
 	}
-	state, err := parseState(strings.TrimPrefix(text.String(), "\uFEFF"))
+	if info.Size() > maxFileSize {
+		return State{}, fmt.Errorf("%s is larger than %d GiB", f, maxFileSize>>30)
+	}
+	text := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	if _, err := text.ReadFrom(io.LimitReader(file, maxFileSize)); err != nil {
+		return State{}, err
+	}
+	state, err := parseState(bytes.TrimPrefix(text.Bytes(), []byte("\uFEFF")), withProgress)
 	if err != nil {
 		return State{}, fmt.Errorf("%s is %w: %w", f, ErrDamaged, err)
 	}
 	return state, nil
 }
 
-func parseState(text string) (State, error) {
-	// gjson takes any text, and its own check does not bound the depth. Unmarshal says what is wrong.
-	if !json.Valid([]byte(text)) {
-		return State{}, json.Unmarshal([]byte(text), &struct{}{})
-	}
+func parseState(text []byte, withProgress bool) (State, error) {
+	// gjson takes any text, and its own check does not bound the depth. This one takes as long as the rest, so it runs beside it.
+	valid := make(chan bool, 1)
+	go func() { valid <- json.Valid(text) }()
+
 	var entries []Entry
 	var p progress
 	err := errors.New("it has no Items")
 	var progressErr error
-	gjson.Parse(text).ForEach(func(key, value gjson.Result) bool {
-		switch strings.ToLower(key.Str) {
-		case "items":
+	whole := gjson.Parse(unsafe.String(unsafe.SliceData(text), len(text))) //nolint:gosec // nothing changes text, and what is kept of it is cloned
+	whole.ForEach(func(key, value gjson.Result) bool {
+		switch name := strings.ToLower(key.Str); {
+		case name == "items":
 			entries, err = parseItems(value)
-		case "progress":
+		case name == "progress" && withProgress:
 			progressErr = json.Unmarshal([]byte(value.Raw), &p)
 		}
 		return true
 	})
+	if !<-valid {
+		return State{}, syntaxError(text)
+	}
 	return State{Mark: p.Mark, Entries: slices.Values(entries), Events: p.Events, Delivered: p.Delivered}, errors.Join(err, progressErr)
+}
+
+func syntaxError(text []byte) error {
+	err := json.Unmarshal(text, &struct{}{})
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("byte %d: %w", syntax.Offset, err)
+	}
+	return err
 }
 
 func parseItems(items gjson.Result) (entries []Entry, err error) {
@@ -106,11 +131,11 @@ func parseItems(items gjson.Result) (entries []Entry, err error) {
 
 // Write replaces the file, atomically: a crash leaves the old table or the new.
 func (f File) Write(s State) (err error) {
-	folder := filepath.Dir(string(f))
-	if err := os.MkdirAll(folder, 0o700); err != nil {
+	if err := os.MkdirAll(f.drafts(), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(folder, f.draftPrefix())
+	defer os.Remove(f.drafts()) //nolint:errcheck // it stays while another process has a draft there
+	draft, err := os.CreateTemp(f.drafts(), "")
 	if err != nil {
 		return err
 	}
@@ -149,18 +174,14 @@ func writeState(w io.Writer, s State) error {
 	return out.Flush()
 }
 
-func (f File) draftPrefix() string { return "." + filepath.Base(string(f)) + ".draft-" }
+// drafts is a folder of the file's own, so that clearing it takes no search among other flows' files.
+func (f File) drafts() string {
+	folder, name := filepath.Split(string(f))
+	return folder + "." + name + ".drafts"
+}
 
 // RemoveDrafts removes what crashes in the middle of a Write have left, as far as it can.
-func (f File) RemoveDrafts() {
-	folder := filepath.Dir(string(f))
-	files, _ := os.ReadDir(folder)
-	for _, file := range files {
-		if strings.HasPrefix(file.Name(), f.draftPrefix()) {
-			_ = os.Remove(filepath.Join(folder, file.Name()))
-		}
-	}
-}
+func (f File) RemoveDrafts() { _ = os.RemoveAll(f.drafts()) }
 
 // SetAside renames the file so that nothing reads or overwrites it, and returns its new path.
 func (f File) SetAside(now time.Time) (string, error) {

@@ -96,7 +96,7 @@ func TestWhatIsWrittenReadsBackHereAndInTheOldTool(t *testing.T) {
 		if err := writeState(&text, want); err != nil {
 			t.Fatal(err)
 		}
-		got, err := parseState(text.String())
+		got, err := parseState(text.Bytes(), true)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -119,10 +119,10 @@ func TestWhatIsWrittenReadsBackHereAndInTheOldTool(t *testing.T) {
 func TestDamageIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		``:                                      "unexpected end",
-		`{"Items":{"n1":{"seen":"2027`:          "unexpected end",
+		`{"Items":{"n1":{"seen":"2027`:          "byte 28: unexpected end",
 		`[]`:                                    "no Items",
 		`{"Items":[1]}`:                         "not a JSON object",
-		`{"Items":{"n1":{"seen":"noon"}}}`:      `sender "n1": seen cannot be "noon"`,
+		`{"Items":{"n1":{"seen":"noon"}}}`:      `sender "n1": seen is "noon", not an RFC 3339 time`,
 		`{"Items":{},"Progress":{"through":1}}`: "through",
 		strings.Repeat("[", 1<<20):              "depth",
 	} {
@@ -132,6 +132,48 @@ func TestDamageIsNamed(t *testing.T) {
 			t.Errorf("%.40s: %v", text, err)
 		}
 	}
+}
+
+func TestAFilePastTheLimitIsRefusedUnread(t *testing.T) {
+	file := FileIn(t.TempDir(), "S", "f")
+	natstest.Must(t, os.WriteFile(string(file), nil, 0o600))
+	natstest.Must(t, os.Truncate(string(file), maxFileSize+1))
+	if _, err := file.Read(); err == nil || errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "8 GiB") {
+		t.Fatal(err)
+	}
+}
+
+func TestSendersAreReadWithoutTheEvents(t *testing.T) {
+	table, file := NewTable(Rules{Warn: time.Hour, Forget: time.Hour, MaxSenders: 1, MaxEvents: 1}), FileIn(t.TempDir(), "S", "f")
+	table.Observe(Sighting{Name: "n1", At: 1})
+	state := table.Snapshot()
+	state.Events = slices.Repeat(state.Events, 1000)
+	natstest.Must(t, file.Write(state))
+	allocations := testing.AllocsPerRun(1, func() {
+		if senders, err := file.Senders(); err != nil || len(slices.Collect(senders)) != 1 {
+			t.Fatal(err)
+		}
+	})
+	if allocations >= 1000 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
+
+func TestNoDraftOutlivesAWriteOrACrash(t *testing.T) {
+	folder := t.TempDir()
+	file := FileIn(folder, "S", "f")
+	onlyTheFile := func() {
+		t.Helper()
+		if files, err := os.ReadDir(folder); err != nil || len(files) != 1 || files[0].Name() != "S_f.json" {
+			t.Fatal(files, err)
+		}
+	}
+	natstest.Must(t, file.Write(NewTable(smallRules()).Snapshot()))
+	onlyTheFile()
+	natstest.Must(t, os.Mkdir(file.drafts(), 0o700))
+	natstest.Must(t, os.WriteFile(filepath.Join(file.drafts(), "1"), []byte(`{"Ite`), 0o600))
+	file.RemoveDrafts()
+	onlyTheFile()
 }
 
 func TestAStreamsNameCannotLeaveTheFolder(t *testing.T) {
@@ -166,7 +208,7 @@ func exercise(t *testing.T, s State) {
 	table.Advance(latest + 100)
 	var text bytes.Buffer
 	natstest.Must(t, writeState(&text, table.Snapshot()))
-	if _, err := parseState(text.String()); err != nil || table.Stats().Senders != 0 {
+	if _, err := parseState(text.Bytes(), true); err != nil || table.Stats().Senders != 0 {
 		t.Fatalf("%s: %v", &text, err)
 	}
 }
@@ -176,7 +218,7 @@ func FuzzStateFile(f *testing.F) {
 	f.Add(string(readFile(f, "testdata/golden.json")))
 	f.Add(`{"items":null}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if s, err := parseState(text); err == nil {
+		if s, err := parseState([]byte(text), true); err == nil {
 			exercise(t, s)
 		}
 	})

@@ -186,9 +186,13 @@ func (f *follower) fetch(ctx context.Context, forAnswer, forFrame time.Duration)
 		case msg := <-inbox.messages:
 			frame, err := decodeFrame(msg.Data)
 			if err != nil || !table.add(frame) {
-				if table.parts == 0 && msg.Header.Get("Status") != "" {
+				switch {
+				case table.tooLarge:
+					return errTooLarge
+				case table.parts > 0: // another peer's answer
+				case msg.Header.Get("Status") != "":
 					return errNoTable
-				} else if table.parts == 0 && forFrame < standbyPatience {
+				case forFrame < standbyPatience:
 					limit.Reset(otherPeersPatience)
 				}
 				continue

@@ -66,21 +66,21 @@ func parseEntry(object gjson.Result) (e Entry, err error) {
 		return e, errors.New("not a JSON object")
 	}
 	object.ForEach(func(key, value gjson.Result) bool {
-		valid := true
+		valid, kind := true, "an RFC 3339 time"
 		switch strings.ToLower(key.Str) {
 		case "seen":
 			e.Seen, valid = parseTime(value.Str)
 		case "copied":
 			e.Copied, valid = parseTime(value.Str)
 		case "size":
-			e.Size, valid = uint32(min(max(value.Num, 0), math.MaxInt32)), value.Type == gjson.Number
+			e.Size, valid, kind = uint32(min(max(value.Num, 0), math.MaxInt32)), value.Type == gjson.Number, "a number"
 		case "advised":
-			e.Advised, valid = value.Type == gjson.True, value.IsBool()
+			e.Advised, valid, kind = value.Type == gjson.True, value.IsBool(), "true or false"
 		case "value":
-			e.Name, valid = value.Str, value.Type == gjson.String
+			e.Name, valid, kind = value.Str, value.Type == gjson.String, "a string"
 		}
 		if !valid && value.Type != gjson.Null {
-			err = fmt.Errorf("%s cannot be %.40s", key.Str, value.Raw)
+			err = fmt.Errorf("%s is %.40s, not %s", key.Str, value.Raw, kind)
 		}
 		return err == nil
 	})

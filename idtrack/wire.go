@@ -22,7 +22,10 @@ const (
 	tagEvent
 )
 
-var errGarbled = errors.New("unreadable frame")
+var (
+	errGarbled  = errors.New("unreadable frame")
+	errTooLarge = errors.New("the table is larger than 2 GiB")
+)
 
 // position names a leader's table after one of its rounds.
 type position struct {
@@ -156,6 +159,8 @@ type assembly struct {
 	first frame
 	parts uint64
 	data  []byte
+	// tooLarge says that the frame which comes next would pass maxTransfer.
+	tooLarge bool
 }
 
 // add reports whether f is the frame that comes next.
@@ -163,7 +168,10 @@ func (a *assembly) add(f frame) bool {
 	if a.parts == 0 {
 		a.first = f
 	}
-	if f.part != a.parts || f.to != a.first.to || f.sender != a.first.sender || len(f.data) > maxTransfer-len(a.data) {
+	if f.part != a.parts || f.to != a.first.to || f.sender != a.first.sender {
+		return false
+	}
+	if a.tooLarge = len(f.data) > maxTransfer-len(a.data); a.tooLarge {
 		return false
 	}
 	a.parts++

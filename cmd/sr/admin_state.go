@@ -55,14 +55,14 @@ func (s *stateSearch) run(ctx context.Context, w io.Writer, now time.Time) error
 	}
 	var matches []stateMatch
 	for _, file := range files {
-		state, err := idtrack.File(file).Read()
+		senders, err := idtrack.File(file).Senders()
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		if unread = errors.Join(unread, err); err != nil {
 			continue
 		}
-		for e := range state.Entries {
+		for e := range senders {
 			if s.selects(e, now) {
 				matches = append(matches, stateMatch{e, file})
 			}

@@ -83,7 +83,10 @@ func fetchStatus(ctx context.Context, page *url.URL) (status replicator.Status, 
 		reason, _ := io.ReadAll(io.LimitReader(response.Body, 200)) // the status says enough without it
 		return status, fmt.Errorf("%s: %s", oneLine(response.Status), oneLine(string(reason)))
 	}
-	if err := json.NewDecoder(http.MaxBytesReader(nil, response.Body, maxStatusBytes)).Decode(&status); err != nil {
+	err = json.NewDecoder(http.MaxBytesReader(nil, response.Body, maxStatusBytes)).Decode(&status)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return status, fmt.Errorf("the answer is larger than %d MiB", maxStatusBytes>>20)
+	} else if err != nil {
 		return status, fmt.Errorf("the answer is not the status of sr: %w", err)
 	}
 	if status.Flows == nil {
