@@ -105,7 +105,7 @@ func (w *writer) unreplicated() bool {
 // An unreplicated stream checks that twice. If the room went in between, the batch
 // stays open, and takes later messages that fit. Those are disregarded, and so copied again.
 func (r *run) stepOverHole(ctx context.Context, a answers) error {
-	if !r.marks() || !r.unreplicated() || !jsapi.Is(a.fault, jsapi.AccountFull, jsapi.ServerFull) || a.faultAt >= r.sent {
+	if !r.marks() || !r.unreplicated() || !jsapi.Is(a.fault, jsapi.AccountFull, jsapi.ServerFull) || a.faultAt <= r.confirmed || a.faultAt >= r.sent {
 		return nil
 	}
 	// Whatever this is answered with, the server has dealt with all that was sent before.
