@@ -98,12 +98,29 @@ func TestAFlowTakesOverACopyThatIsUnderWay(t *testing.T) {
 	p.expect(1, 300)
 }
 
-func TestAFlowSkipsNothingForACopyOfFewerSubjects(t *testing.T) {
+func TestAFlowNeitherSkipsNorRepeatsForACopyOfFewerSubjects(t *testing.T) {
 	p := ordersPair(t, 5)
-	p.source.Fill("orders.paid", 1, 3, 10)
+	p.source.Fill("orders.paid", 6, 8, 10)
 	exits(t, 0, p.byFlags("copy", "--filter", "orders.paid"))
+	exits(t, 1, byFile(t, "copy", p.config()), "source sequence 8 on orders.paid, which this flow would repeat")
+	p.expect(6, 8)
+
+	natstest.Must(t, ordersOn(t, p.target).Purge(t.Context(), jetstream.WithPurgeSubject("orders.paid")))
 	exits(t, 0, byFile(t, "copy", p.config()))
-	p.target.Expect("ORDERS", "orders.new", 1, 5)
+	p.expect(1, 8)
+}
+
+func TestAFlowIsNotRefusedForACopyThatItWouldNotRepeat(t *testing.T) {
+	t.Parallel()
+	for _, setting := range []string{"filter_subject: orders.new", "target_subject_prefix: east", "start_sequence: 4"} {
+		t.Run(setting, func(t *testing.T) {
+			p := ordersPair(t, 0)
+			p.source.Fill("orders.paid", 1, 3, 10)
+			p.fill(4, 5)
+			exits(t, 0, p.byFlags("copy", "--filter", "orders.paid"))
+			exits(t, 0, byFile(t, "copy", p.config(setting)))
+		})
+	}
 }
 
 func TestCopyOfAPatternRepeatsNoOtherFlowsCopies(t *testing.T) {

@@ -100,10 +100,12 @@ func TestABareCopyDoesNotLapACircleOfEphemeralFlows(t *testing.T) {
 			r := ordersRing(t, sites)
 			r.ephemeral = true
 			r.start()
-			r.sites[0].Fill("orders.new", 1, 1, fullSize)
 			last := r.sites[sites-1]
-			last.WaitFor("ORDERS", 1)
-			last.Fill("orders.last", 1, 1, 10) // no marked message has gone round before this one
+			last.Fill("orders.small", 1, 1, 10) // tells only the flow to the last site of the circle
+			r.sites[0].WaitFor("ORDERS", 1)
+			r.sites[0].Fill("orders.new", 1, 1, fullSize)
+			last.WaitFor("ORDERS", 2)
+			last.Fill("orders.last", 1, 1, 10)
 			r.sites[0].Expect("ORDERS", "orders.last", 1, 1)
 			r.expect(1)
 		})

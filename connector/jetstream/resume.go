@@ -57,7 +57,7 @@ func (w *writer) resume(ctx context.Context) error {
 		s.inheritedTo = seq - 1
 	}
 
-	if err := s.findLast(ctx, after); err != nil {
+	if err := s.findLastAtStart(ctx, after); err != nil {
 		return err
 	}
 	if err := s.noticeLoss(ctx); err != nil {

@@ -77,6 +77,7 @@ func (w *writer) search(ctx context.Context, cover string, after, upTo, window u
 		if c := w.stamped(m); c != nil && c.seq > after && c.seq <= upTo && likely(c) {
 			newest[c.StreamID] = c
 		}
+		w.partial.see(m, w.env.Flow.Stream)
 		return w.takenOver(m)
 	}
 	last, err := w.stream.Last(ctx, cover)

@@ -31,6 +31,7 @@ type writer struct {
 	fast    bool
 	encoder *encoder
 	circle  circle
+	partial partialCopies
 	repeats repeats
 	// batchPrefix starts the id of each batch of this attempt, and batches counts them.
 	batchPrefix string

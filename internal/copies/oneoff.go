@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
 )
 
 // OneOffSite is the site of a copy that is given on the command line, with no names.
@@ -25,6 +26,12 @@ func oneOffName(filter string, flow *config.Flow) string {
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", filter, prefix, flow.TargetSubjectRemove))
 	return fmt.Sprintf("copy-%x", sum[:4])
+}
+
+// ByOneOff is a quick test of whether a one-off made a message's last hop.
+func ByOneOff(header connector.Header) bool {
+	hops := header[SourceHeader]
+	return len(hops) > 0 && strings.Contains(hops[len(hops)-1], " "+OneOffSite+" copy")
 }
 
 // AfterOneOffs is f, taking for its own the copies of any one-off that has
