@@ -60,10 +60,14 @@ func startSink(b *testing.B) (server keyedServer, web, broker string) {
 	return server, addresses[1], addresses[2]
 }
 
-func httpServer(b *testing.B) keyedServer {
+// httpServer takes delay to answer.
+func httpServer(b *testing.B, delay time.Duration) keyedServer {
 	const concurrency = 20
 	server, web, _ := startSink(b)
 	server.url = "http://" + web + "/docs"
+	if delay > 0 {
+		server.url = "http://" + web + "/slow/" + delay.String()
+	}
 	server.settings = func(int) []string { return []string{"key_field: id", fmt.Sprint("concurrency: ", concurrency)} }
 	server.feed = func(_ int, batches <-chan []*nats.Msg) {
 		transport := &http.Transport{MaxIdleConnsPerHost: concurrency}
@@ -88,7 +92,8 @@ func openSearchServer(b *testing.B) keyedServer {
 		url:  "opensearch://" + search.Address,
 		poll: 50 * time.Millisecond,
 		count: func() int {
-			return int(gjson.GetBytes(search.Do(b, http.MethodGet, "_stats/indexing", ""), "_all.primaries.indexing.index_total").Int())
+			done := gjson.GetBytes(search.Do(b, http.MethodGet, "_stats/indexing", ""), "_all.primaries.indexing")
+			return int(done.Get("index_total").Int() + done.Get("delete_total").Int())
 		},
 		settings: func(run int) []string {
 			return []string{fmt.Sprint("index: docs-", run), "key_field: id", fmt.Sprint("concurrency: ", concurrency)}

@@ -30,20 +30,27 @@ type keyedServer struct {
 	poll  time.Duration
 }
 
+type keyedTarget struct {
+	name  string
+	count int
+	start func(*testing.B) keyedServer
+}
+
+func keyedTargets() []keyedTarget {
+	return []keyedTarget{
+		{"HTTP", 100_000, func(b *testing.B) keyedServer { return httpServer(b, 0) }},
+		{"SlowHTTP", 4000, func(b *testing.B) keyedServer { return httpServer(b, 10*time.Millisecond) }},
+		{"OpenSearch", 200_000, openSearchServer},
+		{"Kafka", 1_000_000, kafkaServer},
+	}
+}
+
 // BenchmarkKeyed feeds each server a backlog of 256-byte documents with sr, and
 // with a bare loop on the same client and concurrency, which keeps no order and
 // no position. The loop runs twice: reading the same stream (x-bare), and with
 // the documents in memory (x-memory), which leaves it the source's share of the processors too.
 func BenchmarkKeyed(b *testing.B) {
-	for _, c := range []struct {
-		name  string
-		count int
-		start func(*testing.B) keyedServer
-	}{
-		{"HTTP", 100_000, httpServer},
-		{"OpenSearch", 200_000, openSearchServer},
-		{"Kafka", 1_000_000, kafkaServer},
-	} {
+	for _, c := range keyedTargets() {
 		once(b, c.name, func(b *testing.B) map[string]float64 { return measureKeyed(b, c.start(b), scaled(c.count)) })
 	}
 }
@@ -68,33 +75,36 @@ func measureKeyed(b *testing.B, server keyedServer, count int) map[string]float6
 		}
 	}
 	fromStream := func(batches chan<- []*nats.Msg) { readOrders(b, source, count, batches) }
+	bySR := func() (rate, peak, cpu float64) {
+		run++
+		return server.bySR(b, srtest.Flow("ORDERS", source.URL(), server.url, append(server.settings(run), fmt.Sprint("name: run", run))...), count)
+	}
 
 	// A JVM compiles the code of each kind of request only once it has run for a while.
-	server.bySR(b, source, count, run)
+	bySR()
 	bare(fromMemory)
-	var memory, stream, ours []float64
+	var memory, stream, ours, cpus []float64
 	var peak float64
 	for range keyedRounds {
 		stream = append(stream, bare(fromStream))
-		run++
-		rate, resident := server.bySR(b, source, count, run)
-		ours, peak = append(ours, rate), max(peak, resident)
+		rate, resident, cpu := bySR()
+		ours, cpus, peak = append(ours, rate), append(cpus, cpu), max(peak, resident)
 		memory = append(memory, bare(fromMemory))
 	}
 	return map[string]float64{
 		"x-bare": median(ours) / median(stream), "x-memory": median(ours) / median(memory),
-		"bare-msgs/s": median(stream), "memory-msgs/s": median(memory), "sr-msgs/s": median(ours), "peak-MiB": peak,
+		"bare-msgs/s": median(stream), "memory-msgs/s": median(memory), "sr-msgs/s": median(ours), "peak-MiB": peak, "cpu-µs/msg": median(cpus),
 	}
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-func (s keyedServer) bySR(b *testing.B, source *natstest.Site, count, run int) (rate, peak float64) {
+// bySR runs a flow, and returns its rate, its peak memory and its microseconds of processor time for each message.
+func (s keyedServer) bySR(b *testing.B, flow string, count int) (rate, peak, cpu float64) {
 	var sr *srtest.Process
 	var profiling sync.WaitGroup
 	rate = s.rate(b, count, func() {
 		port, monitor := srtest.Monitor(b)
-		flow := srtest.Flow("ORDERS", source.URL(), s.url, append(s.settings(run), fmt.Sprint("name: run", run))...)
 		sr = replicate(b, srtest.Config("BENCH", flow)+monitor+"profiling: true\n")
 		if *profileFlag != "" {
 			srtest.Scrape(b, port)
@@ -104,7 +114,7 @@ func (s keyedServer) bySR(b *testing.B, source *natstest.Site, count, run int) (
 	peak = sr.PeakMiB()
 	profiling.Wait()
 	sr.Stop()
-	return rate, peak
+	return rate, peak, sr.CPUSeconds() * 1e6 / float64(count)
 }
 
 // BenchmarkKeyedStall reports sr's peak memory when its buffer fills with

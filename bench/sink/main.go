@@ -1,5 +1,6 @@
 // Command sink is the server of the HTTP and Kafka benchmarks: it takes messages
-// as fast as it can, and says how many at /count. It prints its two addresses.
+// as fast as it can, and says how many at /count. Under /slow/DURATION/ it waits
+// that long first. It prints its two addresses.
 package main
 
 import (
@@ -8,7 +9,10 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"path"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 )
@@ -27,6 +31,10 @@ func main() {
 	var requests atomic.Int64
 	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/count" {
+			if rest, slow := strings.CutPrefix(r.URL.Path, "/slow/"); slow {
+				delay, _ := time.ParseDuration(path.Dir(rest))
+				time.Sleep(delay)
+			}
 			if _, err := io.Copy(io.Discard, r.Body); err == nil {
 				requests.Add(1)
 			}
