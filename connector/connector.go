@@ -95,16 +95,20 @@ type Origin struct {
 }
 
 // ID names a message of this origin: the same at every attempt, and unlike any other's.
-func (o Origin) ID(m *Message) string {
-	id := m.ID
-	if id == "" {
+func (o Origin) ID(m *Message) string { return string(o.AppendID(make([]byte, 0, 64), m)) }
+
+// AppendID appends the result of [Origin.ID] to id.
+func (o Origin) AppendID(id []byte, m *Message) []byte {
+	id = append(append(append(id, o.Identity...), '-'), m.ID...)
+	if m.ID == "" {
 		// The time tells apart two messages that a restored source gave one number.
-		id = strconv.FormatUint(m.Position.Seq, 10) + "-" + strconv.FormatInt(m.Time.UnixMilli(), 36)
+		id = strconv.AppendUint(id, m.Position.Seq, 10)
+		id = strconv.AppendInt(append(id, '-'), m.Time.UnixMilli(), 36)
 	}
 	if m.Part > 0 {
-		id += "-" + strconv.Itoa(int(m.Part))
+		id = strconv.AppendUint(append(id, '-'), uint64(m.Part), 10)
 	}
-	return o.Identity + "-" + id
+	return id
 }
 
 // Target is where a flow writes.

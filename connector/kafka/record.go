@@ -31,6 +31,7 @@ const (
 
 // records turns messages into Kafka records. It does not change once made.
 type records struct {
+	origin     connector.Origin
 	keys       *lanes.Keys
 	topics     *lanes.Chooser
 	tombstones bool
@@ -42,7 +43,7 @@ type records struct {
 
 func newRecords(s *Settings, origin connector.Origin) *records {
 	r := &records{
-		keys: s.Keys(origin, nil), topics: s.Topic.Chooser("topic"), tombstones: *s.Tombstones,
+		origin: origin, keys: s.Keys(origin, nil), topics: s.Topic.Chooser("topic"), tombstones: *s.Tombstones,
 		maxBytes: int(s.MaxMessageBytes), fixedBytes: recordFraming,
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Headers)) {
@@ -96,13 +97,20 @@ func (s *sheet) bytes(text string) []byte {
 	}
 	start := len(s.text)
 	s.text = append(s.text, text...)
-	return s.text[start:len(s.text):len(s.text)]
+	return slices.Clip(s.text[start:])
+}
+
+// id is like bytes, for the item's id.
+func (s *sheet) id(origin connector.Origin, item *lanes.Item) []byte {
+	start := len(s.text)
+	s.text = origin.AppendID(s.text, item.Message)
+	return slices.Clip(s.text[start:])
 }
 
 // add appends the records of an admitted item to s: one, except for a deletion.
 func (r *records) add(s *sheet, item *lanes.Item, topic string, now time.Time) {
 	record := kgo.Record{Topic: topic, Key: s.bytes(r.keys.Key(item)), Timestamp: now}
-	id := r.keys.MessageID(item)
+	id := s.id(r.origin, item)
 	deletion := item.Op == connector.Delete
 	if !deletion || len(item.Data) > 0 {
 		if record.Value = item.Data; record.Value == nil {
@@ -111,7 +119,7 @@ func (r *records) add(s *sheet, item *lanes.Item, topic string, now time.Time) {
 		record.Headers = r.addHeaders(s, item, id)
 		s.records = append(s.records, record)
 		if deletion {
-			id += tombstoneSuffix
+			id = append(id, tombstoneSuffix...)
 		}
 	}
 	if deletion && r.tombstones {
@@ -120,7 +128,7 @@ func (r *records) add(s *sheet, item *lanes.Item, topic string, now time.Time) {
 	}
 }
 
-func (r *records) addHeaders(s *sheet, item *lanes.Item, id string) []kgo.RecordHeader {
+func (r *records) addHeaders(s *sheet, item *lanes.Item, id []byte) []kgo.RecordHeader {
 	start := len(s.headers)
 	for name, values := range item.Header {
 		// A publisher must not be able to pass its message off as a repeat of another.
@@ -135,6 +143,6 @@ func (r *records) addHeaders(s *sheet, item *lanes.Item, id string) []kgo.Record
 	if item.Subject != item.Lane && item.Subject != "" {
 		s.headers = append(s.headers, kgo.RecordHeader{Key: SubjectHeader, Value: s.bytes(item.Subject)})
 	}
-	s.headers = append(s.headers, kgo.RecordHeader{Key: IDHeader, Value: s.bytes(id)})
-	return s.headers[start:len(s.headers):len(s.headers)]
+	s.headers = append(s.headers, kgo.RecordHeader{Key: IDHeader, Value: id})
+	return slices.Clip(s.headers[start:])
 }

@@ -36,6 +36,8 @@ const (
 	// deliveryLimit is how long one sick partition may hold up the rest of a
 	// batch. The client gives up only on records that it knows were not written.
 	deliveryLimit = 5 * time.Second
+	// requestFraming is more than a request needs around one batch.
+	requestFraming = 4 << 10
 	// metadataPace lets the client find a partition's new leader soon.
 	metadataPace = 250 * time.Millisecond
 )
@@ -127,6 +129,9 @@ func (t *target) newClient() (*kgo.Client, error) {
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.RecordPartitioner(partitioner(s.Partitioner)),
 		kgo.ProducerBatchMaxBytes(int32(s.MaxMessageBytes)),
+		// A flush goes as a few requests, in flight together. The client keeps a request's
+		// buffer only while it uses it often, and growing one anew took a tenth of the time.
+		kgo.BrokerMaxWriteBytes(int32(max(s.MaxMessageBytes, s.Batch.Bytes/4) + requestFraming)),
 		kgo.RecordDeliveryTimeout(deliveryLimit),
 		kgo.ManualFlushing(),
 		// The lanes bound what a client holds.

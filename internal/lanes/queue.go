@@ -93,9 +93,8 @@ func (q *queue) enter(item *Item) {
 		// Having no key, it holds up nothing else.
 		q.schedule(&lane{head: item, tail: item})
 		return
-	} else if parent := q.lanes[item.parent]; parent != nil && item.parent != key {
-		item.blocked = true
-		parent.tail.children = append(parent.tail.children, item)
+	} else if item.parent != "" && item.parent != key {
+		q.follow(item)
 	}
 
 	if l := q.lanes[key]; l != nil {
@@ -105,6 +104,14 @@ func (q *queue) enter(item *Item) {
 	l := &lane{key: key, head: item, tail: item}
 	q.lanes[key] = l
 	q.schedule(l)
+}
+
+// follow makes item wait for what its parent's lane now holds.
+func (q *queue) follow(item *Item) {
+	if parent := q.lanes[item.parent]; parent != nil {
+		item.blocked = true
+		parent.tail.children = append(parent.tail.children, item)
+	}
 }
 
 func (q *queue) schedule(l *lane) {
@@ -132,6 +139,7 @@ func (q *queue) hasWork() bool { return len(q.due) > 0 || q.hasReady() }
 // take fills b, which is empty.
 func (q *queue) take(b *batch) {
 	q.dueTurn = !q.dueTurn
+	clear(q.inBatch)
 	for q.hasWork() {
 		if len(q.due) > 0 && (q.dueTurn || !q.hasReady()) {
 			if !q.fits(b, q.due[0].head) {
@@ -158,7 +166,6 @@ func weight(m *connector.Message) int { return len(m.Data) + len(m.Subject) + le
 
 func (q *queue) takeRun(b *batch, l *lane) {
 	b.lanes = append(b.lanes, l)
-	clear(q.inBatch)
 	for item := l.head; item != nil; item = item.next {
 		if item.done {
 			continue
@@ -214,9 +221,7 @@ func (q *queue) settle(l *lane) (failed bool) {
 
 	switch {
 	case l.head == nil:
-		if q.lanes[l.key] == l {
-			delete(q.lanes, l.key)
-		}
+		delete(q.lanes, l.key) // a lane without a key is there only if it is the one lane
 		q.enterHeld()
 	case l.head.verdict == paused, l.head.verdict == untried && l.head != first:
 		q.schedule(l)

@@ -20,14 +20,6 @@ import (
 	"github.com/streamreplicator/sr/internal/backoff"
 )
 
-const (
-	// After gloomyStreak failed requests in a row, the target rather than a key is
-	// likely at fault, and each worker rests after a failure. Stopping altogether
-	// would let a crowd of bad keys block the good ones.
-	gloomyStreak = 64
-	gloomyRest   = 50 * time.Millisecond
-)
-
 // Sender makes one request at a time. Each worker has its own, and so it needs no lock.
 type Sender interface {
 	// Send tries the items, in order, and answers each. It returns soon after
@@ -63,19 +55,12 @@ type Writer struct {
 	// changed wakes a worker, which wakes the next if there is more to do.
 	changed  sync.Cond
 	queue    *queue
-	ease     ease
 	inFlight int
 	closing  bool
 	// waiting holds the lanes that wait for their retry time.
 	waiting map[*lane]*time.Timer
-	// pause runs while every key waits. pauses counts them since the target last worked.
-	pause  *time.Timer
-	pauses int
-	// linger runs while a batch may still fill, with that many items and bytes so far.
-	linger                   *time.Timer
-	lingerItems, lingerBytes int
-	failedInARow             int
-	sparing                  bool
+	pace    pace
+	linger  linger
 }
 
 // Start starts the workers, which run until Close.
@@ -88,11 +73,10 @@ func Start(cfg Config, results connector.Results) *Writer {
 		policy:  backoff.Policy{Initial: cfg.Settings.Retry.Initial, Max: cfg.Settings.Retry.Max},
 		cancel:  cancel,
 		queue:   newQueue(cfg.Batch.Messages, int(cfg.Batch.Bytes), concurrency == 1),
-		ease:    ease{concurrency: concurrency, limit: concurrency},
 		waiting: map[*lane]*time.Timer{},
 	}
 	w.changed.L = &w.mu
-	w.Metrics.limit.Set(float64(concurrency))
+	w.pace, w.linger = newPace(&w.Config, w.policy, w.after), linger{batch: cfg.Batch, after: w.after}
 	for range concurrency {
 		w.workers.Go(func() { w.work(ctx) })
 	}
@@ -121,27 +105,11 @@ func (w *Writer) Write(msgs []*connector.Message) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.Batch.Wait > 0 {
-		w.gather(len(items), bytes)
-	}
+	w.linger.gather(len(items), bytes, !w.queue.hasWork())
 	for i := range items {
 		w.queue.add(&items[i])
 	}
 	w.changed.Signal()
-}
-
-// gather holds back the first items after a quiet spell, until a batch is full or its time is up.
-func (w *Writer) gather(items, bytes int) {
-	if w.linger == nil && !w.queue.hasWork() {
-		w.lingerItems, w.lingerBytes = 0, 0
-		w.linger = w.after(w.Batch.Wait, func() { w.linger = nil })
-	}
-	w.lingerItems += items
-	w.lingerBytes += bytes
-	if w.linger != nil && (w.lingerItems >= w.Batch.Messages || w.lingerBytes >= int(w.Batch.Bytes)) {
-		w.linger.Stop()
-		w.linger = nil
-	}
 }
 
 // after runs change under the lock once d has passed, and wakes a worker.
@@ -175,13 +143,9 @@ func (w *Writer) Close(ctx context.Context) error {
 	for _, timer := range w.waiting {
 		timer.Stop()
 	}
-	for _, timer := range []*time.Timer{w.pause, w.linger} {
-		if timer != nil {
-			timer.Stop()
-		}
-	}
+	w.pace.stop()
+	w.linger.stop()
 	w.Metrics.waitingKeys.Set(0)
-	w.Metrics.backPressure.Set(0)
 	return nil
 }
 
@@ -219,7 +183,7 @@ func (w *Writer) work(ctx context.Context) {
 		if rest > 0 {
 			_ = backoff.Sleep(ctx, rest)
 			w.mu.Lock()
-			w.release()
+			w.inFlight--
 			w.mu.Unlock()
 		}
 	}
@@ -247,18 +211,11 @@ func (w *Writer) take(ctx context.Context, b *batch) (probe, ok bool) {
 	if w.maySend() {
 		w.changed.Signal()
 	}
-	return w.pauses > 0, true
+	return w.pace.probing(), true
 }
 
 func (w *Writer) maySend() bool {
-	return w.queue.hasWork() && w.inFlight < w.limit() && w.pause == nil && (w.linger == nil || w.closing)
-}
-
-func (w *Writer) limit() int {
-	if w.pauses > 0 {
-		return 1
-	}
-	return w.ease.limit
+	return w.queue.hasWork() && w.pace.allows(w.inFlight) && (!w.linger.holds() || w.closing)
 }
 
 func (w *Writer) send(ctx context.Context, sender Sender, items []*Item) time.Duration {
@@ -269,14 +226,6 @@ func (w *Writer) send(ctx context.Context, sender Sender, items []*Item) time.Du
 	took := time.Since(began)
 	w.Metrics.responseTime.Observe(took.Seconds())
 	return took
-}
-
-// outcome is what a batch says of the target as a whole.
-type outcome struct {
-	probe                   bool
-	took                    time.Duration
-	stored, retried, paused bool
-	pauseFor                time.Duration
 }
 
 // report passes the answers on, and marks the items that are done. It uses and returns the scratch space msgs.
@@ -324,48 +273,11 @@ func (w *Writer) settle(b *batch, out outcome) (rest time.Duration) {
 			w.Metrics.waitingKeys.Inc()
 		}
 	}
-	rest = w.judge(out)
+	rest = w.pace.judge(out)
 	if rest == 0 || w.closing {
-		w.release()
+		w.inFlight-- // this wakes nobody: the worker looks for work next
 		return 0
 	}
 	w.changed.Signal()
-	return rest
-}
-
-// release wakes nobody: the worker that calls it looks for work next.
-func (w *Writer) release() { w.inFlight-- }
-
-// judge decides how hard to press the target after out, and returns the worker's rest.
-func (w *Writer) judge(out outcome) (rest time.Duration) {
-	switch {
-	case out.paused && w.pause == nil && (out.probe || w.pauses == 0):
-		w.pause = w.after(max(w.policy.Delay(w.pauses), out.pauseFor), func() { w.pause = nil })
-		w.pauses++
-	case !out.paused && out.probe && out.took > 0:
-		w.pauses = 0
-	}
-	switch {
-	case out.stored:
-		w.failedInARow = 0
-		if w.Ease {
-			w.ease.observe(out.took, time.Now())
-			rest = w.ease.rest
-		}
-	case out.retried:
-		if w.failedInARow++; w.failedInARow >= gloomyStreak {
-			rest = min(gloomyRest, w.policy.Initial)
-		}
-	}
-
-	w.Metrics.limit.Set(float64(w.limit()))
-	sparing := w.ease.active() || w.pauses > 0 || w.failedInARow >= gloomyStreak
-	if sparing && !w.sparing {
-		w.Metrics.backPressureHit.Inc()
-		w.Metrics.backPressure.Set(1)
-	} else if !sparing && w.sparing {
-		w.Metrics.backPressure.Set(0)
-	}
-	w.sparing = sparing
 	return rest
 }
