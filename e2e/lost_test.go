@@ -51,6 +51,26 @@ func TestTargetLosesCopiesThatOnlyTheDurableHasPassed(t *testing.T) {
 	p.expect(1, 21)
 }
 
+// The last message that the filter selected is still there, so it does not show that the source was restored.
+func TestSourceLosesWhatTheFilterPassedOverAndHandsThoseSequencesOutAgain(t *testing.T) {
+	p := ordersPair(t, 10)
+	link := p.linkTo("source", 0)
+	restore := backUpDisk(t, p.source)
+	p.source.Fill("orders.other", 1, 20, 10)
+	p.replicate("filter_subject: orders.new")
+	p.expect(1, 10)
+	natstest.Eventually(t, natstest.Patience, "the position to pass the other subject", func() bool {
+		position, err := p.source.JS.Consumer(t.Context(), "ORDERS", durable)
+		return err == nil && position.CachedInfo().Delivered.Stream == 30
+	})
+
+	link.Refuse()
+	restore()
+	p.fill(11, 40)
+	link.Heal()
+	p.expect(1, 40)
+}
+
 func TestDeletedCopiesAreNotTakenForLostOnes(t *testing.T) {
 	p := ordersPair(t, 10)
 	sr := p.replicate()
