@@ -7,7 +7,9 @@ import (
 	"time"
 )
 
-// Config is one site's configuration.
+// Config is one site's configuration. A field is the key in its yaml tag, which
+// docs/configuration.md describes, and its zero value stands for the default.
+// In code, Name and a flow's Stream and two ends are all that it needs.
 type Config struct {
 	Name       string `yaml:"name"`
 	Streams    []Flow `yaml:"streams"`
@@ -15,6 +17,7 @@ type Config struct {
 	// MaxBuffer bounds what all flows together have read and not yet had confirmed.
 	MaxBuffer Bytes `yaml:"max_buffer"`
 
+	// These are for the command. Package replicator opens no port and writes no log file.
 	MonitorPort  int    `yaml:"monitor_port"`
 	MonitorHost  string `yaml:"monitor_host"`
 	Profiling    bool   `yaml:"profiling"`
@@ -22,6 +25,7 @@ type Config struct {
 	LogFile      string `yaml:"logfile"`
 	LogLevel     string `yaml:"loglevel"`
 
+	// TLS and Choria are the defaults for every NATS connection.
 	TLS        *TLS        `yaml:"tls"`
 	Choria     *Choria     `yaml:"choria"`
 	Election   Election    `yaml:"election"`
@@ -33,12 +37,15 @@ type Flow struct {
 	Name   string `yaml:"name"`
 	Stream string `yaml:"stream"`
 	// Exclude lists patterns of streams that a Stream with a wildcard passes over.
-	Exclude       []string `yaml:"exclude"`
-	FilterSubject string   `yaml:"filter_subject"`
-	Partitions    int      `yaml:"partitions"`
-	SourceURL     string   `yaml:"source_url"`
-	Ephemeral     bool     `yaml:"ephemeral"`
+	Exclude []string `yaml:"exclude"`
 
+	FilterSubject string `yaml:"filter_subject"`
+	// Partitions makes [Config.Validate] replace this flow with so many.
+	Partitions int    `yaml:"partitions"`
+	SourceURL  string `yaml:"source_url"`
+	Ephemeral  bool   `yaml:"ephemeral"`
+
+	// The first of these four that is set says where the flow's first start is.
 	StartAtEnd    bool          `yaml:"start_at_end"`
 	StartSequence uint64        `yaml:"start_sequence"`
 	StartDelta    time.Duration `yaml:"start_delta"`
@@ -64,6 +71,7 @@ type Flow struct {
 	OnError    string      `yaml:"on_error"`
 	DeadLetter *DeadLetter `yaml:"dead_letter"`
 
+	// Sampling needs InspectDuration, and one of these three to name the sender.
 	InspectField        string        `yaml:"inspect_field"`
 	InspectHeader       string        `yaml:"inspect_header"`
 	InspectSubjectToken int           `yaml:"inspect_subject_token"`
@@ -74,8 +82,10 @@ type Flow struct {
 	MaxSenders          int           `yaml:"max_senders"`
 	Advisory            *Advisory     `yaml:"advisory"`
 
+	// LeaderElectionName, if it is set, has one node of a fleet run the flow.
 	LeaderElectionName string `yaml:"leader_election_name"`
 
+	// The most specific block wins, whole. [Config.Validate] puts it in the fields of each end.
 	TLS          *TLS    `yaml:"tls"`
 	SourceTLS    *TLS    `yaml:"source_tls"`
 	TargetTLS    *TLS    `yaml:"target_tls"`

@@ -14,7 +14,7 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// maxFileSize is room for some 20,000 flows.
+// maxFileSize is room for some 20,000 flows with many settings each.
 const maxFileSize = 8 << 20
 
 // Load reads a file with [Parse].

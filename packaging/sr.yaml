@@ -1,4 +1,4 @@
-# /usr/share/doc/stream-replicator/config.yaml.example shows every setting.
+# /usr/share/doc/stream-replicator has config.yaml.example, and a manual with every setting.
 # After a change: sr check --config /etc/stream-replicator/sr.yaml && systemctl reload stream-replicator
 name: SITE
 state_store: /var/lib/stream-replicator

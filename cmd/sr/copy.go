@@ -72,7 +72,7 @@ func (c *copyResult) run(ctx context.Context, flows *flowFlags, opts replicator.
 	}
 	defer job.Close()
 	began := time.Now()
-	if err := job.NameCopy(ctx); err != nil {
+	if err := job.PrepareCopy(ctx, opts.Once.Move); err != nil {
 		return err
 	}
 	tuneThreads(job.Config)

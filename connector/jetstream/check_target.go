@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	js "github.com/nats-io/nats.go/jetstream"
+
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/copies"
@@ -61,9 +63,25 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 		found = append(found, finding.OK(what, "%s has %d messages", flow.TargetStream, info.State.Msgs))
 		found = slices.Concat(found, w.checkRoom(), w.checkListening(ctx))
 	}
+	if w.keepsNothing() {
+		found = append(found, finding.Warning("target retention", flow.TargetStream+" "+nothingKept, makeConsumers))
+	}
 	found = append(found, w.checkPublishing(ctx)...)
 	found = append(found, w.checkSizes(ctx)...)
 	return append(found, w.checkPath(ctx))
+}
+
+const (
+	nothingKept   = "has interest retention and no consumer, so it discards every copy"
+	makeConsumers = "make its consumers first, as sr cutover does"
+)
+
+// keepsNothing reports whether the target, as it is or would be created, confirms each copy and drops it.
+func (w *writer) keepsNothing() bool {
+	if w.info == nil {
+		return w.env.Flow.TargetRetention == "interest"
+	}
+	return w.info.Config.Retention == js.InterestPolicy && w.info.State.Consumers == 0
 }
 
 func (w *writer) checkCreating(ctx context.Context) []connector.Finding {

@@ -179,6 +179,8 @@ func (w *writer) checkUsable(ctx context.Context) error {
 		return fmt.Errorf("stream %s is a mirror, which takes no publishes", cfg.Name)
 	case cfg.NoAck:
 		return fmt.Errorf("stream %s has no_ack set, so no copy could be confirmed", cfg.Name)
+	case w.env.Once && w.keepsNothing():
+		return fmt.Errorf("%w: stream %s %s; %s", connector.ErrFatal, cfg.Name, nothingKept, makeConsumers)
 	case w.from == nil:
 		return nil
 	}

@@ -41,7 +41,8 @@ func (j *Job) openEnd(ctx context.Context, which string, at config.Endpoint, nam
 }
 
 // openSource also catches a slip in the stream's name, and one in the filter, with
-// which a copy would be empty and its verifying would succeed.
+// which a copy would be empty and its verifying would succeed. A pattern's filter
+// need not suit every stream that it finds.
 func (j *Job) openSource(ctx context.Context, flow *config.Flow) (end, error) {
 	e, err := j.openEnd(ctx, "source", flow.Source(), flow.Stream)
 	if jsapi.Is(err, jsapi.StreamNotFound) {
@@ -53,8 +54,7 @@ func (j *Job) openSource(ctx context.Context, flow *config.Flow) (end, error) {
 			}
 		}
 	}
-	// A pattern's filter need not suit every stream that it finds.
-	if err != nil || flow.FilterSubject == "" || slices.ContainsFunc(j.Config.Streams, func(f config.Flow) bool { return f.Discovers() }) {
+	if err != nil || flow.FilterSubject == "" || j.discovers {
 		return e, err
 	}
 	cfg := &e.info.Config

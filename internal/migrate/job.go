@@ -5,6 +5,7 @@ package migrate
 
 import (
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,6 +25,8 @@ type Job struct {
 	// command, so that the copies on a target may bear others.
 	AnyNames bool
 
+	// discovers says that some flow has a pattern.
+	discovers   bool
 	log         *slog.Logger
 	conns       *natsconn.Pool
 	searches    *semaphore.Weighted
@@ -32,7 +35,10 @@ type Job struct {
 
 // NewJob starts nothing. Close it when it is done.
 func NewJob(cfg *config.Config, log *slog.Logger) *Job {
-	return &Job{Config: cfg, log: log, conns: natsconn.NewPool("sr "+cfg.Name, log), searches: semaphore.NewWeighted(maxLongSearches)}
+	return &Job{
+		Config: cfg, discovers: slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.Discovers() }),
+		log: log, conns: natsconn.NewPool("sr "+cfg.Name, log), searches: semaphore.NewWeighted(maxLongSearches),
+	}
 }
 
 // Close ends the job's connections.

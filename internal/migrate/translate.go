@@ -256,6 +256,9 @@ func (t *translation) beginning(ctx context.Context, s *Step) (uint64, error) {
 		start = min(start, t.copied.lowest.target)
 	}
 	firstCopied := max(t.copied.lowest.source, t.saved.First)
+	if t.copied.lowest.source == 0 && s.existing == nil && t.saved.Target == t.targetID && t.target.info.State.Msgs == 0 {
+		firstCopied = max(firstCopied, t.saved.Floor+1) // it has discarded all that was copied
+	}
 	if t.flow.Samples() || firstCopied <= s.SourceSeq {
 		return start, nil
 	}
