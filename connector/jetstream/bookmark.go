@@ -62,6 +62,8 @@ type bookmark struct {
 	// Floor is the sequence up to which all is dealt with, and Last the last message at or below it.
 	Floor uint64 `json:"floor"`
 	Last  point  `json:"last"`
+	// QuietFrom, unless it is 0, starts a stretch up to Floor that had no message for the flow.
+	QuietFrom uint64 `json:"quiet_from,omitempty"`
 	// Guessed says that First and Floor come from the settings alone, since the
 	// target has yet to be asked whether this is really the first start.
 	Guessed bool   `json:"guessed,omitempty"`
@@ -101,6 +103,21 @@ func bookmarkOf(durable *js.ConsumerInfo) (*bookmark, error) {
 		return nil, fmt.Errorf("the metadata %s of consumer %s is damaged; remove it to go on from the target's last copy", bookmarkKey, durable.Name)
 	}
 	return &mark, nil
+}
+
+// pass moves the floor to m. newest is the last message that was read, or else where reading began.
+func (b *bookmark) pass(m *connector.Message, newest point) {
+	switch seq := m.Position.Seq; {
+	case m.Kind != connector.Marker:
+		b.Last, b.QuietFrom = point{Seq: seq, Millis: m.Time.UnixMilli()}, 0
+	case newest.Seq > seq: // it is not known where the messages before m ended
+		b.QuietFrom = 0
+	case newest.Seq > b.Floor:
+		b.Last, b.QuietFrom = newest, newest.Seq+1
+	case b.QuietFrom == 0:
+		b.QuietFrom = b.Floor + 1
+	}
+	b.Floor, b.Guessed = m.Position.Seq, false
 }
 
 func (b bookmark) String() string {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/connector"
 )
 
 // findFloor settles what the source alone knows of the flow's position: from
@@ -35,17 +37,20 @@ func (r *reader) findFloor(ctx context.Context) error {
 		return err
 	}
 
-	last, err := r.locate(ctx, mark.Last, mark.Source)
+	if r.durable != nil && !r.hasFilter(r.durable) {
+		mark.QuietFrom = 0 // it was quiet for another filter
+	}
+	last, changed, err := r.locateFloor(ctx, mark)
 	if err != nil {
 		return err
 	}
-	if mark.Source != r.id || last != mark.Last || mark.Floor > r.info.State.LastSeq {
+	if changed {
 		r.env.Logger.Warn("the source stream was recreated or restored", "was_at", mark.Floor, "going_on_after", last.Seq)
 		mark.Source, mark.Epoch, mark.Floor, mark.Last, mark.First = r.id, newEpoch(), last.Seq, last, min(mark.First, last.Seq+1)
-		r.missedTo, mark.unanchoredFrom = 0, 0
+		r.missedTo, mark.QuietFrom, mark.unanchoredFrom = 0, 0, 0
 	} else if r.durable != nil && r.how != byDurable {
 		if passed := min(ackedThrough(r.durable), r.info.State.LastSeq); passed > mark.Floor {
-			mark.Floor, mark.unanchoredFrom = passed, cmp.Or(mark.unanchoredFrom, mark.Floor+1)
+			mark.Floor, mark.QuietFrom, mark.unanchoredFrom = passed, 0, cmp.Or(mark.unanchoredFrom, mark.Floor+1)
 		}
 	}
 	r.edit(func(b *bookmark) { *b = mark })
@@ -64,6 +69,18 @@ func (r *reader) findFloor(ctx context.Context) error {
 		return r.createDurable(ctx)
 	}
 	return nil
+}
+
+// noteNewest is for [bookmark.pass], since a marker is committed in place of the messages before it.
+func (r *reader) noteNewest(msgs []connector.Message) {
+	for i := len(msgs) - 1; i >= 0; i-- {
+		if m := &msgs[i]; m.Kind != connector.Marker {
+			r.mu.Lock()
+			r.newest = point{Seq: m.Position.Seq, Millis: m.Time.UnixMilli()}
+			r.mu.Unlock()
+			return
+		}
+	}
 }
 
 func newEpoch() string { return rand.Text()[:8] }
@@ -152,7 +169,7 @@ func (r *reader) settle(ctx context.Context, v verdict) error {
 			b.Epoch = newEpoch()
 		}
 		if floor := v.at.whole(); v.back || floor > b.Floor {
-			if b.Floor, b.Last = floor, v.at; v.at.Part > 0 {
+			if b.Floor, b.Last, b.QuietFrom = floor, v.at, 0; v.at.Part > 0 {
 				b.Last = point{Seq: floor}
 			}
 		}

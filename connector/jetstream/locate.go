@@ -44,6 +44,21 @@ func (r *reader) locate(ctx context.Context, p point, source string) (point, err
 	return point{Seq: newer - 1}, nil
 }
 
+// locateFloor reports whether the stream has changed below mark's floor, and if so the last message that is dealt with.
+func (r *reader) locateFloor(ctx context.Context, mark bookmark) (last point, moved bool, err error) {
+	last, err = r.locate(ctx, mark.Last, mark.Source)
+	moved = mark.Source != r.id || last != mark.Last || mark.Floor > r.info.State.LastSeq
+	if err != nil || moved || mark.QuietFrom == 0 || mark.QuietFrom > mark.Floor || r.how == byDurable {
+		return last, moved, err
+	}
+	// What was lost may be only what the filter passed over, and those sequences be in use again.
+	m, err := r.stream.Next(ctx, r.env.Flow.FilterSubject, mark.QuietFrom)
+	if m == nil || m.Position.Seq > mark.Floor {
+		return last, false, err
+	}
+	return point{Seq: m.Position.Seq - 1}, true, nil
+}
+
 // mirrorIsBehind reports whether the stream is a mirror that may yet get p again, as one does that
 // was recreated. It holds nothing newer, so waiting for it delays no copy.
 func (r *reader) mirrorIsBehind(p point) bool {

@@ -109,7 +109,7 @@ func (r *reader) refilterQueue(ctx context.Context) error {
 	}
 	r.at = point{}
 	r.edit(func(b *bookmark) {
-		b.Epoch, b.Floor, b.Last, b.Anchor.Copied = newEpoch(), max(r.info.State.FirstSeq, 1)-1, point{}, point{}
+		b.Epoch, b.Floor, b.Last, b.QuietFrom, b.Anchor.Copied = newEpoch(), max(r.info.State.FirstSeq, 1)-1, point{}, 0, point{}
 	})
 	r.opts.Observer.ConsumerRecreated()
 	return r.createDurable(ctx)

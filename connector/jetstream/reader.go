@@ -63,8 +63,9 @@ type reader struct {
 
 	// acks is nil unless the durable is being read.
 	acks *acker
-	// progressed says that the floor has moved. Source.mu guards it.
+	// Source.mu guards these: whether the floor has moved, and the last message that Read has returned.
 	progressed bool
+	newest     point
 }
 
 func (r *reader) Origin() connector.Origin {
@@ -94,6 +95,7 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 		}
 	}
 	r.describe(msgs)
+	r.noteNewest(msgs)
 	if r.acks != nil {
 		r.acks.owe(msgs)
 	}
@@ -113,7 +115,7 @@ func (r *reader) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.described = from - 1
+	r.described, r.newest = from-1, point{Seq: from - 1}
 	opts := streamread.Options{Ahead: r.ahead, RoundTrip: r.roundTrip, Gap: r.noteGap, Unparsable: r.opts.Observer.MetadataUnparsable}
 	if r.env.Once || r.env.Flow.Samples() {
 		opts.Heartbeat = quickHeartbeat
@@ -261,9 +263,7 @@ func (r *reader) Commit(last *connector.Message) {
 	moved := seq > r.mark.Floor && seq > r.at.whole()
 	if moved {
 		r.progressed = true
-		if r.mark.Floor, r.mark.Guessed = seq, false; last.Kind != connector.Marker {
-			r.mark.Last = point{Seq: seq, Millis: last.Time.UnixMilli()}
-		}
+		r.mark.pass(last, r.newest)
 	}
 	r.mu.Unlock()
 
