@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -16,49 +17,116 @@ import (
 	"github.com/streamreplicator/sr/internal/srtest"
 )
 
+const ordersTable = "create table orders (id int8 primary key, customer int, total numeric, paid bool, note text, placed timestamptz)"
+
+// orderValues are those of the row n.
+const orderValues = "n, n % 1000, n / 100.0, n % 2 = 0, repeat(md5(n::text), 3), now()"
+
 // BenchmarkPostgres reads a backlog with pg_recvlogical, to nowhere, and then with sr, into JetStream.
 func BenchmarkPostgres(b *testing.B) {
-	for _, c := range []struct{ rows, perTransaction int }{{300_000, 1}, {500_000, 100}, {1_000_000, 1_000_000}} {
-		once(b, fmt.Sprint(c.perTransaction, "_per_commit"), func(b *testing.B) map[string]float64 {
-			rows := scaled(c.rows)
-			pg := servertest.StartPostgres(b, "max_wal_size=8GB", "autovacuum=off")
-			sql := func(format string, args ...any) string { return pg.SQL(b, "postgres", format, args...) }
-			sql("create table orders (id int8 primary key, customer int, total numeric, paid bool, note text, placed timestamptz)")
-			sql("create publication bench for table orders")
-			sql("select pg_create_logical_replication_slot(name, 'pgoutput') from unnest('{tool, sr}'::text[]) name")
-			sql(`do $$ begin for low in 1..%d by %d loop
-				insert into orders select n, n %% 1000, n / 100.0, n %% 2 = 0, repeat(md5(n::text), 3), now()
-				from generate_series(low, least(low + %[2]d - 1, %[1]d)) n; commit; end loop; end $$`, rows, c.perTransaction)
-
-			tool := timeTool(b, rows, filepath.Join(pg.Bin, "pg_recvlogical"), "--dbname", pg.URL("postgres"), "--slot", "tool", "--start",
-				"--endpos", sql("select pg_current_wal_lsn()"), "--file", os.DevNull, "--fsync-interval", "0",
-				"--option", "proto_version=1", "--option", "publication_names=bench")
-			return intoJetStream(b, "pg_recvlogical", tool, rows, pg.URL("postgres"), "tables: [orders]", "slot: sr", "publication: bench")
+	var wide, wideValues string
+	for i := range 100 {
+		wide += fmt.Sprintf(", number%d int, text%[1]d text", i)
+		wideValues += fmt.Sprintf(", n + %d, 'value ' || n", i)
+	}
+	for _, c := range []struct {
+		name                 string
+		rows, perTransaction int
+		create, values       string
+	}{
+		{"1_per_commit", 300_000, 1, ordersTable, orderValues},
+		{"100_per_commit", 500_000, 100, ordersTable, orderValues},
+		{"one_commit", 1_000_000, math.MaxInt32 / 2, ordersTable, orderValues},
+		{"200_columns", 50_000, 100, "create table orders (id int8 primary key" + wide + ")", "n" + wideValues},
+		{"100KB_toasted", 3000, 10, "create table orders (id int8 primary key, doc text)", `n, repeat('{"é": "' || md5(n::text) || '"}, ', 2300)`},
+	} {
+		once(b, c.name, func(b *testing.B) map[string]float64 {
+			db, rows := newBenchDatabase(b), scaled(c.rows)
+			db.sql("%s", c.create)
+			db.publish()
+			db.sql(`do $$ begin for low in 1..%d by %d loop
+				insert into orders select %s from generate_series(low, least(low + %[2]d - 1, %[1]d)) n; commit; end loop; end $$`,
+				rows, c.perTransaction, c.values)
+			return db.race(rows, "orders")
 		})
 	}
+	once(b, "1000_tables", func(b *testing.B) map[string]float64 {
+		const rowsEach = 200
+		db, names := newBenchDatabase(b), make([]string, scaled(1000))
+		for i := range names {
+			names[i] = fmt.Sprint("orders", i)
+		}
+		const each = "do $$ begin for i in 0..%d loop execute replace($q$%s$q$, 'orders', 'orders' || i); commit; end loop; end $$"
+		db.sql(each, len(names)-1, ordersTable)
+		db.publish()
+		db.sql(each, len(names)-1, fmt.Sprintf("insert into orders select %s from generate_series(1, %d) n", orderValues, rowsEach))
+		return db.race(len(names)*rowsEach, names...)
+	})
+}
+
+// BenchmarkPostgresSnapshot reads a table with psql's COPY, to nowhere, and then with sr, into JetStream.
+func BenchmarkPostgresSnapshot(b *testing.B) {
+	once(b, "1M_rows", func(b *testing.B) map[string]float64 {
+		db, rows := newBenchDatabase(b), scaled(1_000_000)
+		db.sql("%s; insert into orders select %s from generate_series(1, %d) n", ordersTable, orderValues, rows)
+		db.sql("vacuum orders")
+		tool := timeTool(b, rows, filepath.Join(db.Bin, "psql"), "-X", "--dbname", db.URL("postgres"), "--output", os.DevNull, "--command", "copy orders to stdout")
+		return intoJetStream(b, "psql", tool, rows, db.URL("postgres"), "tables: [orders]", "snapshot: true")
+	})
+}
+
+type benchDatabase struct {
+	*servertest.Postgres
+	b *testing.B
+}
+
+func newBenchDatabase(b *testing.B) benchDatabase {
+	return benchDatabase{servertest.StartPostgres(b, "max_wal_size=8GB", "autovacuum=off"), b}
+}
+
+func (db benchDatabase) sql(format string, args ...any) string {
+	return db.SQL(db.b, "postgres", format, args...)
+}
+
+// publish gives the tool and sr a slot each.
+func (db benchDatabase) publish() {
+	db.sql("create publication bench for all tables")
+	db.sql("select pg_create_logical_replication_slot(name, 'pgoutput') from unnest('{tool, sr}'::text[]) name")
+}
+
+func (db benchDatabase) race(rows int, tables ...string) map[string]float64 {
+	tool := timeTool(db.b, rows, filepath.Join(db.Bin, "pg_recvlogical"), "--dbname", db.URL("postgres"), "--slot", "tool", "--start",
+		"--endpos", db.sql("select pg_current_wal_lsn()"), "--file", os.DevNull, "--fsync-interval", "0",
+		"--option", "proto_version=1", "--option", "publication_names=bench")
+	return intoJetStream(db.b, "pg_recvlogical", tool, rows, db.URL("postgres"), "tables: ["+strings.Join(tables, ", ")+"]", "slot: sr", "publication: bench")
 }
 
 // BenchmarkCouchDB reads a backlog with curl, in one request and to nowhere, and then with sr, into JetStream.
 func BenchmarkCouchDB(b *testing.B) {
-	once(b, "300B", func(b *testing.B) map[string]float64 {
-		count := scaled(100_000)
-		couch := servertest.StartCouchDB(b)
-		couch.Do(b, http.MethodPut, "shop", nil)
-		for first := 0; first < count; first += 5000 {
-			var docs []map[string]any
-			for n := first; n < min(first+5000, count); n++ {
-				docs = append(docs, map[string]any{"_id": fmt.Sprintf("order-%07d", n), "customer": n % 1000, "note": strings.Repeat("x", 200)})
+	for _, c := range []struct {
+		name        string
+		count, size int
+	}{{"300B", 100_000, 200}, {"100KB", 2000, 100_000}} {
+		once(b, c.name, func(b *testing.B) map[string]float64 {
+			count, perRequest := scaled(c.count), 1_000_000/c.size
+			couch := servertest.StartCouchDB(b)
+			couch.Do(b, http.MethodPut, "shop", nil)
+			for first := 0; first < count; first += perRequest {
+				var docs []map[string]any
+				for n := first; n < min(first+perRequest, count); n++ {
+					docs = append(docs, map[string]any{"_id": fmt.Sprintf("order-%07d", n), "customer": n % 1000, "note": strings.Repeat("x", c.size)})
+				}
+				couch.Do(b, http.MethodPost, "shop/_bulk_docs", map[string]any{"docs": docs})
 			}
-			couch.Do(b, http.MethodPost, "shop/_bulk_docs", map[string]any{"docs": docs})
-		}
-		natstest.Eventually(b, natstest.Patience, "compaction to end", func() bool {
-			return len(gjson.ParseBytes(couch.Do(b, http.MethodGet, "_active_tasks", nil)).Array()) == 0
-		})
+			natstest.Eventually(b, natstest.Patience, "compaction to end", func() bool {
+				return len(gjson.ParseBytes(couch.Do(b, http.MethodGet, "_active_tasks", nil)).Array()) == 0
+			})
 
-		tool := timeTool(b, count, "curl", "--silent", "--fail", "--output", os.DevNull,
-			couch.URL("http", "shop/_changes?include_docs=true&style=all_docs&seq_interval=100"))
-		return intoJetStream(b, "curl", tool, count, couch.URL("couchdb", "shop"))
-	})
+			tool := timeTool(b, count, "curl", "--silent", "--fail", "--output", os.DevNull,
+				couch.URL("http", "shop/_changes?include_docs=true&style=all_docs&seq_interval=100"))
+			return intoJetStream(b, "curl", tool, count, couch.URL("couchdb", "shop"))
+		})
+	}
 }
 
 // timeTool returns the rate of a program that reads count changes.
@@ -82,5 +150,8 @@ func intoJetStream(b *testing.B, tool string, toolRate float64, count int, sourc
 	if got := target.Count("ORDERS"); got != count {
 		b.Fatalf("the target holds %d messages, want %d", got, count)
 	}
-	return map[string]float64{"x-" + tool: rate / toolRate, tool + "-msgs/s": toolRate, "sr-msgs/s": rate, "peak-MiB": peak}
+	return map[string]float64{
+		"x-" + tool: rate / toolRate, tool + "-msgs/s": toolRate, "sr-msgs/s": rate, "peak-MiB": peak,
+		"sr-cpu-µs/msg": sr.CPUSeconds() * 1e6 / float64(count),
+	}
 }
