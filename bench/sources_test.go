@@ -141,11 +141,14 @@ func timeTool(b *testing.B, count int, program string, args ...string) float64 {
 // intoJetStream times sr from its start, as the tool was timed.
 func intoJetStream(b *testing.B, tool string, toolRate float64, count int, sourceURL string, settings ...string) map[string]float64 {
 	target := site(b, 1)
-	sr := replicate(b, srtest.Config("BENCH", srtest.Flow("ORDERS", sourceURL, target.URL(), settings...)))
+	port, monitor := srtest.Monitor(b)
+	sr := replicate(b, srtest.Config("BENCH", srtest.Flow("ORDERS", sourceURL, target.URL(), settings...))+monitor+"profiling: true\n")
 	began := time.Now()
 	target.WaitFor("ORDERS", 1)
+	profiled := profile(b, port)
 	drain{count: count}.timeArrival(b, target)
 	rate, peak := float64(count)/time.Since(began).Seconds(), sr.PeakMiB()
+	natstest.Must(b, <-profiled)
 	sr.Stop()
 	if got := target.Count("ORDERS"); got != count {
 		b.Fatalf("the target holds %d messages, want %d", got, count)

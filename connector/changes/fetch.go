@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
@@ -137,7 +138,7 @@ func readBulk(contentType string, body io.Reader, visit func(doc []byte) error) 
 	}
 	type result struct {
 		Docs []struct {
-			OK json.RawMessage `json:"ok"`
+			OK jsontext.Value `json:"ok"`
 		} `json:"docs"`
 	}
 	_, err := readResults(body, func(r *result) error {
@@ -163,8 +164,8 @@ func readParts(parts *multipart.Reader, visit func(doc []byte) error) error {
 				return incomplete(err)
 			}
 		}
-		var doc json.RawMessage
-		if err := newScanner(part).Decode(&doc); err != nil {
+		var doc jsontext.Value
+		if err := newScanner(part).decode(&doc); err != nil {
 			return incomplete(err)
 		}
 		if err := visit(doc); err != nil {

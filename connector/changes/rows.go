@@ -1,12 +1,16 @@
 package changes
 
 import (
-	"encoding/json"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector"
 )
@@ -42,8 +46,8 @@ type row struct {
 	Changes []revision `json:"changes"`
 	Deleted bool       `json:"deleted"`
 	// Removed lists channels that the document has left.
-	Removed []string        `json:"removed"`
-	Doc     json.RawMessage `json:"doc"`
+	Removed []string       `json:"removed"`
+	Doc     jsontext.Value `json:"doc"`
 }
 
 type revision struct {
@@ -73,42 +77,59 @@ func (e ending) failure() error {
 	return fmt.Errorf("the server ended the feed: %.200s: %.200s", e.Error, e.Reason)
 }
 
+// rowLimit bounds a row or a document. Couchbase stores 20 MiB at most, and CouchDB 8 MB by default.
+const rowLimit = 64 << 20
+
+var errRowTooLarge = fmt.Errorf("is larger than the limit of %d MiB", rowLimit>>20)
+
 // scanner reads a reply as it arrives, and holds one row of it at a time.
+// Version 2 of the JSON package passes over a document once, at several times the speed of version 1.
 type scanner struct {
-	*json.Decoder
+	*jsontext.Decoder
 	source io.Reader
-	read   int64
+	// read counts the bytes so far, and began is where the value that is being read starts.
+	read, began int64
 }
 
 func newScanner(source io.Reader) *scanner {
 	s := &scanner{source: source}
-	s.Decoder = json.NewDecoder(s)
+	// What the server has accepted in a document is passed on as it is.
+	s.Decoder = jsontext.NewDecoder(s, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	return s
 }
 
 // Read is for the decoder, which would buffer a value of any size.
 func (s *scanner) Read(p []byte) (int, error) {
-	if s.read-s.InputOffset() > rowLimit {
-		return 0, fmt.Errorf("a document is larger than the limit of %d MiB", rowLimit>>20)
+	if s.read-s.began > rowLimit {
+		return 0, errRowTooLarge
 	}
 	n, err := s.source.Read(p)
 	s.read += int64(n)
 	return n, err
 }
 
-func (s *scanner) expect(want json.Delim) error {
-	token, err := s.Token()
-	if err == nil && token != want {
-		err = fmt.Errorf("the reply is not a _changes feed: it has %.40q in place of %q", fmt.Sprint(token), want)
+func (s *scanner) decode(value any) error {
+	err := json.UnmarshalDecode(s.Decoder, value)
+	if s.began = s.InputOffset(); errors.Is(err, errRowTooLarge) {
+		id := gjson.GetBytes(bytes.TrimLeft(s.UnreadBuffer(), ": "), "_id").Str
+		return fmt.Errorf("document %.200q %w: make it smaller, or delete it", id, errRowTooLarge)
+	}
+	return err
+}
+
+func (s *scanner) expect(want jsontext.Kind) error {
+	token, err := s.ReadToken()
+	if s.began = s.InputOffset(); err == nil && token.Kind() != want {
+		err = fmt.Errorf("the reply is not a _changes feed: it has %.40q in place of %q", token, want)
 	}
 	return err
 }
 
 // each decodes the elements of an array whose start has been read.
 func each[T any](s *scanner, visit func(*T) error) error {
-	for s.More() {
+	for s.PeekKind() != ']' {
 		var element T
-		if err := s.Decode(&element); err != nil {
+		if err := s.decode(&element); err != nil {
 			return err
 		}
 		if err := visit(&element); err != nil {
@@ -125,26 +146,26 @@ func readResults[T any](source io.Reader, visit func(*T) error) (end ending, err
 	if err := s.expect('{'); err != nil {
 		return end, err
 	}
-	for s.More() {
-		key, err := s.Token()
+	for s.PeekKind() != '}' {
+		key, err := s.ReadToken()
 		if err != nil {
 			return end, err
 		}
-		switch key {
+		switch key.String() {
 		case "results":
 			if err = s.expect('['); err == nil {
 				err = each(s, visit)
 			}
 		case "last_seq":
-			err = s.Decode(&end.LastSeq)
+			err = s.decode(&end.LastSeq)
 		case "pending":
-			err = s.Decode(&end.Pending)
+			err = s.decode(&end.Pending)
 		case "error":
-			err = s.Decode(&end.Error)
+			err = s.decode(&end.Error)
 		case "reason":
-			err = s.Decode(&end.Reason)
+			err = s.decode(&end.Reason)
 		default:
-			err = s.Decode(new(json.RawMessage))
+			err = s.decode(new(jsontext.Value))
 		}
 		if err != nil {
 			return end, err
@@ -163,7 +184,7 @@ func readLines(source io.Reader, visit func(*row) error) (ending, error) {
 			row
 			ending
 		}
-		err := s.Decode(&line)
+		err := s.decode(&line)
 		switch {
 		case errors.Is(err, io.EOF):
 			return ending{}, nil

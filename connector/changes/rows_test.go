@@ -67,10 +67,22 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return copy(p, strings.Repeat("x", len(p))), nil }
 
 func TestARowHasALimit(t *testing.T) {
-	s := newScanner(io.MultiReader(strings.NewReader(`{"id":"`), endless{}))
-	s.read = rowLimit - 1000 // as if it had come this far
-	if err := s.Decode(new(row)); err == nil || !strings.Contains(err.Error(), "64 MiB") {
+	t.Parallel()
+	_, err := readLines(io.MultiReader(strings.NewReader(`{"id":"big","doc":{"_id":"big","text":"`), endless{}), nil)
+	if err == nil || !strings.Contains(err.Error(), `document "big" is larger than the limit of 64 MiB`) {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestADocumentIsPassedOnAsItIs(t *testing.T) {
+	const doc = `{"_id": "a", "n":1e400,"n":9007199254740993, "half":"\ud83d", "raw":"` + "\xff" + `<é>"}`
+	var got []string
+	_, err := readLines(strings.NewReader(`{"id":"a","doc":`+doc+"}"), func(r *row) error {
+		got = append(got, string(r.Doc))
+		return nil
+	})
+	if err != nil || !slices.Equal(got, []string{doc}) {
+		t.Fatalf("got %q, %v", got, err)
 	}
 }
 

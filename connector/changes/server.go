@@ -16,9 +16,6 @@ import (
 	"github.com/streamreplicator/sr/internal/httpapi"
 )
 
-// rowLimit bounds a row or a document. Couchbase stores 20 MiB at most, and CouchDB 8 MB by default.
-const rowLimit = 64 << 20
-
 // server makes the requests of one keyspace.
 type server struct {
 	keyspace

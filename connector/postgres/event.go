@@ -5,11 +5,10 @@ import (
 	"slices"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgtype"
-	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/subjects"
@@ -179,12 +178,8 @@ func finite(number []byte) bool {
 }
 
 func appendString(dst, text []byte) []byte {
-	for _, c := range text {
-		if c < ' ' || c == '"' || c == '\\' || c >= utf8.RuneSelf {
-			return gjson.AppendJSONString(dst, string(text))
-		}
-	}
-	return append(append(append(dst, '"'), text...), '"')
+	dst, _ = jsontext.AppendQuote(dst, text) // it reports invalid UTF-8, having replaced it
+	return dst
 }
 
 // appendLSN is [pglogrepl.LSN.String] without the cost of fmt, which a busy server would ask for at each commit.
