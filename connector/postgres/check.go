@@ -42,8 +42,13 @@ func (s *source) Check(ctx context.Context) []connector.Finding {
 
 func (s *source) checkTables(v survey) connector.Finding {
 	const what = "source tables"
+	reads := s.wantsSnapshot(v)
+	publishes := !v.publication.foreign() && s.publishStatements(v.publication, v.tables) != ""
 	for _, t := range v.tables {
-		if s.wantsSnapshot(v) && !t.readable {
+		if (reads || publishes) && !t.reachable {
+			return finding.Failure(what, fmt.Errorf("the role may not use the schema of table %s", t), "grant it USAGE on schema "+quoteName(t.schema))
+		}
+		if reads && !t.readable {
 			return finding.Failure(what, fmt.Errorf("the snapshot cannot read table %s", t), "grant the role SELECT on "+t.quoted())
 		}
 	}

@@ -22,6 +22,7 @@ func TestMistakes(t *testing.T) {
 		"tables: is required":         {url},
 		"neither table nor":           {url, "tables: [a.b.c]"},
 		"wildcard":                    {url, `tables: ["public.*"]`},
+		"write a list":                {url, "tables: a, b"},
 		`"upsert" is none of`:         {url, tables, "operations: [upsert]"},
 		"slot: may have":              {url, tables, "slot: My-Slot"},
 		"contradicts snapshot":        {url, tables, "operations: [read]", "start_at_end: true"},

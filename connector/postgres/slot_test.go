@@ -54,6 +54,8 @@ func refusedTables(d *database) {
 		d.settings.Tables = []string{table}
 		_ = d.refused(want)
 	}
+	d.settings = Settings{Tables: []string{"leaf", "parted"}, Operations: []string{"insert"}}
+	_ = d.refused("public.leaf is a partition of public.parted")
 	d.sql("update keyless set id = 1")
 	if d.sql(made, d.source().slot) != "0" {
 		d.Error("a refused flow left something behind")
@@ -116,6 +118,9 @@ func privileges(d *database) {
 	d.finds(connector.Failure, "may not create a publication")
 	d.sql("grant create on database %s to reader", d.name)
 	d.finds(connector.Failure, "only its owner")
+	d.sql("revoke usage on schema public from public")
+	d.finds(connector.Failure, "may not use the schema")
+	d.sql("grant usage on schema public to reader")
 
 	d.sql("alter table t owner to reader, enable row level security, force row level security")
 	d.settings.Snapshot = true

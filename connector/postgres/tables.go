@@ -27,6 +27,9 @@ func parseTableName(text string) (tableName, error) {
 	if match[2] == "*" {
 		return tableName{}, errors.New("is a wildcard; list each table")
 	}
+	if strings.Contains(text, ",") && !strings.Contains(text, `"`) {
+		return tableName{}, errors.New("is more than one table; write a list, such as [a, b], or put a name that holds a comma in double quotes")
+	}
 	if match[1] == "" {
 		match[1] = "public"
 	}
@@ -46,11 +49,14 @@ type table struct {
 	oid          uint32
 	schema, name string
 	partitioned  bool
+	// partitions are those at any depth.
+	partitions []uint32
 	// columns are those that logical replication sends, and key those of them that name a row.
 	columns, key []string
 	// filter is the publication's condition on rows, or "".
-	filter          string
-	owned, readable bool
+	filter string
+	// The role owns it, may select from it, and may use its schema.
+	owned, readable, reachable bool
 }
 
 func (t table) String() string { return t.schema + "." + t.name }
@@ -69,7 +75,7 @@ func (c catalog) tables(ctx context.Context, settings *Settings) ([]table, error
 	var tables []table
 	var refusal error
 	var batch pgx.Batch
-	seen := map[uint32]bool{}
+	names := map[uint32]string{}
 	for _, text := range settings.Tables {
 		name, err := parseTableName(text)
 		if err != nil {
@@ -77,17 +83,23 @@ func (c catalog) tables(ctx context.Context, settings *Settings) ([]table, error
 		}
 		batch.Queue(tableQuery, name.schema.written, name.schema.folded, name.table.written, name.table.folded).QueryRow(func(row pgx.Row) error {
 			var e tableEntry
-			err := row.Scan(&e.oid, &e.schema, &e.name, &e.isTable, &e.partitioned, &e.owned, &e.readable, &e.columns, &e.key, &e.unlogged, &e.unidentified)
+			err := row.Scan(&e.oid, &e.schema, &e.name, &e.isTable, &e.partitioned, &e.owned, &e.readable, &e.reachable, &e.partitions,
+				&e.columns, &e.key, &e.unlogged, &e.unidentified)
 			if errors.Is(err, pgx.ErrNoRows) {
 				refusal = fmt.Errorf("table %s.%s does not exist in database %s", name.schema.written, name.table.written, c.Config().Database)
-			} else if err == nil && !seen[e.oid] {
-				refusal, tables, seen[e.oid] = e.refusal(needsIdentity), append(tables, e.table), true
+			} else if err == nil && names[e.oid] == "" {
+				refusal, tables, names[e.oid] = e.refusal(needsIdentity), append(tables, e.table), e.String()
 			}
 			return cmp.Or(refusal, err)
 		})
 	}
 	if err := c.SendBatch(ctx, &batch).Close(); err != nil {
 		return nil, cmp.Or(refusal, fmt.Errorf("look up the tables: %w", classify(err)))
+	}
+	for _, t := range tables {
+		if i := slices.IndexFunc(t.partitions, func(oid uint32) bool { return names[oid] != "" }); i >= 0 {
+			return nil, fmt.Errorf("table %s is a partition of %s, under which its changes come: list only one of them", names[t.partitions[i]], t)
+		}
 	}
 	return tables, nil
 }
@@ -97,7 +109,7 @@ func (c catalog) tables(ctx context.Context, settings *Settings) ([]table, error
 // From version 18 that includes a table whose identity is the full row, if a column is generated.
 const tableQuery = `
 select c.oid, n.nspname, c.relname, c.relkind in ('r', 'p'), c.relkind = 'p',
-  pg_has_role(c.relowner, 'usage'), has_table_privilege(c.oid, 'select'),
+  pg_has_role(c.relowner, 'usage'), has_table_privilege(c.oid, 'select'), has_schema_privilege(n.oid, 'usage'), family[2:],
   array(select attname::text from pg_attribute
     where attrelid = c.oid and attnum > 0 and not attisdropped and attgenerated = '' order by attnum),
   array(select attname::text from pg_index join pg_attribute on attrelid = indrelid and attnum = any (indkey[0:indnkeyatts - 1])
@@ -111,7 +123,7 @@ select c.oid, n.nspname, c.relname, c.relkind in ('r', 'p'), c.relkind = 'p',
         and case leaf.relreplident when 'd' then indisprimary when 'i' then indisreplident else false end)
       end)
 from pg_class c join pg_namespace n on n.oid = c.relnamespace,
-  lateral (select c.oid || array(select relid::oid from pg_partition_tree(c.oid))) tree (family)
+  lateral (select c.oid || array(select relid::oid from pg_partition_tree(c.oid) where relid <> c.oid)) tree (family)
 where n.nspname in ($1, $2) and c.relname in ($3, $4)
 order by n.nspname = $1 desc, c.relname = $3 desc limit 1`
 
