@@ -64,6 +64,18 @@ func TestIntegrationCouchDBToJetStreamThroughKills(t *testing.T) {
 	}
 }
 
+func TestIntegrationCouchDBRefillsARecreatedStream(t *testing.T) {
+	couch, _ := couchShop(t, 10)
+	target := natstest.Server(t)
+	config := srtest.Config("EAST", srtest.Flow("SHOP", couch.URL("couchdb", "shop"), target.URL()))
+	for range 2 {
+		sr := replicate(t, config)
+		target.WaitFor("SHOP", 10)
+		sr.Stop()
+		target.DeleteStream("SHOP")
+	}
+}
+
 func TestIntegrationCouchDBToHTTPThroughKills(t *testing.T) {
 	const count = 3000
 	couch, written := couchShop(t, count)

@@ -48,6 +48,15 @@ type record struct {
 	Remote   sequence `json:"remote"`
 	Done     bool     `json:"initial_sync_done"`
 	Rewind   sequence `json:"rewind,omitempty"`
+	history
+}
+
+// history is what a flow needs to refill a target that has been recreated.
+type history struct {
+	// First is the token of the position at which the flow first started.
+	First string `json:"first,omitempty"`
+	// Target names the life of the stream that has the documents since then; "" for another kind of target.
+	Target string `json:"target,omitempty"`
 }
 
 // storedRecord is the part of a record that is read.
@@ -57,6 +66,7 @@ type storedRecord struct {
 	Rewind sequence `json:"rewind"`
 	// Older is where old versions of change_stream_db kept the sequence.
 	Older sequence `json:"SGs_Seq"`
+	history
 }
 
 // position is empty if there is no record.
@@ -87,6 +97,7 @@ type checkpoint struct {
 	// inFile is true once the position is known to be kept in the file.
 	inFile bool
 	rev    string
+	history
 }
 
 func (s *source) checkpoint() *checkpoint {
@@ -127,6 +138,7 @@ func (c *checkpoint) load(ctx context.Context) (position, error) {
 			return position{}, fmt.Errorf("read the checkpoint %s, without which the feed is read from its start: %w", c.file(), err)
 		}
 		if stored.position().since != "" {
+			c.history = stored.history
 			return stored.position(), nil
 		}
 	}
@@ -135,6 +147,7 @@ func (c *checkpoint) load(ctx context.Context) (position, error) {
 	if err != nil && (!readOnly(err) || !c.mayUseFile()) {
 		return position{}, fmt.Errorf("read the checkpoint %s: %w", c, err)
 	}
+	c.history = stored.history
 	return stored.position(), nil
 }
 
@@ -165,7 +178,7 @@ const readOnlyRemedy = "for a read-only account, set state_store and keep the ch
 func (c *checkpoint) save(ctx context.Context, p position) error {
 	r := record{
 		ClientID: cmp.Or(c.settings.Checkpoint.ClientID, "sr "+c.env.Site+" "+c.env.Flow.Name),
-		Time:     time.Now().Unix(), Remote: p.since, Done: p.rewind == "", Rewind: p.rewind,
+		Time:     time.Now().Unix(), Remote: p.since, Done: p.rewind == "", Rewind: p.rewind, history: c.history,
 	}
 	write := c.put
 	if c.inFile {

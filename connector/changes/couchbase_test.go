@@ -213,6 +213,27 @@ func TestANewEndpointGetsWhatChangeStreamDBHasPassed(t *testing.T) {
 	s.expect(s.drain())
 }
 
+func TestAnotherTargetIsFilledFromTheFirstStart(t *testing.T) {
+	t.Parallel()
+	g, s := gatewayScene(t, "syncgateway", Settings{})
+	s.env.Flow.StartAtEnd, s.env.Once = true, true
+	fill := func(target string, want ...string) {
+		t.Helper()
+		r := s.open()
+		r.Reader.(*reader).Fills(t.Context(), target)
+		msgs, _ := r.Rest()
+		s.expect(msgs, want...)
+		r.Confirm()
+		r.Stop()
+	}
+	g.put("before", "a")
+	fill("one")
+	g.put("after", "a")
+	fill("one", "after")
+	fill("two", "after")
+	fill("two")
+}
+
 func TestTheCheckpointIsSavedWhileRunningAndAfterAConflict(t *testing.T) {
 	t.Parallel()
 	g, s := gatewayScene(t, "syncgateway", Settings{})

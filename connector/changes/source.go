@@ -74,6 +74,7 @@ func (s *source) Open(ctx context.Context) (connector.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
+	checkpoint.First = cmp.Or(checkpoint.First, from.token())
 	if !s.env.DryRun {
 		if err := checkpoint.claim(ctx, from); err != nil {
 			return nil, err
@@ -92,6 +93,7 @@ func (s *source) findStart(ctx context.Context, c *checkpoint, database descript
 		return saved, err
 	case c.inFile && saved.since != database.Latest && saved.since.reaches(database.Latest):
 		s.env.Logger.Warn("the checkpoint is past the end of the database, which must have been recreated: reading it from the start", "file", c.file())
+		c.history = history{}
 		return position{since: start}, nil
 	case saved.since != "":
 		return saved, nil

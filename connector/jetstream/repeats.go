@@ -36,10 +36,16 @@ type continuer interface {
 	ContinueAfter(id string) bool
 }
 
+// refiller is a [connector.Reader] that holds the latest state of every key, and can give it again.
+type refiller interface {
+	// Fills names the target, and reports whether the reader has gone back because
+	// it was filling another. It is called before the first Read.
+	Fills(ctx context.Context, target string) (again bool)
+}
+
 // repeats is what an attempt knows of the changes that it may be given again.
 type repeats struct {
-	// source is nil if its repeats do no harm.
-	source continuer
+	source connector.Reader
 	// doubt is the duplicate window, if that may hold ids of copies which cannot
 	// be seen, until the first message has shown how old the repeats can be.
 	doubt time.Duration
@@ -48,16 +54,21 @@ type repeats struct {
 	until time.Time
 }
 
-// skipRepeats tells the source what the target already has.
-func (w *writer) skipRepeats(ctx context.Context) error {
+// placeSource tells a source that is not a stream what the target already has.
+func (w *writer) placeSource(ctx context.Context) error {
+	if source, ok := w.repeats.source.(refiller); ok && w.info != nil && source.Fills(ctx, w.id) {
+		w.env.Logger.Warn("the target stream was recreated; refilling it")
+		w.opts.Observer.Rewound()
+	}
+	source, ok := w.repeats.source.(continuer)
 	switch {
-	case w.repeats.source == nil:
+	case !ok:
 		return nil
 	case w.info == nil:
 		w.repeats.doubt = usualWindow
 		return nil
 	}
-	certain, err := w.findLastChange(ctx)
+	certain, err := w.findLastChange(ctx, source)
 	if err != nil && !errors.Is(err, natsconn.ErrDenied) {
 		return fmt.Errorf("searching stream %s for the last change: %w", w.stream.Name, err)
 	}
@@ -69,7 +80,7 @@ func (w *writer) skipRepeats(ctx context.Context) error {
 
 // findLastChange offers the source the ids of its copies, until one marks a place. It is
 // certain if the stream cannot have discarded a later copy whose id it remembers.
-func (w *writer) findLastChange(ctx context.Context) (certain bool, err error) {
+func (w *writer) findLastChange(ctx context.Context, source continuer) (certain bool, err error) {
 	state, keeps := &w.info.State, w.info.Config.Retention == js.LimitsPolicy
 	// Ids are forgotten by a timer, somewhat after their time.
 	forgotten := w.info.TimeStamp.Add(-2 * w.info.Config.Duplicates)
@@ -85,7 +96,7 @@ func (w *writer) findLastChange(ctx context.Context) (certain bool, err error) {
 	found := false
 	offer := func(m *connector.Message) error {
 		id, _, _ := strings.Cut(m.Header.Get(nats.MsgIdHdr), roundMark)
-		if id, ours := strings.CutPrefix(id, w.origin.Identity+"-"); ours && w.repeats.source.ContinueAfter(id) {
+		if id, ours := strings.CutPrefix(id, w.origin.Identity+"-"); ours && source.ContinueAfter(id) {
 			found = true
 		}
 		return nil

@@ -14,7 +14,7 @@ import (
 
 // Resume finds the last copy, fences off its writer, and moves the reader there.
 func (w *writer) Resume(ctx context.Context) error {
-	if err := w.skipRepeats(ctx); err != nil {
+	if err := w.placeSource(ctx); err != nil {
 		return err
 	}
 	if w.marks() {

@@ -116,7 +116,7 @@ func (t *Target) Open(ctx context.Context, from connector.Reader, results connec
 		origin: from.Origin(), results: results, batchPrefix: t.newPrefix(), wake: wake.New(), circle: circle{relay: wake.New()},
 	}
 	w.from, _ = from.(*reader)
-	w.repeats.source, _ = from.(continuer)
+	w.repeats.source = from
 	if err := w.prepare(ctx); err != nil {
 		conn.Release()
 		return nil, err

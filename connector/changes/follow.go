@@ -1,0 +1,99 @@
+package changes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/streamreplicator/sr/internal/backoff"
+)
+
+// follower walks the feed, and gives each row the position that it completes.
+type follower struct {
+	*source
+	at      position
+	deliver func(change) error
+}
+
+// follow catches up in pages and then waits for changes. It starts over when
+// the server ends a feed in good order, and leaves any fault to the pipeline.
+func (r *reader) follow(ctx context.Context, from position, deliver func(change) error) error {
+	f := follower{source: r.source, at: from, deliver: deliver}
+	pause := backoff.Policy{Initial: 50 * time.Millisecond, Max: 5 * time.Second}
+	for database, idle := r.database, 0; ; idle++ {
+		if err := f.catchUp(ctx, database.Latest); err != nil || f.env.Once {
+			return err
+		}
+		r.live.Store(true)
+		for {
+			began := time.Now()
+			rows, _, err := f.request(ctx, f.settings.Feed)
+			if err != nil {
+				return err
+			}
+			if rows > 0 || time.Since(began) > pause.Max {
+				idle = 0
+			}
+			if rows == 0 || f.settings.Feed != longpoll {
+				break
+			}
+		}
+		r.live.Store(false)
+
+		err := backoff.Sleep(ctx, pause.Delay(idle))
+		if err == nil {
+			database, err = f.describe(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		if database.Created != r.database.Created {
+			return fmt.Errorf("database %s has been recreated", f.database)
+		}
+	}
+}
+
+// catchUp reads pages up to the database's end, which was latest a moment ago.
+func (f *follower) catchUp(ctx context.Context, latest sequence) error {
+	// Sync Gateway cuts a page short when it has trouble, so only a second empty one shows the end.
+	for empty := 0; ; {
+		before := f.at.since
+		rows, end, err := f.request(ctx, normal)
+		if err != nil {
+			return err
+		}
+		if rows > 0 && f.at.since == before {
+			return fmt.Errorf("the feed does not move past sequence %.40s: something in between may be dropping the query string", before)
+		}
+		if empty++; rows > 0 {
+			empty = 0
+		}
+		done := empty == 2 || f.at.since.reaches(latest) || end.Pending != nil && *end.Pending == 0
+		if !done {
+			continue
+		}
+		if f.at.rewind == "" {
+			return nil
+		}
+		f.at, empty = position{since: f.at.rewind}, 0
+		if err := f.deliver(change{position: f.at}); err != nil {
+			return err
+		}
+	}
+}
+
+func (f *follower) request(ctx context.Context, feed string) (rows int, end ending, err error) {
+	q := f.query(feed, f.at.since)
+	q.ActiveOnly = f.at.rewind != ""
+	end, err = f.readFeed(ctx, q, func(r *row) error {
+		rows++
+		f.at.since = cmp.Or(r.Seq, f.at.since)
+		return f.deliver(change{row: *r, position: f.at})
+	})
+	if err != nil || end.LastSeq == "" || end.LastSeq == f.at.since {
+		return rows, end, err
+	}
+	f.at.since = end.LastSeq
+	return rows, end, f.deliver(change{position: f.at})
+}
