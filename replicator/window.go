@@ -80,7 +80,7 @@ func (w *window) add(entries []entry, now time.Time) {
 	if w.throttle.unanswered == 0 {
 		w.waiting = now
 	}
-	w.throttle.unanswered += unanswered
+	w.throttle.sent(unanswered)
 	w.owed.Add(int64(owed))
 	w.noteOldest()
 }
@@ -130,7 +130,7 @@ func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error,
 func (w *window) retrying() (since time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.throttle.lifted = time.Now().Add(liftFor)
+	w.throttle.liftedUntil = time.Now().Add(liftFor)
 	w.freed.Raise()
 	return w.waiting
 }
@@ -148,25 +148,35 @@ func (w *window) noteOldest() {
 
 // awaitRoom lets an empty window take a batch of any size.
 func (w *window) awaitRoom(ctx context.Context) error {
-	return w.await(ctx, func() bool {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		return w.share.Room() > 0 && w.throttle.open()
+	return w.await(ctx, func() time.Duration {
+		if w.share.Room() <= 0 {
+			return untilAnswered
+		}
+		return w.throttle.pause(time.Now())
 	})
 }
 
 func (w *window) awaitEmpty(ctx context.Context) error {
-	return w.await(ctx, func() bool {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		return w.head == len(w.entries)
+	return w.await(ctx, func() time.Duration {
+		if w.head < len(w.entries) {
+			return untilAnswered
+		}
+		return 0
 	})
 }
 
-func (w *window) await(ctx context.Context, ready func() bool) error {
-	for ctx.Err() == nil && !ready() {
+// await waits until pause, which it calls with the lock held, gives 0.
+func (w *window) await(ctx context.Context, pause func() time.Duration) error {
+	for ctx.Err() == nil {
+		w.mu.Lock()
+		d := pause()
+		w.mu.Unlock()
+		if d == 0 {
+			break
+		}
 		select {
 		case <-w.freed:
+		case <-time.After(d):
 		case <-ctx.Done():
 		}
 	}

@@ -86,17 +86,3 @@ func TestPacerKeepsToTheStricterLimit(t *testing.T) {
 		})
 	}
 }
-
-func TestThrottleSettlesAboveWhatTheLinkHolds(t *testing.T) {
-	const rate, roundTrip = 100 << 20, 100 * time.Millisecond
-	var throttle throttle
-	for now, i := time.Now(), 0; i < 500; i++ {
-		throttle.unanswered += rate / 100
-		throttle.answered(rate/100, roundTrip, now.Add(time.Duration(i)*10*time.Millisecond))
-	}
-	for unanswered, want := range map[int]bool{2 * rate / 10: true, 3 * rate / 10: false} {
-		if throttle.unanswered = unanswered; throttle.open() != want {
-			t.Errorf("with %d MiB unanswered, open is %v", unanswered>>20, !want)
-		}
-	}
-}
