@@ -29,7 +29,7 @@ func newRewound(t *testing.T, retention jetstream.RetentionPolicy, settings ...s
 	r.stream = r.target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Retention: retention, Duplicates: window})
 	r.config = r.shop.config(r.target.URL(), append(settings, "slot: shop")...)
 	sr := r.replicate(r.config)
-	r.sql("select pg_copy_logical_replication_slot('shop', 'earlier')")
+	r.saveSlot()
 
 	r.sql("insert into orders values (1, 1)")
 	r.target.WaitFor("SHOP", 1)
@@ -37,11 +37,36 @@ func newRewound(t *testing.T, retention jetstream.RetentionPolicy, settings ...s
 	r.sql("update orders set v = 2")
 	r.target.WaitFor("SHOP", 2)
 	sr.Stop()
-
-	r.sql("select pg_drop_replication_slot('shop')")
-	r.sql("select pg_copy_logical_replication_slot('earlier', 'shop')")
-	r.sql("select pg_drop_replication_slot('earlier')")
+	r.rewindSlot()
 	return r
+}
+
+func (s shop) saveSlot() { s.sql("select pg_copy_logical_replication_slot('shop', 'earlier')") }
+
+// rewindSlot does to the slot what a crash of the server would.
+func (s shop) rewindSlot() {
+	s.await("the slot to be free", "select not active from pg_replication_slots where slot_name = 'shop'")
+	s.sql("select pg_drop_replication_slot('shop')")
+	s.sql("select pg_copy_logical_replication_slot('earlier', 'shop')")
+	s.sql("select pg_drop_replication_slot('earlier')")
+}
+
+func TestIntegrationPostgresRepeatsNothingOfALongRewind(t *testing.T) {
+	const rows = 150_000
+	s, target := newShop(t), natstest.Server(t)
+	target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Duplicates: 100 * time.Millisecond})
+	config := s.config(target.URL(), "slot: shop")
+	sr := s.replicate(config)
+	s.saveSlot()
+	s.add(1, rows)
+	target.WaitFor("SHOP", rows)
+	sr.Stop()
+	s.rewindSlot()
+
+	s.add(rows+1, rows+1)
+	replicate(t, config)
+	s.awaitConfirmed()
+	expectRows(t, target, rows+1)
 }
 
 // expectVersions runs sr until it has caught up.
@@ -71,6 +96,26 @@ func TestIntegrationPostgresFindsItsLastChangeBehindOthers(t *testing.T) {
 	r.target.Fill("SHOP.public.others", 1, 2000, 20)
 	r.target.Publish("SHOP.public.orders", nats.Header{nats.MsgIdHdr: {"another-ffffff-0-1"}}, nil)
 	r.expectVersions(1, 2)
+}
+
+// A stream that runs out of room can refuse a change and store the next.
+func TestIntegrationPostgresFillsAHoleBehindItsLastChange(t *testing.T) {
+	s, target := newShop(t), natstest.Server(t)
+	config := s.config(target.URL(), "slot: shop")
+	sr := s.replicate(config)
+	s.saveSlot()
+	s.sql("insert into orders values (1, 1); update orders set v = 2; update orders set v = 3")
+	target.WaitFor("SHOP", 3)
+	sr.Stop()
+	s.rewindSlot()
+
+	copies := target.Messages("SHOP", "")
+	target.DeleteStream("SHOP")
+	stream := target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}})
+	for _, m := range []*nats.Msg{copies[0], copies[2]} {
+		target.Publish(m.Subject, m.Header, m.Data)
+	}
+	rewound{s, target, stream, config}.expectVersions(1, 3, 2, 3)
 }
 
 func TestIntegrationPostgresEndsOnTheNewestStateInAnEmptiedQueue(t *testing.T) {

@@ -62,6 +62,7 @@ type writer struct {
 func (w *writer) marks() bool { return w.from != nil && w.info != nil }
 
 func (w *writer) Write(msgs []*connector.Message) {
+	msgs = w.dropHeld(msgs)
 	// A message that was split may have been copied in part.
 	for w.from != nil && len(msgs) > 0 && msgs[0].Position.Seq == w.from.at.Seq && msgs[0].Part <= w.from.at.Part && msgs[0].Part > 0 {
 		w.results.Stored(msgs[0])

@@ -158,14 +158,14 @@ func (r *reader) settleSnapshot(ctx context.Context) error {
 // Origin implements [connector.Reader].
 func (r *reader) Origin() connector.Origin { return r.origin }
 
-// ContinueAfter is how a JetStream target names the last change that it holds, before the first Read.
-func (r *reader) ContinueAfter(id string) bool {
+// Locate tells a JetStream target which of its copies are of changes, and will be read again.
+func (r *reader) Locate(id string) (isChange, repeated bool) {
 	p, ok := placeAfter(id)
-	if p.after(r.stored) {
-		r.stored = p
-	}
-	return ok
+	return ok, ok && p.commit >= r.found.slot.confirmed
 }
+
+// ContinueAfter is how that target names a change that it holds with all before it, before the first Read.
+func (r *reader) ContinueAfter(id string) { r.stored, _ = placeAfter(id) }
 
 // Read implements [connector.Reader].
 func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
