@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -204,4 +205,21 @@ func TestANodeStaysUnreadyWhileItsTargetIsAwayWhoeverLeads(t *testing.T) {
 	link.Heal()
 	p.expect(1, 5)
 	sr.readiness(http.StatusOK)
+}
+
+func TestATakeoverRewritesNoDurableThatIsUpToDate(t *testing.T) {
+	p := ordersPair(t, 1)
+	leader := replicate(t, p.config(elected))
+	p.expect(1, 1)
+	leader.Stop()
+
+	writes, err := p.source.Conn.SubscribeSync("$JS.API.CONSUMER.CREATE.ORDERS.>")
+	natstest.Must(t, err)
+	natstest.Must(t, p.source.Conn.Flush())
+	replicate(t, p.config(elected))
+	first, err := writes.NextMsg(natstest.Patience)
+	natstest.Must(t, err)
+	if strings.Contains(first.Subject, ".SR_") {
+		t.Errorf("before its reader, the new leader wrote %s", first.Data)
+	}
 }

@@ -9,8 +9,13 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// forgetAfter is how long a process that has stopped is remembered.
-const forgetAfter = time.Minute
+const (
+	// forgetAfter is how long a process that has stopped is remembered.
+	forgetAfter = time.Minute
+	// maxUnanswered writes hold further claims back. A beat that waited behind
+	// many more, and behind all the work that they start, would cost the lease.
+	maxUnanswered = 1024
+)
 
 // decide sends whatever the view and the time call for.
 func (r *runner) decide(now time.Time) {
@@ -130,7 +135,7 @@ func (r *runner) holderFor(c *campaign) holder {
 }
 
 func (r *runner) claim(c *campaign, now time.Time) {
-	if c.tenure == nil && c.ctx.Err() == nil && r.put(c.key, c.entry, r.holderFor(c), now) {
+	if len(r.pending) < maxUnanswered && c.tenure == nil && c.ctx.Err() == nil && r.put(c.key, c.entry, r.holderFor(c), now) {
 		c.metrics.asCandidate.Inc()
 	}
 }

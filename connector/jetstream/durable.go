@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -154,11 +155,15 @@ func (r *reader) writeBookmark(ctx context.Context, mark bookmark, now bool) err
 	if r.info.Config.Retention == js.WorkQueuePolicy {
 		cfg.FilterSubject = r.durable.Config.FilterSubject // see refilterQueue
 	}
-	durable, err := r.stream.UpdateConsumer(ctx, cfg)
-	if err != nil {
-		return err
+	// A takeover mostly finds the durable as it should be, and a write costs the server a file.
+	if !r.savedAt.IsZero() || !reflect.DeepEqual(cfg, r.durable.Config) {
+		durable, err := r.stream.UpdateConsumer(ctx, cfg)
+		if err != nil {
+			return err
+		}
+		r.durable = durable
 	}
-	r.durable, r.saved, r.savedAt = durable, mark, time.Now()
+	r.saved, r.savedAt = mark, time.Now()
 	return nil
 }
 
