@@ -209,7 +209,7 @@ func TestADocumentFromAClockThatWasAheadGivesWayToUpdatesOnly(t *testing.T) {
 	t.Parallel()
 	search := targettest.NewSearch(t, nil, nil)
 	f := newKeyedFlow(t, search.Destination)
-	search.SetVersion("k0", uint64(time.Now().Add(time.Hour).UnixMilli())<<21|3)
+	search.SetVersion("k0", uint64(time.Now().Add(time.Hour).UnixMilli())<<21|3<<3)
 	f.publish(1, 20, 2)
 	for _, name := range []string{"first", "replay"} {
 		before := len(f.Changes())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 
 	"github.com/klauspost/compress/gzip"
 
@@ -17,6 +18,9 @@ import (
 
 // replyFilter keeps the status of every item, since items are matched by position.
 const replyFilter = "filter_path=errors,items.*.status,items.*.error"
+
+// actionBytes is about the length of an action's line.
+const actionBytes = 128
 
 // bulk is one worker's requests.
 type bulk struct {
@@ -37,7 +41,7 @@ type entry struct {
 	held uint64
 }
 
-func (e entry) outranked() bool { return e.held > e.Stamp }
+func (e entry) outranked() bool { return messageOf(e.held) > messageOf(e.Stamp) }
 
 // Send implements [lanes.Sender].
 func (b *bulk) Send(ctx context.Context, items []*lanes.Item) {
@@ -53,7 +57,11 @@ func (b *bulk) Send(ctx context.Context, items []*lanes.Item) {
 // encode writes the lines of the items that may go now. The others wait, unanswered, behind an earlier one of their key.
 func (b *bulk) encode(items []*lanes.Item) []entry {
 	const stopped = math.MaxUint64
-	b.lines = b.lines[:0]
+	size := 0
+	for _, item := range items {
+		size += len(item.Data) + actionBytes
+	}
+	b.lines = slices.Grow(b.lines[:0], size)
 	entries := make([]entry, 0, len(items))
 	// The versions of a key must rise within a request, or an item that is retried would undo a later one.
 	least := make(map[string]uint64, len(items))

@@ -48,7 +48,7 @@ func (a *arbiter) settle(ctx context.Context, entries []entry) (again []*lanes.I
 	reopened := map[string]bool{}
 	for i, e := range entries {
 		if newer[i] {
-			e.Stamp, reopened[e.Lane] = nextLike(e.held, e.Stamp), true
+			e.Stamp, reopened[e.Lane] = above(e.held, e.Stamp), true
 		}
 		if reopened[e.Lane] {
 			e.Reopen()
@@ -127,7 +127,7 @@ func (q inquiry) superseded(e entry) (bool, error) {
 		return false, err
 	}
 	ours, removed := e.Position.Seq, false
-	for seq := nextLike(ours, e.held); seq <= end; seq += cycle {
+	for _, seq := range q.suspects(e, end) {
 		switch later, err := q.recall(seq); {
 		case err != nil:
 			return false, err
@@ -146,8 +146,23 @@ func (q inquiry) superseded(e entry) (bool, error) {
 	return !own.time.Equal(e.Time), nil
 }
 
+// suspects returns the later sequences that the document's version can name. The one
+// of its time comes first if the clock has been steady, which a replay from far back needs.
+func (q inquiry) suspects(e entry, end uint64) (seqs []uint64) {
+	for seq := nextLike(e.Position.Seq, messageOf(e.held)); seq <= end; seq += cycle {
+		seqs = append(seqs, seq)
+	}
+	likeliest, _ := slices.BinarySearchFunc(seqs, timeOf(e.held), func(seq uint64, at time.Time) int {
+		if later, _ := q.recall(seq); later != nil { // the caller meets an error again
+			return later.time.Compare(at)
+		}
+		return -1
+	})
+	return slices.Concat(seqs[likeliest:], seqs[:likeliest])
+}
+
 // fromTheFuture reports whether the document's version is beyond what a clock explains, and so another program's.
 func fromTheFuture(e entry) bool {
 	held := timeOf(e.held)
-	return held.Sub(e.Time) > maxLead && time.Until(held) > maxLead || e.held > maxVersion-cycle
+	return held.Sub(e.Time) > maxLead && time.Until(held) > maxLead || held.UnixMilli() > maxMillis
 }

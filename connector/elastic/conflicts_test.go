@@ -83,6 +83,27 @@ func clockStepsBack(t *testing.T, d ct.Destination) {
 	}
 }
 
+func TestUpdatesDoNotUseUpTheNextMessagesVersion(t *testing.T) {
+	t.Parallel()
+	for updates := 1; updates <= 7; updates++ {
+		s := targettest.NewSearch(t, nil, nil)
+		first, second := putAt(1, "k", 0), putAt(2, "k", 0)
+		a := newHistory(first, second, putAt(3, "other", 0)).open(t, s.Destination)
+		a.Deliver(first)
+		for range updates {
+			update := *first
+			update.Op = connector.Update
+			a.Deliver(&update)
+		}
+		before := len(s.Changes())
+		a.Deliver(first)
+		a.Deliver(second)
+		if got := s.Changes()[before:]; len(got) != 1 || got[0].Body != string(second.Data) {
+			t.Errorf("after %d updates, a replay and a new message made the changes %v", updates, got)
+		}
+	}
+}
+
 func TestAConflictWaitsForTheSourcesWord(t *testing.T) {
 	t.Parallel()
 	s, source := targettest.NewSearch(t, nil, nil), newHistory()

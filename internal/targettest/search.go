@@ -25,7 +25,7 @@ type Action struct {
 	Body        string
 }
 
-// Search models _bulk, with index, delete and external versions, for the faults
+// Search models _bulk, with index, delete, external versions and the count of updates, for the faults
 // that a real server cannot be made to have. Its ids are those of one index.
 type Search struct {
 	journal
