@@ -198,3 +198,22 @@ func TestAnEphemeralFlowDoesNotAppendTheBucketAgain(t *testing.T) {
 		t.Errorf("3 writes made %d", last)
 	}
 }
+
+// A batch is refused unless the old value and the new fit together, though a client's put is not.
+func TestAKeyOfAFullBucketIsOverwritten(t *testing.T) {
+	const size = 100_000
+	p := newPair(t)
+	kv, err := p.source.JS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "A", MaxBytes: 3*size + 1000})
+	natstest.Must(t, err)
+	put := func(key string, n int) {
+		_, err := kv.Put(t.Context(), key, natstest.Payload(n, size))
+		natstest.Must(t, err)
+	}
+	for n, key := range []string{"a", "b", "c"} {
+		put(key, n+1)
+	}
+	replicate(t, srtest.Config("EAST", srtest.Flow("KV_A", p.sourceURL, p.targetURL)))
+	p.target.Expect("KV_A", "", 1, 3)
+	put("a", 4)
+	p.target.Expect("KV_A", "", 2, 4)
+}

@@ -60,11 +60,11 @@ func (w *writer) create(ctx context.Context) (*js.StreamInfo, error) {
 
 // plannedConfig is what a missing target is first tried with, subjects aside.
 func (w *writer) plannedConfig() js.StreamConfig {
-	source := &js.StreamInfo{}
+	source, largest := &js.StreamInfo{}, 0
 	if w.from != nil {
-		source = w.from.info
+		source, largest = w.from.info, w.from.stream.SizeLimit(w.from.info)
 	}
-	cfg := translate(source, &w.env.Flow)
+	cfg := translate(source, int64(largest), &w.env.Flow)
 	if w.stream.Conn.Lone() && w.env.Flow.TargetReplicas == 0 {
 		cfg.Replicas = 1
 	}
@@ -73,8 +73,8 @@ func (w *writer) plannedConfig() js.StreamConfig {
 
 // translate turns a source's configuration into its copy's, subjects aside. It
 // takes over only what describes the data. Whatever makes the server write,
-// place or refuse messages by itself would do so a second time.
-func translate(source *js.StreamInfo, flow *config.Flow) js.StreamConfig {
+// place or refuse messages by itself would do so a second time. largest is the source's limit on a message.
+func translate(source *js.StreamInfo, largest int64, flow *config.Flow) js.StreamConfig {
 	from := &source.Config
 	cfg := js.StreamConfig{
 		Name: flow.TargetStream, Description: from.Description,
@@ -112,6 +112,9 @@ func translate(source *js.StreamInfo, flow *config.Flow) js.StreamConfig {
 		cfg.MaxMsgs, cfg.MaxBytes, cfg.MaxMsgsPerSubject = -1, -1, -1
 	case from.MaxBytes > 0:
 		cfg.Discard, cfg.MaxBytes = js.DiscardNew, withHeaders(source, overhead)
+		if from.MaxMsgsPerSubject > 0 { // in a batch, a message must fit beside the one that it replaces
+			cfg.MaxBytes += min(largest, from.MaxBytes)
+		}
 	case sameKindOfBucket(flow), cfg.Retention != js.LimitsPolicy:
 		cfg.Discard = js.DiscardNew
 	}
