@@ -12,7 +12,7 @@ import (
 // Consumer asks for a consumer's configuration and state. It gives nil if there is none.
 func (s Stream) Consumer(ctx context.Context, name string) (*jetstream.ConsumerInfo, error) {
 	info, err := call[jetstream.ConsumerInfo](ctx, s.Conn, "CONSUMER.INFO."+s.Name+"."+name, nil)
-	if Is(err, ConsumerNotFound) {
+	if Is(err, consumerNotFound) {
 		return nil, nil
 	}
 	return info, err
@@ -82,7 +82,7 @@ func (s Stream) putConsumer(ctx context.Context, cfg jetstream.ConsumerConfig, a
 // DeleteConsumer removes a consumer, if there is one.
 func (s Stream) DeleteConsumer(ctx context.Context, name string) error {
 	_, err := call[struct{}](ctx, s.Conn, "CONSUMER.DELETE."+s.Name+"."+name, nil)
-	if Is(err, ConsumerNotFound, StreamNotFound) {
+	if Is(err, consumerNotFound, StreamNotFound) {
 		return nil
 	}
 	return err

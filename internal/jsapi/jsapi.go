@@ -23,11 +23,9 @@ import (
 const (
 	AccountFull       jetstream.ErrorCode = 10002
 	NoPeers           jetstream.ErrorCode = 10005
-	ConsumerNotFound  jetstream.ErrorCode = 10014
 	ServerFull        jetstream.ErrorCode = 10023
 	UnknownField      jetstream.ErrorCode = 10025
 	TooManyConsumers  jetstream.ErrorCode = 10026
-	MessageNotFound   jetstream.ErrorCode = 10037
 	NotEnabled        jetstream.ErrorCode = 10039
 	MessageTooLarge   jetstream.ErrorCode = 10054
 	StreamExists      jetstream.ErrorCode = 10058
@@ -42,14 +40,15 @@ const (
 	IDInFlight        jetstream.ErrorCode = 10158
 	WriteInFlight     jetstream.ErrorCode = 10164
 	InvalidTTL        jetstream.ErrorCode = 10165
-	TooManyRequests   jetstream.ErrorCode = 10167
 	InvalidReset      jetstream.ErrorCode = 10204
 	BatchesDisabled   jetstream.ErrorCode = 10205
 	UnknownBatch      jetstream.ErrorCode = 10208
 	TooManyBatches    jetstream.ErrorCode = 10211
 
-	ackLimitTooHigh jetstream.ErrorCode = 10121
-	lifetimeTooLong jetstream.ErrorCode = 10153
+	consumerNotFound jetstream.ErrorCode = 10014
+	messageNotFound  jetstream.ErrorCode = 10037
+	ackLimitTooHigh  jetstream.ErrorCode = 10121
+	lifetimeTooLong  jetstream.ErrorCode = 10153
 )
 
 // WhySilent is all that can be said of a server that does not answer: it tells only its log of a write that failed.

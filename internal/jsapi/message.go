@@ -43,7 +43,7 @@ func (s Stream) get(ctx context.Context, request getRequest) (*connector.Message
 			Time    time.Time
 		}
 	}](ctx, s.Conn, "STREAM.MSG.GET."+s.Name, request)
-	if Is(err, MessageNotFound) {
+	if Is(err, messageNotFound) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

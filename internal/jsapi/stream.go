@@ -50,6 +50,15 @@ func (s Stream) Create(ctx context.Context, cfg jetstream.StreamConfig) (*jetstr
 	return call[jetstream.StreamInfo](ctx, s.Conn, "STREAM.CREATE."+s.Name, cfg)
 }
 
+// Purge removes the messages on subject, up to and including sequence last.
+func (s Stream) Purge(ctx context.Context, subject string, last uint64) error {
+	_, err := call[struct{}](ctx, s.Conn, "STREAM.PURGE."+s.Name, struct {
+		Filter string `json:"filter"`
+		Below  uint64 `json:"seq"`
+	}{subject, last + 1})
+	return err
+}
+
 // AllowBatches turns allow_batched on.
 func (s Stream) AllowBatches(ctx context.Context) (*jetstream.StreamInfo, error) {
 	return s.update(ctx, "allow_batched", json.RawMessage("true"))
