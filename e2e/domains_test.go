@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -13,12 +14,17 @@ import (
 
 // hubAndLeaf joins the domain "leaf" to the domain "hub". remote is more text for the leaf's side of the link.
 func hubAndLeaf(t *testing.T, remote string, hubOptions ...natstest.Option) (hub, leaf *natstest.Site) {
-	t.Parallel()
 	link := natstest.FreeAddr(t)
+	return hubAndLeafVia(t, link, link, remote, hubOptions...)
+}
+
+// hubAndLeafVia has the hub listen at link, and the leaf dial via.
+func hubAndLeafVia(t *testing.T, link, via, remote string, hubOptions ...natstest.Option) (hub, leaf *natstest.Site) {
+	t.Parallel()
 	hub = natstest.Server(t, append(hubOptions, natstest.Named("hub"), natstest.JetStream("domain: hub"),
-		natstest.Config(fmt.Sprintf("leafnodes { listen: %q }", link)))...)
+		natstest.Config(fmt.Sprintf("leafnodes { listen: %q, no_advertise: true }", link)))...)
 	leaf = natstest.Server(t, natstest.Named("leaf"), natstest.JetStream("domain: leaf"),
-		natstest.Config(fmt.Sprintf(`leafnodes { remotes: [{url: "nats://%s", %s}] }`, link, remote)))
+		natstest.Config(fmt.Sprintf(`leafnodes { remotes: [{url: "nats://%s", %s}] }`, via, remote)))
 	natstest.Eventually(t, natstest.Patience, "the link", func() bool {
 		_, err := hub.Conn.RequestWithContext(t.Context(), "$JS.leaf.API.INFO", nil)
 		return err == nil
@@ -56,6 +62,29 @@ func TestALeafIsReachedThroughItsHub(t *testing.T) {
 		if held := everything(t, hub); held != "" {
 			t.Errorf("the hub has %s", held)
 		}
+	})
+}
+
+// sr's own connection, to the hub, stays up while messages are lost beyond it.
+func TestALeafsLinkIsCutDuringACopy(t *testing.T) {
+	atEachEnd(t, func(t *testing.T, end string) {
+		const count = 6000
+		listen := natstest.FreeAddr(t)
+		link := natstest.NewLink(t, 20*time.Millisecond, listen)
+		hub, leaf := hubAndLeafVia(t, listen, link.Addrs[0], "compression: off")
+		p := pairOf(t, leaf, natstest.Server(t))
+		if end == "target" {
+			p = pairOf(t, p.target, leaf)
+		}
+		_, url := p.end(end)
+		*url = hub.URL() + "?domain=leaf"
+		p.source.Stream(orders())
+		p.fill(1, count)
+		link.Limit(1 << 20)
+		p.replicate()
+		p.target.WaitFor("ORDERS", count/10)
+		link.Cut()
+		p.expect(1, count)
 	})
 }
 

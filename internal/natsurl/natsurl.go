@@ -16,8 +16,11 @@ import (
 	"github.com/streamreplicator/sr/internal/subjects"
 )
 
-// maxServers is several times the largest clusters.
-const maxServers = 256
+const (
+	// maxServers is several times the largest clusters.
+	maxServers = 256
+	maxLength  = 64 << 10
+)
 
 // List is the servers of one end, with the options that hold for all of them.
 type List struct {
@@ -57,6 +60,9 @@ var errMalformed = errors.New("is not a URL of the form nats://user:password@hos
 
 // Parse reads a list. An error reads on from the name of the setting.
 func Parse(urls string) (List, error) {
+	if len(urls) > maxLength {
+		return List{}, fmt.Errorf("is longer than %d KiB", maxLength>>10)
+	}
 	var list List
 	options := map[string]string{}
 	entries := strings.Split(urls, ",")
