@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -73,9 +74,19 @@ func httpServer(b *testing.B, delay time.Duration) keyedServer {
 		transport := &http.Transport{MaxIdleConnsPerHost: concurrency}
 		defer transport.CloseIdleConnections()
 		header := http.Header{"Content-Type": {"application/json"}}
-		inParallel(concurrency, func() {
+		// A whole batch for each worker would leave most of them idle at the end.
+		helpings := make(chan []*nats.Msg, concurrency)
+		go func() {
+			defer close(helpings)
 			for batch := range batches {
-				for _, m := range batch {
+				for helping := range slices.Chunk(batch, 10) {
+					helpings <- helping
+				}
+			}
+		}()
+		inParallel(concurrency, func() {
+			for helping := range helpings {
+				for _, m := range helping {
 					roundTrip(b, transport, http.MethodPut, server.url+"/"+documentID(m), header, m.Data)
 				}
 			}
