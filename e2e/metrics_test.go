@@ -3,6 +3,7 @@ package e2e
 import (
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
 	"slices"
@@ -148,6 +149,26 @@ func TestMetricsCountTheCopy(t *testing.T) {
 	})
 }
 
+func (m *monitored) expectFlowGaugesAtZero() {
+	m.t.Helper()
+	for name, family := range m.families() {
+		if got := family.GetMetric()[0].GetGauge().GetValue(); got != 0 && strings.Contains(shape(family), "worker") {
+			m.t.Errorf("%s is %v", name, got)
+		}
+	}
+}
+
+func TestADeposedLeaderReportsItsTargetsGaugesAsZero(t *testing.T) {
+	p := ordersPair(t, 1)
+	receiver := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(receiver.Close)
+	sr := monitor(t, srtest.Config("EAST", srtest.Flow("ORDERS", p.sourceURL, receiver.URL, elected))+"election: {lease: 1m}\n")
+	sr.reaches(srtest.Metrics{"replicator_copied_messages": 1})
+	p.source.Publish("$KV.CHORIA_LEADER_ELECTION.SR_EAST_ORDERS", nil, []byte("another-host"))
+	sr.follows()
+	sr.expectFlowGaugesAtZero()
+}
+
 func TestAStandbyReportsEveryGaugeOfItsFlowAsZero(t *testing.T) {
 	p := ordersPair(t, 0)
 	// With no stream for them, the advisories wait.
@@ -159,11 +180,7 @@ func TestAStandbyReportsEveryGaugeOfItsFlowAsZero(t *testing.T) {
 	standby := monitor(t, config)
 	standby.follows()
 	standby.holdsSenders(5)
-	for name, family := range standby.families() {
-		if got := family.GetMetric()[0].GetGauge().GetValue(); got != 0 && strings.Contains(shape(family), "worker") {
-			t.Errorf("%s is %v", name, got)
-		}
-	}
+	standby.expectFlowGaugesAtZero()
 
 	leader.Stop()
 	standby.reaches(leading)

@@ -134,7 +134,7 @@ func (f File) Write(s State) (err error) {
 	if err := os.MkdirAll(f.drafts(), 0o700); err != nil {
 		return err
 	}
-	defer os.Remove(f.drafts()) //nolint:errcheck // it stays while another process has a draft there
+	defer os.Remove(f.drafts()) // it stays while another process has a draft there
 	draft, err := os.CreateTemp(f.drafts(), "")
 	if err != nil {
 		return err

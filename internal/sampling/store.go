@@ -51,7 +51,7 @@ func (s *store) load() {
 		s.log.Info("loaded the table of senders", "file", s.file, "senders", s.saved.Senders)
 	case !errors.Is(err, fs.ErrNotExist):
 		s.readOnly = true
-		s.log.Warn("cannot read the state file, so it is left as it is and no state is saved until a restart", "error", err)
+		s.log.Warn("cannot read the state file, so it is left as it is and no state is saved until the flow restarts", "error", err)
 	}
 }
 
