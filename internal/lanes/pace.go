@@ -101,6 +101,7 @@ func (p *pace) stop() {
 	if p.pause != nil {
 		p.pause.Stop()
 	}
+	p.metrics.limit.Set(0)
 	p.metrics.backPressure.Set(0)
 }
 
