@@ -95,7 +95,7 @@ func (c *counts) confirmed(entries []entry, now time.Time) step {
 		}
 		if e.isOwed() {
 			c.handled++
-			c.handling += float64(nanos-e.readAt) / 1e9
+			c.handling += float64(nanos-e.left.at) / 1e9
 		}
 	}
 	s.copied, s.wrote = c.copied, c.copied > s.copied

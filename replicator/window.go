@@ -24,7 +24,7 @@ type entry struct {
 	outcome Outcome
 	cause   error
 	size    int
-	readAt  int64 // Unix nanoseconds
+	left    departure
 	// commits is false for a mapping function's part: the source knows only the whole.
 	commits bool
 	sampled bool
@@ -62,7 +62,7 @@ func (w *window) add(entries []entry, now time.Time) {
 		if e.outcome == "" {
 			unanswered += e.size
 		}
-		if e.readAt, size = now.UnixNano(), size+e.size; e.isOwed() {
+		if size += e.size; e.isOwed() {
 			owed++
 		}
 	}
@@ -76,11 +76,14 @@ func (w *window) add(entries []entry, now time.Time) {
 		clear(w.entries[n:])
 		w.entries, w.head = w.entries[:n], 0
 	}
-	w.entries = append(w.entries, entries...)
 	if w.throttle.unanswered == 0 {
 		w.waiting = now
 	}
-	w.throttle.sent(unanswered)
+	left := w.throttle.sent(unanswered, now)
+	for _, e := range entries {
+		e.left = left
+		w.entries = append(w.entries, e)
+	}
 	w.owed.Add(int64(owed))
 	w.noteOldest()
 }
@@ -91,16 +94,19 @@ func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error,
 	defer w.mu.Unlock()
 	held := w.entries[w.head:]
 	defer w.freed.Raise()
-	answered, newest := 0, int64(0)
+	answered, newest := 0, departure{}
 	for _, m := range msgs {
 		if i := m.Ticket - w.first; i < uint64(len(held)) && held[i].outcome == "" {
 			e := &held[i]
-			e.outcome, e.cause, answered, newest = outcome, cause, answered+e.size, max(newest, e.readAt)
+			e.outcome, e.cause, answered = outcome, cause, answered+e.size
+			if e.left.at >= newest.at {
+				newest = e.left
+			}
 		}
 	}
 	if now := time.Now(); answered > 0 {
 		w.waiting = now
-		w.throttle.answered(answered, max(time.Duration(now.UnixNano()-newest), 0), now)
+		w.throttle.answered(answered, newest, now)
 	}
 
 	n, size, owed := 0, 0, 0
@@ -139,7 +145,7 @@ func (w *window) noteOldest() {
 	var oldest int64
 	if w.head < len(w.entries) {
 		e := &w.entries[w.head]
-		if oldest = e.readAt; !e.msg.Time.IsZero() {
+		if oldest = e.left.at; !e.msg.Time.IsZero() {
 			oldest = e.msg.Time.UnixNano()
 		}
 	}
