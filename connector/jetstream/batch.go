@@ -60,6 +60,8 @@ type answers struct {
 	// final is the last word on what was stored, and unknown says that there will be none.
 	final   *pubAck
 	unknown bool
+	// endRefused says that the stream had no room for the request to end the batch.
+	endRefused bool
 	// gapIsFinal is for an unreplicated stream. That has stored all that it will by the time it reports
 	// a gap, and never gives a final answer if the last message failed to be stored.
 	gapIsFinal bool
@@ -151,7 +153,10 @@ func (b *batch) hear(reply *nats.Msg) {
 		if at := answeredSeq(reply.Subject); a.fault == nil || at < a.faultAt {
 			a.fault, a.faultAt = err, at
 		}
-		a.unknown = a.unknown || answeredSeq(reply.Subject) == beyond
+		if answeredSeq(reply.Subject) == beyond {
+			a.endRefused = errors.Is(err, errBusy)
+			a.unknown = a.unknown || !a.endRefused
+		}
 	case ack.Type == "ack":
 		a.acked = max(a.acked, ack.Seq)
 	case ack.Type == "gap":
@@ -192,14 +197,17 @@ func (b *batch) awaitEnd(ctx context.Context, force bool, patience time.Duration
 			return a, errSilent
 		}
 		if !asked && (force || a.stopped()) {
-			if asked = true; b.control(beyond, opPing) != nil {
+			b.mu.Lock()
+			asked, b.answers.endRefused = true, false
+			b.mu.Unlock()
+			if b.control(beyond, opPing) != nil {
 				return a, b.conn.Err()
 			}
 		}
 		select {
 		case <-b.changed:
 		case <-again.C:
-			if force && a.gap {
+			if force && a.gap || a.endRefused {
 				asked = false
 			}
 		case <-b.conn.Lost():

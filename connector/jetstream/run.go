@@ -37,6 +37,8 @@ type run struct {
 	// onTrial holds the rest back until the first message has been read back.
 	onTrial bool
 
+	// mostInFlight is the most messages that were unconfirmed at once.
+	mostInFlight             int
 	sampleCount, sampleBytes int
 	// progress is when something was last confirmed, or was first sent after a pause.
 	progress time.Time
@@ -167,6 +169,7 @@ func (r *run) sendMore() error {
 			return err
 		}
 		bytes += len(m.Data) + connector.Overhead
+		r.mostInFlight = max(r.mostInFlight, next+1)
 		r.sample(len(m.Data) + connector.Overhead)
 	}
 	return nil
@@ -240,8 +243,11 @@ func (r *run) finish(ctx context.Context) error {
 	case a.final != nil:
 		r.confirmUpTo(a, a.final.Count, a.final.Seq)
 	}
-	if errors.Is(a.fault, errBusy) || a.gap && a.fault == nil && r.confirmed < r.sent {
-		r.halveInFlight()
+	if errors.Is(a.fault, errBusy) {
+		r.fence.contended = true
+		r.divideInFlight(4) // the queue is shared, perhaps among many
+	} else if a.gap && a.fault == nil && r.confirmed < r.sent {
+		r.divideInFlight(2)
 	}
 
 	switch {
@@ -256,7 +262,7 @@ func (r *run) finish(ctx context.Context) error {
 		// It may be a later message's, so it must not be taken for a refusal of the oldest.
 		return errors.New(a.fault.Error())
 	case errors.Is(err, errSilent):
-		r.halveInFlight()
+		r.divideInFlight(2)
 		return r.silent()
 	case err != nil:
 		return err
@@ -264,6 +270,9 @@ func (r *run) finish(ctx context.Context) error {
 	return fmt.Errorf("stream %s ended the batch: it changed its leader, lost a message on the way, or has another writer of this flow", r.stream.Name)
 }
 
-func (r *run) halveInFlight() {
-	r.inFlight = max(min(r.inFlight, int(r.sent-r.confirmed))/2, minInFlight)
+// divideInFlight sends less at once from now on.
+func (r *run) divideInFlight(by int) {
+	if r.mostInFlight > 0 { // a first message alone says nothing of how many are too many
+		r.inFlight = max(min(r.inFlight, r.mostInFlight)/by, minInFlight)
+	}
 }

@@ -10,6 +10,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/backoff"
 	"github.com/streamreplicator/sr/internal/jsapi"
 	"github.com/streamreplicator/sr/internal/wake"
 )
@@ -152,11 +153,15 @@ func (w *writer) await(ctx context.Context) (more bool, err error) {
 	return false, nil
 }
 
+// maxBusy is how often in a row a full queue may refuse a message before the flow says so.
+const maxBusy = 5
+
 // writeNext writes the oldest pending message, and as many more as can go in a batch behind it.
 func (w *writer) writeNext(ctx context.Context) error {
 	recognising := w.recognising
 	w.recognising = false
-	for refused := 0; ; {
+	first := w.pending[0]
+	for refused, busy := 0, 0; ; {
 		out, bare, err := w.encoder.encode(w.pending[0])
 		if err != nil {
 			return err
@@ -183,6 +188,13 @@ func (w *writer) writeNext(ctx context.Context) error {
 		switch {
 		case jsapi.Is(err, jsapi.WrongLastSequence, jsapi.WriteInFlight):
 			refused++
+		case errors.Is(err, errBusy) && (len(w.pending) == 0 || w.pending[0] != first):
+			return nil // it is known what was stored, so the next batch goes on from there
+		case errors.Is(err, errBusy) && busy < maxBusy:
+			if err := backoff.Sleep(ctx, backoff.Policy{Initial: 50 * time.Millisecond, Max: time.Second}.Delay(busy)); err != nil {
+				return err
+			}
+			busy++
 		case jsapi.Is(err, jsapi.TooManyBatches):
 			w.fast = false
 			w.saySlow("the target has too many batches open", "raise jetstream.limits.batch on its servers")
