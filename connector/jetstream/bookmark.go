@@ -84,6 +84,8 @@ type anchor struct {
 	// Source and Cover are the stream id in the copies above After, and a pattern of their subjects.
 	Source string `json:"source"`
 	Cover  string `json:"cover"`
+	// Selective says that those copies may pass over messages that the filter selects.
+	Selective bool `json:"selective,omitempty"`
 	// Batch is the last batch known to have stored a copy, and Subject one of its subjects.
 	Batch   string `json:"batch,omitempty"`
 	Subject string `json:"subject,omitempty"`

@@ -132,7 +132,11 @@ func (w *writer) lookForRival(ctx context.Context) error {
 	if info.State.LastSeq < w.fence.checkedTo {
 		return fmt.Errorf("stream %s has lost its newest messages", w.stream.Name)
 	}
-	if err := w.rivalBetween(ctx, w.fence.checkedTo, info.State.LastSeq); err != nil {
+	upTo, err := w.trailEnd(ctx, w.anchor, w.fence.checkedTo, info.State.LastSeq)
+	if err != nil {
+		return err
+	}
+	if err := w.rivalBetween(ctx, w.fence.checkedTo, upTo); err != nil {
 		return err
 	}
 	w.fence.checkedTo, w.fence.checkedAt = info.State.LastSeq, time.Now()
@@ -183,7 +187,7 @@ func (w *writer) endBatch(ctx context.Context, id, subject string) error {
 		return w.silent()
 	case err != nil:
 		return err
-	case a.fault != nil && !jsapi.Is(a.fault, jsapi.BatchesDisabled):
+	case a.fault != nil && !jsapi.Is(a.fault, jsapi.BatchesDisabled) && !errors.Is(a.fault, errBusy): // that was asked again
 		return a.fault
 	}
 	return nil

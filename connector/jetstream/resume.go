@@ -107,7 +107,11 @@ func (s *resumption) findLast(ctx context.Context, after uint64) error {
 			return fmt.Errorf("%w: %w", errSearch, err)
 		}
 	}
-	c, err := s.search(ctx, s.cover, after, s.upTo, firstWindow, s.likely, func(c *found) (bool, error) { return s.verify(ctx, c) })
+	upTo, err := s.trailEnd(ctx, s.anchor, after, s.upTo)
+	if err != nil {
+		return fmt.Errorf("%w: %w", errSearch, err)
+	}
+	c, err := s.search(ctx, s.cover, after, upTo, firstWindow, s.likely, func(c *found) (bool, error) { return s.verify(ctx, c) })
 	if err != nil {
 		return fmt.Errorf("%w: %w", errSearch, err)
 	}
@@ -254,6 +258,7 @@ func (s *resumption) lastCopy(ctx context.Context) (v verdict, err error) {
 	// A source that has lost the message may have kept a floor beyond it.
 	v.anchor, v.exact, v.back = s.anchor, s.last != nil, v.at != s.anchor.Copied
 	v.anchor.Target, v.anchor.Source, v.anchor.Cover, v.anchor.Copied = s.id, s.from.id, s.writer.cover, v.at
+	v.anchor.Selective = s.selective()
 	return v, err
 }
 
