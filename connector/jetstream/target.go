@@ -121,6 +121,7 @@ func (t *Target) Open(ctx context.Context, from connector.Reader, results connec
 		conn.Release()
 		return nil, err
 	}
+	w.moveToLeader(ctx)
 	w.encoder = newEncoder(w)
 	return w, nil
 }

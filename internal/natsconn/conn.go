@@ -90,8 +90,7 @@ func (c *Conn) watch(unused func() bool) {
 	for silent := 0; ; {
 		select {
 		case <-c.Lost():
-			c.Close()
-			<-c.closed
+			c.awaitClosed()
 			return
 		case <-tick.C:
 		}
@@ -104,6 +103,12 @@ func (c *Conn) watch(unused func() bool) {
 			c.Abort(errors.New("closed while unused"))
 		}
 	}
+}
+
+// awaitClosed ends nats.go's goroutines, once the connection is lost.
+func (c *Conn) awaitClosed() {
+	c.Close()
+	<-c.closed
 }
 
 // heard takes the errors that nats.go would otherwise print.

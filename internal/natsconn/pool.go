@@ -39,10 +39,12 @@ type routeKey struct {
 	tls    config.TLS
 	choria config.Choria
 	server config.Server
+	// named is the only server that will do, unless it is "".
+	named string
 }
 
-func keyOf(e config.Endpoint) routeKey {
-	key := routeKey{url: e.URL, server: e.Server}
+func keyOf(e config.Endpoint, named string) routeKey {
+	key := routeKey{url: e.URL, server: e.Server, named: named}
 	if e.TLS != nil {
 		key.tls = *e.TLS
 	}
@@ -84,10 +86,15 @@ func NewPool(name string, log *slog.Logger) *Pool {
 // which concurrent callers share, on each known server in turn. An error wraps
 // [connector.ErrLogin] or [connector.ErrUnreachable], unless ctx ended.
 func (p *Pool) Get(ctx context.Context, e config.Endpoint) (*Conn, error) {
+	return p.GetNamed(ctx, e, "")
+}
+
+// GetNamed is like Get, for the one of the endpoint's own servers that has a name; "" is any server.
+func (p *Pool) GetNamed(ctx context.Context, e config.Endpoint, serverName string) (*Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	a, err := p.join(e)
+	a, err := p.join(e, serverName)
 	if err != nil {
 		return nil, err
 	}
@@ -113,16 +120,16 @@ func (p *Pool) Close() {
 }
 
 // join counts one more user of the endpoint's live attempt, starting one if need be.
-func (p *Pool) join(e config.Endpoint) (*attempt, error) {
+func (p *Pool) join(e config.Endpoint, serverName string) (*attempt, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.life.Err() != nil {
 		return nil, classify(address(e), errPoolClosed)
 	}
-	key := keyOf(e)
+	key := keyOf(e, serverName)
 	r := p.routes[key]
 	if r == nil {
-		r = &route{}
+		r = &route{servers: serverMemory{only: serverName}}
 		p.routes[key] = r
 	}
 	if r.latest == nil || r.latest.over() {

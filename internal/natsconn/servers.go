@@ -3,11 +3,13 @@ package natsconn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
@@ -17,6 +19,9 @@ import (
 
 // serverMemory carries what one connection learned of a cluster over to the next.
 type serverMemory struct {
+	// only is the name of the server to connect to, or "" for any.
+	only string
+
 	mu sync.Mutex
 	// discovered holds the host:port of each server that the cluster announced.
 	discovered []string
@@ -33,6 +38,10 @@ func (m *serverMemory) connect(ctx context.Context, e config.Endpoint, name stri
 	}
 	opts.DiscoveredServersCB = m.learn
 
+	if m.only != "" {
+		return connectNamed(ctx, m.only, opts, via, log)
+	}
+
 	var failure error
 	for _, server := range m.candidates(via.servers) {
 		conn, err := connectTo(ctx, server, opts, via, log)
@@ -48,6 +57,31 @@ func (m *serverMemory) connect(ctx context.Context, e config.Endpoint, name stri
 		}
 	}
 	return nil, failure
+}
+
+// connectNamed tries the configured servers at once: only a handshake tells a server's name.
+func connectNamed(ctx context.Context, name string, opts nats.Options, via *transport, log *slog.Logger) (*Conn, error) {
+	ctx, found := context.WithCancel(ctx)
+	defer found()
+	var named atomic.Pointer[Conn]
+	var trying sync.WaitGroup
+	for _, server := range via.servers {
+		trying.Go(func() {
+			conn, err := connectTo(ctx, *server, opts, via, log)
+			switch {
+			case err != nil:
+			case conn.ConnectedServerName() == name && named.CompareAndSwap(nil, conn):
+				found()
+			default:
+				conn.Abort(nil)
+				conn.awaitClosed()
+			}
+		})
+	}
+	if trying.Wait(); named.Load() == nil {
+		return nil, fmt.Errorf("%w: no URL leads to server %s", connector.ErrUnreachable, name)
+	}
+	return named.Load(), nil
 }
 
 func connectTo(ctx context.Context, server url.URL, opts nats.Options, via *transport, log *slog.Logger) (*Conn, error) {
