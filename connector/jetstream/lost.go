@@ -66,9 +66,12 @@ func (s *resumption) lacksCopy(ctx context.Context, a anchor) (bool, error) {
 	}
 	limit := s.stream.SizeLimit(s.info)
 	return s.holdsAllFrom(ctx, from, func(m *connector.Message) bool {
+		if c := s.stamped(m); c != nil {
+			return c.StreamID == a.Source && pointAt(c.Stamp).compare(a.Copied) < 0
+		}
 		hop, _ := copies.LastHop(m.Header, s.env.Flow.Stream) // the flow may have been renamed
 		mayBeBare := streamread.Size(m)+s.flow.Room() > limit || copies.WireSize(m.Header)+s.flow.Room() > maxHeaderSize
-		return s.stamped(m) == nil && !mayBeBare && (hop.Seq != a.Copied.Seq || hop.Millis != a.Copied.Millis)
+		return !mayBeBare && (hop.Seq != a.Copied.Seq || hop.Millis != a.Copied.Millis)
 	})
 }
 
