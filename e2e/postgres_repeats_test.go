@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -124,4 +125,23 @@ func TestIntegrationPostgresEndsOnTheNewestStateInAnEmptiedQueue(t *testing.T) {
 		natstest.Must(t, r.stream.DeleteMsg(t.Context(), seq+1))
 	}
 	r.expectVersions(1, 2)
+}
+
+func TestIntegrationPostgresToAnAccountThatCannotReadItsCopies(t *testing.T) {
+	s := newShop(t)
+	target := natstest.Server(t, natstest.Client(nats.UserInfo("admin", "a")), natstest.Config(`authorization { users: [{user: admin, password: a},
+		{user: sr, password: s, permissions: {publish: ["SHOP.>", "$JS.API.STREAM.INFO.SHOP"]}}] }`))
+	target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}})
+	config := s.config(strings.Replace(target.URL(), "//", "//sr:s@", 1), "slot: shop", "no_target_create: true")
+	sr := s.replicate(config)
+	s.saveSlot()
+	s.add(1, 10)
+	target.WaitFor("SHOP", 10)
+	sr.Stop()
+	s.rewindSlot()
+
+	// Recent repeats keep their ids, and are dropped.
+	s.add(11, 11)
+	replicate(t, config)
+	expectRows(t, target, 11)
 }

@@ -64,9 +64,20 @@ func (d *database) add(first, last int) {
 	d.write(docs...)
 }
 
+// remake tries again, since a busy server may still have the old files, and refuse.
 func (d *database) remake(shards int) {
-	d.couch.Do(d, http.MethodDelete, d.path, nil)
-	d.couch.Do(d, http.MethodPut, fmt.Sprint(d.path, "?q=", shards), nil)
+	send := func(method, query string) int {
+		req, err := http.NewRequestWithContext(d.Context(), method, d.couch.URL("http", d.path+query), nil)
+		natstest.Must(d, err)
+		resp, err := http.DefaultClient.Do(req)
+		natstest.Must(d, err)
+		httpapi.Discard(resp)
+		return resp.StatusCode
+	}
+	natstest.Eventually(d, natstest.Patience, "the database to be made again", func() bool {
+		send(http.MethodDelete, "")
+		return send(http.MethodPut, fmt.Sprint("?q=", shards)) < http.StatusMultipleChoices
+	})
 }
 
 func TestIntegrationContract(t *testing.T) {
