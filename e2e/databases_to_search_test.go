@@ -16,8 +16,10 @@ func TestIntegrationCheckAndCopyBothDatabasesToOpenSearch(t *testing.T) {
 	couch, written := couchShop(t, 3)
 	pg, search := servertest.StartPostgres(t), servertest.StartOpenSearch(t)
 	pg.SQL(t, "postgres", "create table orders (id int primary key, v int); insert into orders values (1, 0), (2, 0), (3, 0)")
+	pg.SQL(t, "postgres", "create table a (id int primary key, v int); create table b (like a including all); insert into a values (1, 1); insert into b values (1, 2)")
 	file := srtest.File(t, "sr.yaml", srtest.Config("EAST",
 		srtest.Flow("DOCS", couch.URL("couchdb", "shop"), "opensearch://"+search.Address, "index: docs"),
+		srtest.Flow("BOTH", pg.URL("postgres"), "opensearch://"+search.Address, "index: both", "tables: [a, b]", "snapshot: true"),
 		srtest.Flow("ROWS", pg.URL("postgres"), "opensearch://"+search.Address, "index: {orders: rows}", "tables: [orders]", "snapshot: true")))
 	run := func(command string) *srtest.Process {
 		t.Helper()
@@ -45,5 +47,6 @@ func TestIntegrationCheckAndCopyBothDatabasesToOpenSearch(t *testing.T) {
 	pg.SQL(t, "postgres", "update orders set v = 1 where id = 1; update orders set v = 2 where id = 1; delete from orders where id = 2; update orders set id = 4 where id = 3")
 	run("copy")
 	expect("docs", "n", `[["order/é 0",0],["order/é 2",2]]`)
+	expect("both", "data.v", `[["public.a:1",1],["public.b:1",2]]`)
 	expect("rows", "data.v", `[["4",0],["1",2]]`)
 }

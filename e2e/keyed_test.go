@@ -284,3 +284,35 @@ func TestAReplayedLetterOverwritesNoNewerDocument(t *testing.T) {
 		t.Errorf("the index holds %v, want %v", got, f.want)
 	}
 }
+
+func TestAReplayedLetterUndoesNoLaterChangeToABucket(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	f := newKeyedFlow(t, targettest.NewEndpoint(t, func(w http.ResponseWriter, _ *http.Request) bool {
+		if !mended.Load() {
+			w.WriteHeader(http.StatusUnprocessableEntity)
+		}
+		return !mended.Load()
+	}).Destination)
+	bucket, err := f.source.JS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "USERS"})
+	natstest.Must(t, err)
+	put := func(key, value string) {
+		_, err := bucket.PutString(t.Context(), key, value)
+		natstest.Must(t, err)
+		f.want[key] = value
+	}
+	f.stream = "KV_USERS"
+	config := f.config(toFile(t)...)
+	for _, key := range []string{"kept", "changed", "deleted"} {
+		put(key, "old")
+	}
+	exits(t, 0, byFile(t, "copy", config), "set 3 aside")
+
+	mended.Store(true)
+	put("changed", "new")
+	natstest.Must(t, bucket.Delete(t.Context(), "deleted"))
+	delete(f.want, "deleted")
+	exits(t, 0, byFile(t, "copy", config))
+	exits(t, 0, byFile(t, "admin dead-letters replay", config), "Replayed 1 of 3")
+	f.converge()
+}

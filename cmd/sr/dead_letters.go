@@ -105,7 +105,7 @@ func replayLetters(ctx context.Context, job *migrate.Job, ids []string, asJSON b
 		case migrate.Refused:
 			fmt.Println(oneLine(fmt.Sprintf("refused %s on %s: %s", o.ID, o.Subject, o.Cause)))
 		case migrate.Superseded:
-			fmt.Println(oneLine(fmt.Sprintf("left out %s: the target has a newer value on %s", o.ID, o.Subject)))
+			fmt.Println(oneLine(fmt.Sprintf("left out %s: there is a newer value on %s", o.ID, o.Subject)))
 		}
 	}
 	fmt.Printf("Replayed %d of %d dead letters; %d had been replayed before.\n", counts[migrate.Replayed], len(outcomes), counts[migrate.Already])

@@ -17,7 +17,7 @@ type Fate string
 const (
 	Replayed   Fate = "replayed"
 	Already    Fate = "already replayed"
-	Superseded Fate = "superseded" // the target has a newer value of its key
+	Superseded Fate = "superseded" // its key has a newer value
 	Refused    Fate = "refused"
 )
 

@@ -47,6 +47,8 @@ type replay struct {
 	// stream is the target, if it is a stream that can be read.
 	stream *end
 	looked bool
+	// bucket is the source, once a letter for a keyed target has needed it.
+	bucket *end
 	// done holds the ids of the replays in it, and unmarked counts its large messages that do not say what they are.
 	done     map[string]bool
 	unmarked map[content]int
@@ -144,8 +146,11 @@ func (r *replay) message(l deadletter.Letter) *connector.Message {
 	return &m
 }
 
-// needless says why a letter must not be sent to a stream, or gives "".
+// needless says why a letter must not be sent, or gives "".
 func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error) {
+	if r.flow.TargetSettings != nil {
+		return r.outdated(ctx, l)
+	}
 	if r.stream == nil {
 		return "", nil
 	}
