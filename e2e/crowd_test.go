@@ -106,3 +106,28 @@ func TestLongBacklogIsWrittenStraightToTheLeader(t *testing.T) {
 		t.Errorf("the leader was sent %d of %d bytes", sent, count*size)
 	}
 }
+
+// The message after the anchor's copy is selected now, but was passed over before the filter was widened.
+func TestUnsavedCopiesBehindAnotherWritersBacklogAfterTheFilterWasWidened(t *testing.T) {
+	p := ordersPair(t, 3)
+	p.source.Fill("orders.other", 1, 2, 10)
+	sr := p.replicate("filter_subject: orders.new")
+	natstest.Eventually(t, natstest.Patience, "the position to pass the other subject", func() bool {
+		position, err := p.source.JS.Consumer(t.Context(), "ORDERS", durable)
+		return err == nil && position.CachedInfo().Delivered.Stream == 5
+	})
+	sr.Stop()
+	exits(t, 0, byFile(t, "copy", p.config()), "copied 0 messages")
+	saved, err := p.source.JS.Consumer(t.Context(), "ORDERS", durable)
+	natstest.Must(t, err)
+
+	p.fill(4, 10)
+	exits(t, 0, byFile(t, "copy", p.config()), "copied 7 messages")
+	natstest.Must(t, p.source.JS.DeleteConsumer(t.Context(), "ORDERS", durable))
+	_, err = p.source.JS.CreateConsumer(t.Context(), "ORDERS", saved.CachedInfo().Config)
+	natstest.Must(t, err)
+	p.target.Fill("orders.west", 1, 51_000, 16)
+	p.fill(11, 11)
+	p.replicate()
+	p.target.Expect("ORDERS", "orders.new", 1, 11)
+}

@@ -150,7 +150,7 @@ func (b *batch) hear(reply *nats.Msg) {
 		a.gap, a.unknown = true, a.unknown || answeredSeq(reply.Subject) == beyond
 	case err != nil:
 		// A replicated stream's refusals overtake its acks, and each other.
-		if at := answeredSeq(reply.Subject); a.fault == nil || at < a.faultAt {
+		if at := answeredSeq(reply.Subject); a.fault == nil || at <= a.faultAt {
 			a.fault, a.faultAt = err, at
 		}
 		if answeredSeq(reply.Subject) == beyond {

@@ -84,8 +84,9 @@ type anchor struct {
 	// Source and Cover are the stream id in the copies above After, and a pattern of their subjects.
 	Source string `json:"source"`
 	Cover  string `json:"cover"`
-	// Selective says that those copies may pass over messages that the filter selects.
-	Selective bool `json:"selective,omitempty"`
+	// Rule is the [writer.rule] that those copies follow. Messages up to Passed may have been passed over under another.
+	Rule   string `json:"rule,omitempty"`
+	Passed uint64 `json:"passed,omitempty"`
 	// Batch is the last batch known to have stored a copy, and Subject one of its subjects.
 	Batch   string `json:"batch,omitempty"`
 	Subject string `json:"subject,omitempty"`

@@ -174,6 +174,7 @@ func (r *reader) settle(ctx context.Context, v verdict) error {
 			}
 		}
 		b.Anchor, b.Guessed, b.unanchoredFrom = v.anchor, false, 0
+		b.Anchor.Passed = b.Floor
 	})
 	return r.save(ctx, true)
 }

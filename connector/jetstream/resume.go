@@ -76,7 +76,7 @@ func (w *writer) resume(ctx context.Context) error {
 	if err := w.from.settle(ctx, v); err != nil {
 		return err
 	}
-	w.anchor, w.recognising, w.from.lookForRival = v.anchor, true, w.lookForRival
+	w.anchor, w.recognising, w.from.lookForRival = w.from.bookmark().Anchor, true, w.lookForRival
 	w.fence.checkedTo, w.fence.checkedAt = s.upTo, time.Now()
 	w.searched.stream, w.searched.upTo, w.rivalAt = w.id, s.upTo, s.upTo
 	return nil
@@ -258,7 +258,7 @@ func (s *resumption) lastCopy(ctx context.Context) (v verdict, err error) {
 	// A source that has lost the message may have kept a floor beyond it.
 	v.anchor, v.exact, v.back = s.anchor, s.last != nil, v.at != s.anchor.Copied
 	v.anchor.Target, v.anchor.Source, v.anchor.Cover, v.anchor.Copied = s.id, s.from.id, s.writer.cover, v.at
-	v.anchor.Selective = s.selective()
+	v.anchor.Rule = s.rule()
 	return v, err
 }
 

@@ -18,19 +18,26 @@ import (
 // longSearch is how many sequences are worth the round trips of following the trail.
 const longSearch = 50_000
 
-// selective reports whether a message that the filter selects may get no copy.
-func (w *writer) selective() bool { return w.opts.Selective || w.env.Flow.KeepMsgID }
+// rule stands for which messages are copied to which subjects. It is empty if one that the filter selects may get no copy.
+func (w *writer) rule() string {
+	flow := &w.env.Flow
+	if w.opts.Selective || flow.KeepMsgID {
+		return ""
+	}
+	return copies.OneOffName(flow)
+}
 
 // trailEnd is a sequence of the target, from after to upTo, that no copy is beyond.
 // All copies of what follows known in the source are above after.
 func (w *writer) trailEnd(ctx context.Context, known anchor, after, upTo uint64) (uint64, error) {
-	if upTo < after+longSearch || !w.copiesEachAfter(known) || !holdsAllAfter(w.info, after) || !holdsAllAfter(w.from.info, known.Copied.Seq) {
+	done := max(known.Copied.Seq, known.Passed)
+	if upTo < after+longSearch || !w.copiesEachAfter(known) || !holdsAllAfter(w.info, after) || !holdsAllAfter(w.from.info, done) {
 		return upTo, nil
 	}
 	if last, err := w.stream.Last(ctx, w.cover); last == nil || last.Position.Seq <= after || w.stamped(last) != nil {
 		return upTo, err // the search ends at its first look
 	}
-	end, sure, err := w.followTrail(ctx, known.Copied.Seq, after, upTo)
+	end, sure, err := w.followTrail(ctx, done, after, upTo)
 	if !sure || err != nil {
 		return upTo, err
 	}
@@ -41,7 +48,7 @@ func (w *writer) trailEnd(ctx context.Context, known anchor, after, upTo uint64)
 		return upTo, fmt.Errorf("source: %w", err)
 	}
 	target, err := sameStream(ctx, w.stream, w.info)
-	if err != nil || !holdsAllAfter(source, known.Copied.Seq) || !holdsAllAfter(target, after) {
+	if err != nil || !holdsAllAfter(source, done) || !holdsAllAfter(target, after) {
 		return upTo, err
 	}
 	return end, nil
@@ -49,8 +56,8 @@ func (w *writer) trailEnd(ctx context.Context, known anchor, after, upTo uint64)
 
 // copiesEachAfter reports whether every selected message after known is copied, to a subject that can be told.
 func (w *writer) copiesEachAfter(known anchor) bool {
-	return known.Copied.Seq > 0 && known.Copied.Part == 0 && known.Source == w.from.id && known.Cover == w.cover &&
-		!known.Selective && !w.selective() && w.info.Config.SubjectTransform == nil
+	return known.Copied.Seq > 0 && known.Copied.Part == 0 && known.Source == w.from.id &&
+		known.Rule != "" && known.Rule == w.rule() && w.info.Config.SubjectTransform == nil
 }
 
 func holdsAllAfter(stream *js.StreamInfo, seq uint64) bool {
