@@ -14,6 +14,13 @@ type Resumer interface {
 	Resume(ctx context.Context) error
 }
 
+// Ranger is a [Writer] that knows how far away its target is. Without that, the
+// pipeline takes the first answer's delay for the link's, though it may include a queue.
+type Ranger interface {
+	// RoundTrip is how long a small request took, or 0 if that is not known.
+	RoundTrip() time.Duration
+}
+
 // Weigher is a [Writer] that needs memory of its own for each message that it holds.
 type Weigher interface {
 	// Overhead is that memory in bytes, which counts against max_buffer.

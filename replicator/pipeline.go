@@ -72,6 +72,9 @@ func (f *flow) attempt(parent context.Context, source connector.Source, target c
 	if weigher, ok := a.writer.(connector.Weigher); ok {
 		a.window.overhead = weigher.Overhead()
 	}
+	if ranger, ok := a.writer.(connector.Ranger); ok {
+		a.window.throttle.roundTrip = ranger.RoundTrip()
+	}
 	if screener, ok := a.writer.(connector.Screener); ok {
 		a.loops = screener.Loops
 	}

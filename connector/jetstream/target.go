@@ -131,8 +131,9 @@ func (w *writer) prepare(ctx context.Context) error {
 		return err
 	}
 	flow := &w.env.Flow
+	asked := time.Now()
 	info, err := w.stream.Info(ctx)
-	switch {
+	switch w.roundTrip = time.Since(asked); {
 	case flow.NoTargetCreate && (errors.Is(err, natsconn.ErrDenied) || jsapi.Is(err, jsapi.NotEnabled)):
 		w.goBlind(err)
 		return nil

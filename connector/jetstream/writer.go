@@ -26,14 +26,15 @@ type writer struct {
 	// only their Nats-Msg-Id keeps them from being repeated.
 	from *reader
 	// info is nil if the target cannot be read.
-	info    *js.StreamInfo
-	id      string
-	cover   string
-	fast    bool
-	encoder *encoder
-	circle  circle
-	partial partialCopies
-	repeats repeats
+	info      *js.StreamInfo
+	id        string
+	cover     string
+	fast      bool
+	roundTrip time.Duration
+	encoder   *encoder
+	circle    circle
+	partial   partialCopies
+	repeats   repeats
 	// batchPrefix starts the id of each batch of this attempt, and batches counts them.
 	batchPrefix string
 	batches     uint16
@@ -61,6 +62,8 @@ type writer struct {
 
 // marks reports whether copies are marked, and can be read back.
 func (w *writer) marks() bool { return w.from != nil && w.info != nil }
+
+func (w *writer) RoundTrip() time.Duration { return w.roundTrip }
 
 func (w *writer) Write(msgs []*connector.Message) {
 	msgs = w.dropHeld(msgs)
