@@ -6,13 +6,13 @@ import (
 )
 
 const (
-	// minUnanswered may always be waiting for the target, and firstUnanswered until it has first answered.
+	// minUnanswered may always be waiting for the target, and firstUnanswered for a far one that has yet to answer.
 	minUnanswered   = 4 << 20
 	firstUnanswered = 32 << 20
 	// Beyond minUnanswered, pacing begins at pacedFrom round trips' worth, and sending stops at heldFrom.
 	pacedFrom, heldFrom = 0.3, 2.5
 	// The pace is maxGain times the rate while nothing queues at the target, and falls to minGain as a queue grows.
-	minGain, maxGain = 0.8, 2
+	minGain, maxGain = 1.15, 2
 
 	// slack covers a target's pauses.
 	slack = 15 * time.Millisecond
@@ -26,12 +26,12 @@ const (
 	liftFor = time.Minute
 )
 
-// throttle keeps the link and the target busy, with a short queue at the target.
+// throttle keeps the link and the target busy, with a bounded queue at the target.
 //
 // A NATS stream answers only after it has stored all that it had queued. Sending
 // as the answers come would make ever larger bunches, with the stream idle between
 // them for a fifth of the time. So messages go at an even pace, which follows the
-// target's rate and slows when answers are late.
+// target's rate and comes closer to it when answers are late.
 type throttle struct {
 	// unanswered bytes wait for the target, and total have been answered.
 	unanswered int
@@ -40,8 +40,8 @@ type throttle struct {
 	rate float64
 	// roundTrip is how long an answer takes when nothing is queued, and latest how long the last one took.
 	roundTrip, latest time.Duration
-	// queuedAt is when something was last sent behind much else.
-	queuedAt time.Time
+	// setUp is how long the first messages waited for the writer to begin, which is no queue.
+	setUp time.Duration
 	// ahead is how many bytes more than the pace allows had been sent at pacedAt.
 	ahead   float64
 	pacedAt time.Time
@@ -53,9 +53,6 @@ type throttle struct {
 type departure struct{ at, total int64 }
 
 func (t *throttle) sent(bytes int, now time.Time) departure {
-	if t.unanswered > minUnanswered*3/2 {
-		t.queuedAt = now
-	}
 	t.unanswered += bytes
 	t.ahead += float64(bytes)
 	return departure{now.UnixNano(), t.total}
@@ -63,16 +60,17 @@ func (t *throttle) sent(bytes int, now time.Time) departure {
 
 // answered notes an answer for so many bytes, of which the newest left at last.
 func (t *throttle) answered(bytes int, last departure, now time.Time) {
-	left := time.Unix(0, last.at)
-	t.latest = max(now.Sub(left), time.Microsecond)
+	t.latest = max(time.Duration(now.UnixNano()-last.at), time.Microsecond)
 	if t.total == 0 {
 		t.roundTrip = min(cmp.Or(t.roundTrip, t.latest), t.latest)
 		// A far target is taken to manage most of the first window in a round trip; a near one needs less.
 		t.rate = firstUnanswered / (1.5 * (max(t.roundTrip, 100*time.Millisecond) + slack).Seconds())
-	} else if t.latest < t.roundTrip || left.After(t.queuedAt) { // the link may also have grown longer
-		t.roundTrip = t.latest
+		t.setUp = t.latest - t.roundTrip
 	}
-	t.unanswered, t.total = t.unanswered-bytes, t.total+int64(bytes)
+	if last.total == 0 {
+		t.latest = max(t.latest-t.setUp, t.roundTrip)
+	}
+	t.roundTrip, t.unanswered, t.total = min(t.roundTrip, t.latest), t.unanswered-bytes, t.total+int64(bytes)
 
 	// Taken over a message's whole way, the rate is not misled by answers that come in bunches.
 	seen := float64(t.total-last.total) / max(t.latest, slack).Seconds()
@@ -89,6 +87,14 @@ func (t *throttle) follow(seen float64, bytes int, within time.Duration) {
 	t.rate += (seen - t.rate) * min(float64(bytes)/(max(seen, t.rate)*within.Seconds()), 1)
 }
 
+// firstWindow is how much may be sent before the first answer.
+func (t *throttle) firstWindow() int {
+	if t.roundTrip > 0 && t.roundTrip < slack {
+		return 2 * minUnanswered
+	}
+	return firstUnanswered
+}
+
 // queueing is how late the last answer was. At 1, the target has enough queued to stay busy.
 func (t *throttle) queueing() float64 {
 	return (t.latest - t.roundTrip).Seconds() / (t.roundTrip/2 + 2*slack).Seconds()
@@ -98,7 +104,7 @@ func (t *throttle) queueing() float64 {
 func (t *throttle) pause(now time.Time) time.Duration {
 	roundTrips := float64(t.unanswered-minUnanswered) / (t.rate * (t.roundTrip + slack).Seconds())
 	switch first := t.total == 0; {
-	case now.Before(t.liftedUntil), first && t.unanswered < firstUnanswered, roundTrips < pacedFrom:
+	case now.Before(t.liftedUntil), first && t.unanswered < t.firstWindow(), roundTrips < pacedFrom:
 		t.ahead, t.pacedAt = 0, now
 		return 0
 	case first, roundTrips >= heldFrom:

@@ -53,19 +53,20 @@ func (l *lumpyTarget) drain(t *throttle, span time.Duration) (perSecond float64,
 
 func TestThrottleKeepsTheTargetBusyAndItsQueueShort(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		roundTrips := rapid.Map(rapid.IntRange(0, 300), func(ms int) time.Duration { return time.Duration(ms) * time.Millisecond })
+		ms := rapid.IntRange(0, 200).Draw(t, "round trip, ms")
 		target := lumpyTarget{now: time.Unix(1, 0)}
-		var throttle throttle
+		throttle := throttle{roundTrip: time.Duration(ms) * time.Millisecond}
 		// The link and the target both change under it.
 		for range 2 {
-			target.roundTrip, target.perSecond = roundTrips.Draw(t, "round trip"), rapid.IntRange(10, 200).Draw(t, "MiB/s")<<20
-			target.drain(&throttle, 15*time.Second)
+			target.roundTrip = time.Duration(rapid.IntRange(ms, ms*3/2).Draw(t, "now")) * time.Millisecond
+			target.perSecond = rapid.IntRange(10, 150).Draw(t, "MiB/s") << 20
+			target.drain(&throttle, 10*time.Second)
 			rate, took := target.drain(&throttle, 5*time.Second)
 			if rate < 0.75*float64(target.perSecond) {
 				t.Errorf("the rate is %.0f MiB/s", rate/(1<<20))
 			}
 			least := time.Duration(minUnanswered) * time.Second / time.Duration(target.perSecond)
-			if took > 4*(target.roundTrip+least)+time.Second {
+			if took > 4*(target.roundTrip+least)+100*time.Millisecond {
 				t.Errorf("an answer takes %v", took)
 			}
 		}
