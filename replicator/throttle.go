@@ -11,8 +11,9 @@ const (
 	firstUnanswered = 32 << 20
 	// Beyond minUnanswered, pacing begins at pacedFrom round trips' worth, and sending stops at heldFrom.
 	pacedFrom, heldFrom = 0.3, 2.5
-	// The pace is maxGain times the rate while nothing queues at the target, and falls to minGain as a queue grows.
-	minGain, maxGain = 1.15, 2
+	// The pace is maxGain times the rate while nothing queues at the target, and falls as a queue grows.
+	// To a far target it stays above the rate, since late answers may only mean that the link has grown longer.
+	maxGain, minGainNear, minGainFar = 2, 0.7, 1.15
 
 	// slack covers a target's pauses.
 	slack = 15 * time.Millisecond
@@ -31,7 +32,7 @@ const (
 // A NATS stream answers only after it has stored all that it had queued. Sending
 // as the answers come would make ever larger bunches, with the stream idle between
 // them for a fifth of the time. So messages go at an even pace, which follows the
-// target's rate and comes closer to it when answers are late.
+// target's rate and slows when answers are late.
 type throttle struct {
 	// unanswered bytes wait for the target, and total have been answered.
 	unanswered int
@@ -87,24 +88,20 @@ func (t *throttle) follow(seen float64, bytes int, within time.Duration) {
 	t.rate += (seen - t.rate) * min(float64(bytes)/(max(seen, t.rate)*within.Seconds()), 1)
 }
 
-// firstWindow is how much may be sent before the first answer.
-func (t *throttle) firstWindow() int {
-	if t.roundTrip > 0 && t.roundTrip < slack {
-		return 2 * minUnanswered
-	}
-	return firstUnanswered
-}
-
 // queueing is how late the last answer was. At 1, the target has enough queued to stay busy.
 func (t *throttle) queueing() float64 {
-	return (t.latest - t.roundTrip).Seconds() / (t.roundTrip/2 + 2*slack).Seconds()
+	return (t.latest - t.roundTrip).Seconds() / (t.roundTrip/2 + slack).Seconds()
 }
 
 // pause is how long to wait before sending more, unless an answer comes first.
 func (t *throttle) pause(now time.Time) time.Duration {
-	roundTrips := float64(t.unanswered-minUnanswered) / (t.rate * (t.roundTrip + slack).Seconds())
+	firstWindow, minGain := firstUnanswered, minGainFar
+	if near := t.roundTrip > 0 && t.roundTrip < slack; near {
+		firstWindow, minGain = 2*minUnanswered, minGainNear
+	}
+	roundTrips := float64(t.unanswered-minUnanswered) / (t.rate * (max(t.roundTrip, slack) + slack).Seconds())
 	switch first := t.total == 0; {
-	case now.Before(t.liftedUntil), first && t.unanswered < t.firstWindow(), roundTrips < pacedFrom:
+	case now.Before(t.liftedUntil), first && t.unanswered < firstWindow, roundTrips < pacedFrom:
 		t.ahead, t.pacedAt = 0, now
 		return 0
 	case first, roundTrips >= heldFrom:
