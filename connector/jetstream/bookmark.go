@@ -87,10 +87,15 @@ type anchor struct {
 	// Rule is the [writer.rule] that those copies follow. Messages up to Passed may have been passed over under another.
 	Rule   string `json:"rule,omitempty"`
 	Passed uint64 `json:"passed,omitempty"`
+	// Limit is the most that a copy could take when one was last confirmed. It may have been raised since.
+	Limit int `json:"limit,omitempty"`
 	// Batch is the last batch known to have stored a copy, and Subject one of its subjects.
 	Batch   string `json:"batch,omitempty"`
 	Subject string `json:"subject,omitempty"`
 }
+
+// done is the source sequence after which the copies follow Rule.
+func (a anchor) done() uint64 { return max(a.Copied.Seq, a.Passed) }
 
 // bookmarkOf reads a durable's bookmark. The old tool's durable has none.
 func bookmarkOf(durable *js.ConsumerInfo) (*bookmark, error) {

@@ -198,7 +198,12 @@ func (w *writer) someSubject() string {
 	if len(w.info.Config.Subjects) == 0 {
 		return ""
 	}
-	tokens := strings.Split(w.info.Config.Subjects[0], ".")
+	return subjectIn(w.info.Config.Subjects[0])
+}
+
+// subjectIn is a literal subject that pattern matches.
+func subjectIn(pattern string) string {
+	tokens := strings.Split(pattern, ".")
 	for i, token := range tokens {
 		if token == "*" || token == ">" {
 			tokens[i] = "_"

@@ -12,7 +12,25 @@
 //     fails if anybody else got there first (fence.go).
 //
 // Where the target has discarded its newest copies, or cannot be read, a
-// message may be repeated. None is skipped.
+// message may be repeated; docs/guarantees.md lists every limit.
+//
+// A [Source] and a [Target] last as long as their flow, and open a reader and a
+// writer for each attempt. The files, by what they are about:
+//
+//   - Reading: source and reader; queue and acks for a stream that is read through its
+//     durable; losses for what retention took first; recall for one message by its sequence.
+//   - The position on the source: bookmark is what is saved, floor finds it, locate checks
+//     it against a restored stream, durable and upkeep save it, position shows it to commands.
+//   - Opening a target: target; create and listen for a missing stream or subject; joined
+//     for ends that hear each other; leader for which server to write to.
+//   - Resuming: resume decides, from what search finds and trail spares it. The
+//     exceptions are lost (the target lacks a confirmed copy), refill (it was purged),
+//     partial (a filtered sr copy came first) and repeats (the source is not a stream).
+//   - Writing: writer; encoder and strings make a copy; run is the life of one batch, batch
+//     its protocol, tail confirms its last few; alone does without batches; fence guards both.
+//   - Two-way flows: circle and reach stop a copy with no room for a mark from going round.
+//   - Buckets: tidy says when, and sweep and owners what, to purge after the source.
+//   - sr check: check_source, check_target and check_room.
 package jetstream
 
 import (

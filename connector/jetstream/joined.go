@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -40,7 +39,7 @@ func (w *writer) checkApart(ctx context.Context) error {
 			if traces++; traces > maxTraces {
 				return nil
 			}
-			if w.stream.Conn.WouldStore(ctx, strings.NewReplacer("*", "x", ">", "x").Replace(both), domain, source.Name) {
+			if w.stream.Conn.WouldStore(ctx, subjectIn(both), domain, source.Name) {
 				return fmt.Errorf("%w: the flow would feed its own source: stream %s hears %s over a leaf node's link; set target_subject_prefix, or deny them on the link",
 					connector.ErrFatal, source.Name, both)
 			}

@@ -64,15 +64,28 @@ func (s *resumption) lacksCopy(ctx context.Context, a anchor) (bool, error) {
 	if a.Copied.Seq == 0 {
 		return false, nil
 	}
-	limit := s.stream.SizeLimit(s.info)
-	return s.holdsAllFrom(ctx, from, func(m *connector.Message) bool {
+	isOther := func(m *connector.Message) bool {
 		if c := s.stamped(m); c != nil {
 			return c.StreamID == a.Source && pointAt(c.Stamp).compare(a.Copied) < 0
 		}
 		hop, _ := copies.LastHop(m.Header, s.env.Flow.Stream) // the flow may have been renamed
-		mayBeBare := streamread.Size(m)+s.flow.Room() > limit || copies.WireSize(m.Header)+s.flow.Room() > maxHeaderSize
-		return !mayBeBare && (hop.Seq != a.Copied.Seq || hop.Millis != a.Copied.Millis)
-	})
+		return !s.mayBeBare(m, a) && (hop.Seq != a.Copied.Seq || hop.Millis != a.Copied.Millis)
+	}
+	if m := s.atAnchor; m != nil && m.Position.Seq == from && !isOther(m) {
+		return false, nil
+	}
+	return s.holdsAllFrom(ctx, from, isOther)
+}
+
+// fetchAnchor gets the message that [resumption.lacksCopy] looks at first. Done while
+// the stream's info is on its way, that spares a restart one round trip.
+func (w *writer) fetchAnchor(ctx context.Context) {
+	if w.from == nil {
+		return
+	}
+	if a := w.from.bookmark().Anchor; a.Copied.Seq > 0 && a.After > 0 {
+		w.atAnchor, _ = w.stream.Get(ctx, a.After) // it is asked for again if need be
+	}
 }
 
 // holdsAllFrom reports whether each sequence of the target from seq on has a message, and that is as wanted.
@@ -97,11 +110,6 @@ func (s *resumption) holdsAllFrom(ctx context.Context, seq uint64, wanted func(*
 		return false, nil
 	}
 	return seq > s.upTo, err
-}
-
-// unreplicated reports whether the target stores each message before it looks at the next.
-func (w *writer) unreplicated() bool {
-	return w.info.Config.Replicas <= 1 && (w.info.Cluster == nil || len(w.info.Cluster.Replicas) == 0)
 }
 
 // stepOverHole keeps the flow from resuming behind a message that was refused for lack of room.

@@ -25,6 +25,7 @@ func (w *writer) Resume(ctx context.Context) error {
 			return err
 		}
 	}
+	w.atAnchor = nil
 	if !w.env.DryRun {
 		w.prepareTidying(ctx)
 		w.start()

@@ -113,6 +113,12 @@ func (w *writer) search(ctx context.Context, cover string, after, upTo, window u
 	}
 }
 
+// mayBeBare reports whether m, a message of either end, may have had no room for the marks since known was written.
+func (w *writer) mayBeBare(m *connector.Message, known anchor) bool {
+	limit, room := min(w.encoder.limit, cmp.Or(known.Limit, w.encoder.limit)), w.flow.Room()
+	return streamread.Size(m)+room > limit || copies.WireSize(m.Header)+room > maxHeaderSize
+}
+
 // recognise confirms the oldest pending message if its bare copy, out, is on the
 // target after the last known copy. It has no mark, so it is known by its content.
 func (w *writer) recognise(ctx context.Context, out *nats.Msg) (bool, error) {

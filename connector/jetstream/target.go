@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -127,13 +128,20 @@ func (t *Target) Open(ctx context.Context, from connector.Reader, results connec
 }
 
 func (w *writer) prepare(ctx context.Context) error {
-	if err := w.checkApart(ctx); err != nil {
-		return err
-	}
+	var fetching sync.WaitGroup
+	fetching.Go(func() { w.fetchAnchor(ctx) })
+	defer fetching.Wait()
+
 	flow := &w.env.Flow
 	asked := time.Now()
 	info, err := w.stream.Info(ctx)
-	switch w.roundTrip = time.Since(asked); {
+	w.roundTrip = time.Since(asked)
+	if w.wasApart = err == nil && !w.env.Once && !w.env.DryRun && w.hasWritten(info); !w.wasApart {
+		if err := w.checkApart(ctx); err != nil {
+			return err
+		}
+	}
+	switch {
 	case flow.NoTargetCreate && (errors.Is(err, natsconn.ErrDenied) || jsapi.Is(err, jsapi.NotEnabled)):
 		w.goBlind(err)
 		return nil
@@ -162,13 +170,25 @@ func (w *writer) prepare(ctx context.Context) error {
 			return fmt.Errorf("adding subjects to stream %s: %w", w.stream.Name, err)
 		}
 	}
-
-	// The copies are found by their subjects, unless something else has a say in those.
-	w.cover = ">"
-	if w.info.Config.SubjectTransform == nil && !w.opts.Remapped {
-		w.cover = w.mapping.Cover(cmp.Or(flow.FilterSubject, ">"))
-	}
+	w.cover = w.coverIn(w.info)
 	return w.choosePath(ctx)
+}
+
+// coverIn is a pattern of the copies' subjects, which is ">" if something besides the mapping has a say in those.
+func (w *writer) coverIn(target *js.StreamInfo) string {
+	if target.Config.SubjectTransform != nil || w.opts.Remapped {
+		return ">"
+	}
+	return w.mapping.Cover(cmp.Or(w.env.Flow.FilterSubject, ">"))
+}
+
+// hasWritten reports whether the flow has been copying to this very stream, on the same subjects.
+func (w *writer) hasWritten(target *js.StreamInfo) bool {
+	if w.from == nil {
+		return false
+	}
+	a := w.from.bookmark().Anchor
+	return a.Target == copies.StreamID(w.stream.Name, target.Created) && a.Cover == w.coverIn(target)
 }
 
 // checkUsable refuses a target that cannot be written, or whose copies would come back as new messages.

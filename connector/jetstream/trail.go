@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	js "github.com/nats-io/nats.go/jetstream"
-	"github.com/streamreplicator/sr/connector"
+
 	"github.com/streamreplicator/sr/internal/copies"
 	"github.com/streamreplicator/sr/internal/subjects"
 )
@@ -30,14 +30,14 @@ func (w *writer) rule() string {
 // trailEnd is a sequence of the target, from after to upTo, that no copy is beyond.
 // All copies of what follows known in the source are above after.
 func (w *writer) trailEnd(ctx context.Context, known anchor, after, upTo uint64) (uint64, error) {
-	done := max(known.Copied.Seq, known.Passed)
+	done := known.done()
 	if upTo < after+longSearch || !w.copiesEachAfter(known) || !holdsAllAfter(w.info, after) || !holdsAllAfter(w.from.info, done) {
 		return upTo, nil
 	}
 	if last, err := w.stream.Last(ctx, w.cover); last == nil || last.Position.Seq <= after || w.stamped(last) != nil {
 		return upTo, err // the search ends at its first look
 	}
-	end, sure, err := w.followTrail(ctx, done, after, upTo)
+	end, sure, err := w.followTrail(ctx, known, after, upTo)
 	if !sure || err != nil {
 		return upTo, err
 	}
@@ -64,11 +64,12 @@ func holdsAllAfter(stream *js.StreamInfo, seq uint64) bool {
 	return stream.State.NumDeleted == 0 && stream.State.FirstSeq <= seq+1
 }
 
-// followTrail goes from the copy of source sequence copied, which is at or below end, to the last copy.
+// followTrail goes from known, whose copy is at or below end, to the last copy.
 // It is not sure if it meets a message whose copy could be missing, or unmarked.
-func (w *writer) followTrail(ctx context.Context, copied, end, upTo uint64) (_ uint64, sure bool, err error) {
+func (w *writer) followTrail(ctx context.Context, known anchor, end, upTo uint64) (_ uint64, sure bool, err error) {
 	marked := func(c *found) bool { return c.StreamID == w.from.id }
-	limit, searched := min(w.stream.SizeLimit(w.info), w.from.stream.SizeLimit(w.from.info)), ""
+	copied, searched := known.done(), ""
+	sourceLimit := w.from.stream.SizeLimit(w.from.info)
 	for window := uint64(firstWindow); ; window = min(8*window, maxWindow) {
 		next, err := w.from.stream.Next(ctx, w.env.Flow.FilterSubject, copied+1)
 		if err != nil {
@@ -78,7 +79,7 @@ func (w *writer) followTrail(ctx context.Context, copied, end, upTo uint64) (_ u
 		}
 		subject := w.mapping.Apply(next.Subject)
 		cameRound := copies.HasBeenIn(next.Header, w.id) || copies.HasBeenIn(next.Header, w.from.id)
-		if cameRound || w.mayBeBare(next, limit) || !subjects.Literal(subject) {
+		if cameRound || w.mayBeBare(next, known) || w.flow.MayBeBare(next, sourceLimit) || !subjects.Literal(subject) {
 			return 0, false, nil
 		} else if subject == searched {
 			return end, true, nil
@@ -95,9 +96,4 @@ func (w *writer) followTrail(ctx context.Context, copied, end, upTo uint64) (_ u
 		c = cmp.Or(further, c)
 		copied, end, searched = c.Seq, c.seq, subject
 	}
-}
-
-// mayBeBare reports whether m may have no room for the marks, in a message of so many bytes or in its headers.
-func (w *writer) mayBeBare(m *connector.Message, limit int) bool {
-	return w.flow.MayBeBare(m, limit) || copies.WireSize(m.Header)+w.flow.Room() > maxHeaderSize
 }

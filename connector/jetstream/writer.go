@@ -35,6 +35,10 @@ type writer struct {
 	circle    circle
 	partial   partialCopies
 	repeats   repeats
+	// atAnchor is what [writer.fetchAnchor] got, until the writer has resumed.
+	atAnchor *connector.Message
+	// wasApart says that the flow has passed [writer.checkApart] before, so that its copies need not wait for that.
+	wasApart bool
 	// batchPrefix starts the id of each batch of this attempt, and batches counts them.
 	batchPrefix string
 	batches     uint16
@@ -62,6 +66,11 @@ type writer struct {
 
 // marks reports whether copies are marked, and can be read back.
 func (w *writer) marks() bool { return w.from != nil && w.info != nil }
+
+// unreplicated reports whether the target stores each message before it looks at the next.
+func (w *writer) unreplicated() bool {
+	return w.info.Config.Replicas <= 1 && (w.info.Cluster == nil || len(w.info.Cluster.Replicas) == 0)
+}
 
 func (w *writer) RoundTrip() time.Duration { return w.roundTrip }
 
@@ -99,6 +108,9 @@ func (w *writer) start() {
 	w.startTidying(ctx)
 	w.writing.Go(func() { report(w.run(ctx)) })
 	w.background.Go(func() { w.relayReach(ctx) })
+	if w.wasApart {
+		w.background.Go(func() { report(w.checkApart(ctx)) })
+	}
 	if w.refills() {
 		w.background.Go(func() { report(w.watchForPurge(ctx)) })
 	}
@@ -225,7 +237,7 @@ func (w *writer) confirm(s stored) {
 		return
 	}
 	if last := w.pending[s.count-1]; w.marks() {
-		w.anchor.After, w.anchor.Copied = max(w.anchor.After, s.seq), pointOf(last)
+		w.anchor.After, w.anchor.Copied, w.anchor.Limit = max(w.anchor.After, s.seq), pointOf(last), w.encoder.limit
 		if s.batch != "" {
 			w.anchor.Batch, w.anchor.Subject = s.batch, last.Subject
 		}
