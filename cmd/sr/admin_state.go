@@ -97,6 +97,9 @@ func stateFiles(root string) (files []string, unread error) {
 	}
 	// With a separator at its end, a root that is a symbolic link is followed.
 	err := filepath.WalkDir(root+string(filepath.Separator), func(path string, d fs.DirEntry, err error) error {
+		if errors.Is(err, fs.ErrNotExist) { // a running flow's drafts come and go
+			return nil
+		}
 		if unread = errors.Join(unread, err); err == nil && !d.IsDir() && filepath.Ext(path) == ".json" {
 			files = append(files, path)
 		}
