@@ -49,6 +49,7 @@ func TestStatusOfSomethingElse(t *testing.T) {
 		body, want string
 	}{
 		{http.StatusForbidden, "only on loopback\n", "403 Forbidden: only on loopback"},
+		{http.StatusOK, strings.Repeat(" ", maxStatusBytes) + `{"flows":[]}`, "larger than 64 MiB"},
 		{http.StatusOK, "<html>", "not the status of sr"},
 		{http.StatusOK, `{"status":"ok"}`, "not the status of sr"},
 	} {
@@ -59,7 +60,7 @@ func TestStatusOfSomethingElse(t *testing.T) {
 		page, err := statusURL(server.URL)
 		natstest.Must(t, err)
 		if _, err := fetchStatus(t.Context(), page); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%q: %v", c.body, err)
+			t.Errorf("%.40q: %v", c.body, err)
 		}
 		server.Close()
 	}
