@@ -21,7 +21,12 @@ const maxID = 512
 type actions struct {
 	target *target
 	keys   *lanes.Keys
+	// updates counts those of the message with the sequence counted. Only admit uses them.
+	updates map[document]int
+	counted uint64
 }
+
+type document struct{ index, id string }
 
 // admit gives the item its external version, as its stamp. An update cannot have one.
 func (a *actions) admit(item *lanes.Item) error {
@@ -32,9 +37,30 @@ func (a *actions) admit(item *lanes.Item) error {
 	if item.Op == connector.Put || item.Op == connector.Delete {
 		item.Stamp = version
 	}
+	if version > 0 && item.Parts > maxUpdates {
+		if err := a.countUpdate(item); err != nil {
+			return err
+		}
+	}
 	// A deletion's version is forgotten within a minute, and the parts of a
 	// message have one version, so neither keeps out an older item that is retried.
 	item.Shares = item.Event || item.Op == connector.Put && version > 0 && item.Parts <= 1
+	return nil
+}
+
+// countUpdate refuses an update that would use up the next message's version, which could then pass for a replay.
+func (a *actions) countUpdate(item *lanes.Item) error {
+	if seq := sequenceOf(item.Message); seq != a.counted {
+		a.counted, a.updates = seq, map[document]int{}
+	}
+	if item.Stamp > 0 {
+		return nil
+	}
+	index, _ := a.target.indices.Choose(item.Message) // one without is refused later
+	doc := document{index, item.Lane}
+	if a.updates[doc]++; a.updates[doc] > maxUpdates {
+		return fmt.Errorf("one message may update a document at most %d times: have the mapping function merge its updates", maxUpdates)
+	}
 	return nil
 }
 

@@ -104,6 +104,25 @@ func TestUpdatesDoNotUseUpTheNextMessagesVersion(t *testing.T) {
 	}
 }
 
+func TestAnEighthUpdateOfOneDocumentIsRefused(t *testing.T) {
+	t.Parallel()
+	s := targettest.NewSearch(t, nil, nil)
+	updates := func(seq int, keys ...string) (parts []*connector.Message) {
+		for i, key := range keys {
+			m := putAt(seq, key, 0)
+			m.Op, m.Part, m.Parts = connector.Update, uint16(i+1), uint16(len(keys))
+			parts = append(parts, m)
+		}
+		return parts
+	}
+	a := newHistory().open(t, s.Destination)
+	a.Deliver(updates(1, slices.Repeat([]string{"a", "b"}, 7)...)...)
+	a.Deliver(updates(2, slices.Repeat([]string{"a", "b"}, 7)...)...)
+	parts := updates(3, slices.Repeat([]string{"a"}, 8)...)
+	a.Write(parts...)
+	a.WaitRefusal(parts[7], "at most 7 times")
+}
+
 func TestAConflictWaitsForTheSourcesWord(t *testing.T) {
 	t.Parallel()
 	s, source := targettest.NewSearch(t, nil, nil), newHistory()

@@ -53,9 +53,10 @@ func (t *target) Open(ctx context.Context, from connector.Reader, results connec
 	}
 	w := &writer{target: t, lanes: map[string]*lanes.Writer{}}
 	keys := t.settings.Keys(from.Origin(), t.indices.Shares)
-	actions, arbiter := &actions{target: t, keys: keys}, &arbiter{keys: keys}
+	arbiter := &arbiter{keys: keys}
 	arbiter.source, _ = from.(connector.Recaller)
 	for name, c := range t.clusters {
+		actions := &actions{target: t, keys: keys}
 		settings := t.settings.Settings
 		settings.Retry = c.retry
 		w.lanes[name] = lanes.Start(lanes.Config{

@@ -19,6 +19,7 @@ const (
 	sequenceBits = 18
 	updateBits   = 3
 	timeShift    = sequenceBits + updateBits
+	maxUpdates   = 1<<updateBits - 1
 	// cycle is how far apart two sequences with the same low bits are.
 	cycle     = 1 << sequenceBits
 	maxMillis = math.MaxInt64>>timeShift - 1
