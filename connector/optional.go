@@ -61,6 +61,13 @@ type Recaller interface {
 	Recall(ctx context.Context, seq uint64) (*Message, error)
 }
 
+// Namer is [TargetSettings] whose target keeps one document under each id.
+type Namer interface {
+	// NamesCollection tells which messages of an origin have their collection's name
+	// in their id, and whether the settings ask for that rather than leave it to the origin.
+	NamesCollection(from Origin) (names func(*Message) bool, asked bool)
+}
+
 // Lagger is a [Source] that can say how far behind the flow is, with or without an open reader.
 type Lagger interface {
 	// Lag asks the source what lies after the committed position.

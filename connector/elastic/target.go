@@ -43,6 +43,11 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	return t, nil
 }
 
+// NamesCollection implements [connector.Namer].
+func (s *Settings) NamesCollection(from connector.Origin) (names func(*connector.Message) bool, asked bool) {
+	return s.Keys(from, s.Index.Chooser("index").Shares).NamesCollection()
+}
+
 func (t *target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
 	// Among several clusters, one that is down must not keep the others from starting.
 	if only := t.clusters[""]; len(t.clusters) == 1 {

@@ -70,11 +70,15 @@ func (p publication) lacks(tables []table) []table {
 	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return p.lists(t.oid) })
 }
 
-// recordOf lists the flow's operations and tables, one to a line.
+// recordOf lists the flow's operations, its tables and the forms of their ids, one to a line.
 func (s *source) recordOf(tables []table) string {
 	lines := s.settings.changes()
 	for _, t := range tables {
 		lines = append(lines, t.quoted())
+	}
+	forms, _ := s.idForms(tables)
+	for _, form := range forms {
+		lines = append(lines, form.String())
 	}
 	return "\n" + strings.Join(lines, "\n") + "\n"
 }

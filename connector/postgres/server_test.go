@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/connectortest"
 	"github.com/streamreplicator/sr/internal/natstest"
@@ -34,6 +35,7 @@ type database struct {
 	host      *host
 	name, url string
 	settings  Settings
+	target    config.Settings
 }
 
 func (h *host) database(t *testing.T) *database {
@@ -61,7 +63,7 @@ func (d *database) sourceIn(env connector.Env) *source {
 	d.Helper()
 	settings := d.settings
 	settings.Operations = slices.Clone(settings.Operations)
-	env.Flow.SourceURL = d.url
+	env.Flow.SourceURL, env.Flow.TargetSettings = d.url, d.target
 	settings.Validate(&env.Flow, func(key, format string, args ...any) { d.Fatalf(key+" "+format, args...) })
 	s, err := settings.newSource(env)
 	natstest.Must(d, err)

@@ -16,6 +16,8 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/connectortest"
+	"github.com/streamreplicator/sr/connector/elastic"
+	"github.com/streamreplicator/sr/connector/webhook"
 	"github.com/streamreplicator/sr/internal/natstest"
 )
 
@@ -29,6 +31,7 @@ func TestIntegrationSetUp(t *testing.T) {
 		"a dropped slot":                          droppedSlot,
 		"a narrowed publication":                  narrowedPublication,
 		"a replaced table":                        replacedTable,
+		"an edit that would change ids":           changedIDs,
 		"a first dry run":                         firstDryRun,
 		"other tables' changes":                   otherTables,
 		"a snapshot beside a writer":              busySnapshot,
@@ -219,6 +222,33 @@ func replacedTable(d *database) {
 	_ = d.refused(`no longer carries "public"."t"`)
 	d.settings.Snapshot = true
 	d.expect(d.drain(), `READ 4 {"id":4}`, `READ 2 {"id":2}`)
+}
+
+func changedIDs(d *database) {
+	d.sql("create table t (id int primary key); create table u (id int primary key)")
+	d.target = &webhook.Settings{}
+	d.drain()
+	d.sql("insert into t values (1)")
+
+	d.settings.Tables = []string{"t", "u"}
+	if err := d.refused("such as 7, and would now get public.t:7"); !errors.Is(err, connector.ErrFatal) {
+		d.Fatalf("got %v", err)
+	}
+	d.target = &elastic.Settings{Index: elastic.Indices{"t": "one", "u": "other"}}
+	d.expect(d.drain(), `INSERT 1 {"id":1}`)
+
+	shared := &elastic.Settings{Index: elastic.Indices{"t": "one", "u": "one"}}
+	d.target = shared
+	_ = d.refused("key_with_table: false")
+	shared.KeyWithTable = new(true)
+	d.drain()
+	shared.KeyWithTable = nil
+	d.drain()
+
+	d.settings.Tables = []string{"t"}
+	_ = d.refused("key_with_table: true")
+	d.target = nil
+	d.drain()
 }
 
 func firstDryRun(d *database) {

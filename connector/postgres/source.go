@@ -121,7 +121,7 @@ func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
 	}
 	if !v.publication.foreign() {
 		v.lapsed = s.lapsed(v.publication, v.tables)
-		return v, s.requireUnbroken(v)
+		return v, cmp.Or(s.requireUnbroken(v), s.requireSameIDs(v))
 	}
 	if err = s.fitTo(ctx, db, v.publication, v.tables); err == nil && !v.slot.exists && !s.recordsInFile() && !s.env.DryRun {
 		err = s.firstOrLost()

@@ -73,6 +73,11 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	return t, nil
 }
 
+// NamesCollection implements [connector.Namer].
+func (s *Settings) NamesCollection(from connector.Origin) (names func(*connector.Message) bool, asked bool) {
+	return s.Keys(from, lanes.Always).NamesCollection()
+}
+
 // Open sends nothing: an endpoint need not answer any request but a message's.
 func (t *target) Open(_ context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
 	keys := t.settings.Keys(from.Origin(), lanes.Always)

@@ -36,7 +36,18 @@ func Always(*connector.Message) bool { return true }
 
 // MayCollide reports whether two messages of origin can have one key without the settings' meaning them to.
 func (s *Settings) MayCollide(origin connector.Origin) bool {
-	return origin.ManyCollections && s.KeyWithTable == nil && !s.key().IsSet()
+	return origin.ManyCollections && !s.fixesIDs()
+}
+
+func (s *Settings) fixesIDs() bool { return s.KeyWithTable != nil || s.key().IsSet() }
+
+// NamesCollection gives the results of [connector.Namer].
+func (k *Keys) NamesCollection() (names func(*connector.Message) bool, asked bool) {
+	return k.names, k.settings.fixesIDs()
+}
+
+func (k *Keys) names(m *connector.Message) bool {
+	return k.shared != nil && m.Collection != "" && k.shared(m)
 }
 
 // Identify fills in the item's lane, operation and parent.
@@ -73,7 +84,7 @@ func (k *Keys) Identify(item *Item) (err error) {
 // Key is the item's key as the target gets it. The lane never names a
 // collection, so that after_field can name a row of another table.
 func (k *Keys) Key(item *Item) string {
-	if k.shared == nil || item.Collection == "" || item.Event || item.routed() || !k.shared(item.Message) {
+	if item.Event || item.routed() || !k.names(item.Message) {
 		return item.Lane
 	}
 	return item.Collection + ":" + item.Lane
