@@ -14,15 +14,25 @@ const headroom = 32 << 20
 // Go's default of doubling collects a small heap far too often at full speed,
 // and takes a full buffer past the memory that sr promises.
 func tuneCollector() {
-	if os.Getenv("GOGC") != "" {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"},
+		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+	}
 	var retune func(struct{})
 	retune = func(struct{}) {
-		metrics.Read(live)
-		debug.SetGCPercent(int(max(33, 100*headroom/max(live[0].Value.Uint64(), 4<<20))))
-		runtime.AddCleanup(new([32]byte), retune, struct{}{}) // runs after the next collection
+		metrics.Read(samples)
+		live, overhead := max(samples[0].Value.Uint64(), 4<<20), samples[1].Value.Uint64()
+		for _, heap := range samples[2:] {
+			overhead -= heap.Value.Uint64()
+		}
+		garbage := max(headroom, live/3)
+		debug.SetGCPercent(int(100 * garbage / live))
+		// The next call may come a whole collection late, when that percentage is of a far larger heap.
+		debug.SetMemoryLimit(int64(overhead + live + garbage*3/2))
+		runtime.AddCleanup(new([32]byte), retune, struct{}{})
 	}
 	retune(struct{}{})
 }
