@@ -9,6 +9,8 @@ const (
 	// minUnanswered may always be waiting for the target, and firstUnanswered for a far one that has yet to answer.
 	minUnanswered   = 4 << 20
 	firstUnanswered = 32 << 20
+	// mostNear is enough for any target that answers within slack.
+	mostNear = 16 << 20
 	// Beyond minUnanswered, pacing begins at pacedFrom round trips' worth, and sending stops at heldFrom.
 	pacedFrom, heldFrom = 0.3, 2.5
 	// The pace is maxGain times the rate while nothing queues at the target, and falls as a queue grows.
@@ -96,7 +98,8 @@ func (t *throttle) queueing() float64 {
 // pause is how long to wait before sending more, unless an answer comes first.
 func (t *throttle) pause(now time.Time) time.Duration {
 	firstWindow, minGain := firstUnanswered, minGainFar
-	if near := t.roundTrip > 0 && t.roundTrip < slack; near {
+	near := t.roundTrip > 0 && t.roundTrip < slack
+	if near {
 		firstWindow, minGain = 2*minUnanswered, minGainNear
 	}
 	roundTrips := float64(t.unanswered-minUnanswered) / (t.rate * (max(t.roundTrip, slack) + slack).Seconds())
@@ -104,7 +107,7 @@ func (t *throttle) pause(now time.Time) time.Duration {
 	case now.Before(t.liftedUntil), first && t.unanswered < firstWindow, roundTrips < pacedFrom:
 		t.ahead, t.pacedAt = 0, now
 		return 0
-	case first, roundTrips >= heldFrom:
+	case first, roundTrips >= heldFrom, near && t.unanswered >= mostNear:
 		return untilAnswered
 	}
 	pace := t.rate * max(minGain, maxGain-(maxGain-1)*t.queueing())
