@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -75,18 +76,25 @@ func (j *Job) Check(ctx context.Context) []Finding {
 
 // checkPlans looks for two streams that are both yet to be created, with subjects that only one can have.
 func checkPlans(flows []config.Flow, planned [][]string) (found []Finding) {
+	var patterns []string
+	var owners []int
 	for i := range flows {
-		for k := range i {
-			flow, other := &flows[i], &flows[k]
-			clashes := func(subject string) bool {
-				return slices.ContainsFunc(planned[k], func(s string) bool { return subjects.Overlap(s, subject) })
-			}
-			if flow.TargetURL == other.TargetURL && flow.TargetStream != other.TargetStream && slices.ContainsFunc(planned[i], clashes) && reflect.DeepEqual(flow.Target(), other.Target()) {
-				err := fmt.Errorf("%v overlap those that %s will give stream %s, %v", planned[i], nameOf(other), other.TargetStream, planned[k])
-				found = append(found, About(nameOf(flow), finding.Failure("target subjects", err, "set target_subject_prefix, or give both one target_stream"))...)
-				break
-			}
+		for _, pattern := range planned[i] {
+			patterns, owners = append(patterns, pattern), append(owners, i)
 		}
+	}
+	clashesWith := map[int]int{}
+	for a, b := range subjects.Overlapping(patterns) {
+		i, k := max(owners[a], owners[b]), min(owners[a], owners[b])
+		if _, known := clashesWith[i]; !known && flows[i].TargetStream != flows[k].TargetStream &&
+			flows[i].TargetURL == flows[k].TargetURL && reflect.DeepEqual(flows[i].Target(), flows[k].Target()) {
+			clashesWith[i] = k
+		}
+	}
+	for _, i := range slices.Sorted(maps.Keys(clashesWith)) {
+		k := clashesWith[i]
+		err := fmt.Errorf("%v overlap those that %s will give stream %s, %v", planned[i], nameOf(&flows[k]), flows[k].TargetStream, planned[k])
+		found = append(found, About(nameOf(&flows[i]), finding.Failure("target subjects", err, "set target_subject_prefix, or give both one target_stream"))...)
 	}
 	return found
 }

@@ -6,6 +6,8 @@ package subjects
 
 import (
 	"fmt"
+	"iter"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -79,6 +81,34 @@ func contains(outer, inner string, literal bool) bool {
 func Overlap(a, b string) bool {
 	_, ok := Intersect(a, b)
 	return ok
+}
+
+// Overlapping gives the indexes of each two patterns that overlap. It compares only
+// those that agree up to the first wildcard, so many unlike patterns take little time.
+func Overlapping(patterns []string) iter.Seq2[int, int] {
+	stems, order := make([]string, len(patterns)), make([]int, len(patterns))
+	for i, pattern := range patterns {
+		order[i] = i
+		for token := range strings.SplitSeq(pattern, ".") {
+			if wild(token) {
+				break
+			}
+			stems[i] += token + "."
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return strings.Compare(stems[a], stems[b]) })
+	return func(yield func(int, int) bool) {
+		for at, a := range order {
+			for _, b := range order[at+1:] {
+				if !strings.HasPrefix(stems[b], stems[a]) {
+					break
+				}
+				if Overlap(patterns[a], patterns[b]) && !yield(a, b) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Intersect returns the pattern of exactly the subjects that match both, if there are any.

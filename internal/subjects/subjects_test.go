@@ -1,6 +1,7 @@
 package subjects
 
 import (
+	"maps"
 	"net/url"
 	"path"
 	"strings"
@@ -118,6 +119,30 @@ func TestMatchNameIsAGlob(t *testing.T) {
 			if want, _ := path.Match(pattern, name); MatchName(pattern, name) != want {
 				t.Fatalf("MatchName(%q, %q) = %v", pattern, name, !want)
 			}
+		}
+	})
+}
+
+func TestOverlappingFindsEachPairOnce(t *testing.T) {
+	tokens := rapid.SliceOfN(rapid.SampledFrom([]string{"a", "ab", "a-", "*"}), 1, 3)
+	pattern := rapid.Custom(func(t *rapid.T) string {
+		return strings.Join(tokens.Draw(t, "tokens"), ".") + rapid.SampledFrom([]string{"", ".>"}).Draw(t, "tail")
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		patterns := rapid.SliceOfN(pattern, 0, 12).Draw(t, "patterns")
+		got, want := map[[2]int]int{}, map[[2]int]int{}
+		for a, b := range Overlapping(patterns) {
+			got[[2]int{min(a, b), max(a, b)}]++
+		}
+		for b := range patterns {
+			for a := range b {
+				if Overlap(patterns[a], patterns[b]) {
+					want[[2]int{a, b}] = 1
+				}
+			}
+		}
+		if !maps.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
 		}
 	})
 }
