@@ -168,7 +168,9 @@ func BenchmarkFanIn(b *testing.B) {
 
 // BenchmarkResume times a start to its first copy, when others have written much since the flow's last.
 func BenchmarkResume(b *testing.B) {
-	for _, foreign := range []struct{ name, setting string }{{"prefixes", "target_subject_prefix: orders.bench"}, {"shared_subjects", ""}} {
+	for _, foreign := range []struct{ name, subject, setting string }{
+		{"prefixes", "orders.new", "target_subject_prefix: orders.bench"}, {"own_subjects", "orders.west", ""}, {"shared_subjects", "orders.new", ""},
+	} {
 		once(b, foreign.name, func(b *testing.B) map[string]float64 {
 			count, source, target, cfg := scaled(5_000_000), site(b, 1), site(b, 1), orders(1)
 			source.Stream(cfg)
@@ -181,7 +183,7 @@ func BenchmarkResume(b *testing.B) {
 			}
 			start()
 			plain, body := start(), order(0)
-			pour(b, target, count, func(int) *nats.Msg { return &nats.Msg{Subject: "orders.new", Data: body} })
+			pour(b, target, count, func(int) *nats.Msg { return &nats.Msg{Subject: foreign.subject, Data: body} })
 			last += count
 			figures := start().figures()
 			figures["plain-s"], figures["link-MiB"] = plain.seconds, float64(link.Received())/(1<<20)
