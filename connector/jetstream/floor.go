@@ -174,7 +174,9 @@ func (r *reader) settle(ctx context.Context, v verdict) error {
 			}
 		}
 		b.Anchor, b.Guessed, b.unanchoredFrom = v.anchor, false, 0
-		b.Anchor.Passed = b.Floor
+		if b.Anchor.Passed = 0; b.Floor > b.Anchor.Copied.Seq {
+			b.Anchor.Passed = b.Floor
+		}
 	})
 	return r.save(ctx, true)
 }
