@@ -91,8 +91,11 @@ func TestExpectationsAreNotForwardedToAReplicatedTarget(t *testing.T) {
 	p.target.Stream(jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, Replicas: 3, FirstSeq: 500})
 
 	_, copies := p.copyAll()
-	// The first copy of a batch has an expectation of sr's own.
-	requireNone(t, copies[1:4], "Nats-Expected-Last-Msg-Id", "Nats-Expected-Last-Sequence", "Nats-Expected-Stream")
+	// A copy that begins a batch has an expectation of sr's own, in the target's sequences.
+	requireNone(t, copies, "Nats-Expected-Last-Msg-Id", "Nats-Expected-Stream", "Nats-Expected-Last-Subject-Sequence-Subject")
+	if got := copies[2].Header.Get("Nats-Expected-Last-Sequence"); got == "2" {
+		t.Error("copy 3 expects the source's sequence")
+	}
 }
 
 func TestHeadersThatWouldMisfireAreDisarmed(t *testing.T) {

@@ -18,6 +18,12 @@ const fullSize = 4096
 
 func smallPayloads() natstest.Option { return natstest.Config(fmt.Sprint("max_payload: ", fullSize)) }
 
+// ringSite is a process of its own. In a ring one flow updates a stream while another
+// makes a consumer on it, and the race detector finds fault with the server for that.
+func ringSite(t *testing.T, options ...natstest.Option) *natstest.Site {
+	return natstest.Server(t, append(options, natstest.Binary(programs.NATSServer(t)))...)
+}
+
 // ring is sites that each copy a stream to the next, all under one name.
 type ring struct {
 	t         *testing.T
@@ -35,7 +41,7 @@ func ordersRing(t *testing.T, size int) *ring {
 	t.Parallel()
 	r := newRing(t, "ORDERS")
 	for range size {
-		site := natstest.Server(t, smallPayloads())
+		site := ringSite(t, smallPayloads())
 		site.Stream(orders())
 		r.sites = append(r.sites, site)
 	}
@@ -180,7 +186,7 @@ func TestChunksThatACopyReplacedAreSweptByTheNextProcess(t *testing.T) {
 
 func TestABareCopyDoesNotReturnToASiteWithMoreRoom(t *testing.T) {
 	t.Parallel()
-	r := newRing(t, "ORDERS", natstest.Server(t), natstest.Server(t, smallPayloads()))
+	r := newRing(t, "ORDERS", ringSite(t), ringSite(t, smallPayloads()))
 	for _, site := range r.sites {
 		site.Stream(orders())
 	}
@@ -202,7 +208,7 @@ func TestAOneWayFlowNeverJudgesByContent(t *testing.T) {
 
 func TestFullSizeValuesOfAKeySettle(t *testing.T) {
 	t.Parallel()
-	r := newRing(t, "KV_A", natstest.Server(t, smallPayloads()), natstest.Server(t, smallPayloads()))
+	r := newRing(t, "KV_A", ringSite(t, smallPayloads()), ringSite(t, smallPayloads()))
 	var kvs []jetstream.KeyValue
 	for _, site := range r.sites {
 		kv, err := site.JS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "A"})
