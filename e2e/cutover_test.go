@@ -178,7 +178,10 @@ func TestFailbackSkipsNothingThatWasStranded(t *testing.T) {
 }
 
 func TestFailbackToAPrimaryThatLostItsDisks(t *testing.T) {
-	p := ordersPair(t, 5)
+	t.Parallel()
+	p := pairOf(t, ringSite(t), ringSite(t))
+	p.source.Stream(orders())
+	p.fill(1, 5)
 	back := pairOf(t, p.target, p.source)
 	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "app"})
 	config := srtest.Config("DR", srtest.Flow("ORDERS", p.sourceURL, p.targetURL, "name: out"), srtest.Flow("ORDERS", p.targetURL, p.sourceURL, "name: back"))

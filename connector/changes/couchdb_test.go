@@ -71,7 +71,7 @@ func (d *database) remake(shards int) {
 		natstest.Must(d, err)
 		resp, err := http.DefaultClient.Do(req)
 		natstest.Must(d, err)
-		httpapi.Discard(resp)
+		natstest.Must(d, resp.Body.Close())
 		return resp.StatusCode
 	}
 	natstest.Eventually(d, natstest.Patience, "the database to be made again", func() bool {
