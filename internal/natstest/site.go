@@ -110,10 +110,27 @@ func Cluster(t testing.TB, size int, options ...Option) *Site {
 	Must(t, err)
 
 	if size > 1 {
-		s.Stream(jetstream.StreamConfig{Name: "READY", Replicas: min(size, 5), Storage: jetstream.MemoryStorage})
-		s.DeleteStream("READY")
+		s.awaitPeers()
 	}
 	return s
+}
+
+// awaitPeers restarts a cluster that does not form, as one of 2.10 now and then fails to on a busy machine.
+func (s *Site) awaitPeers() {
+	s.t.Helper()
+	ready := jetstream.StreamConfig{Name: "READY", Replicas: min(len(s.Nodes), 5), Storage: jetstream.MemoryStorage}
+	formed := poll(Patience/2, func() bool {
+		ctx, cancel := context.WithTimeout(context.Background(), attemptTime)
+		defer cancel()
+		_, err := s.JS.CreateStream(ctx, ready)
+		return err == nil
+	})
+	if !formed {
+		s.Stop()
+		s.Start()
+		s.Stream(ready)
+	}
+	s.DeleteStream(ready.Name)
 }
 
 // clusterBlock advertises nothing, or clients would find their way around a [Link].
