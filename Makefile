@@ -10,7 +10,8 @@ VERSION ?= $(shell packaging/version.sh)
 TESTFLAGS ?=
 # Chooses benchmarks by name, as go test -bench does.
 BENCH ?= .
-FUZZTIME ?= 10s
+# A count, since go test may report the end of a time as a failure.
+FUZZTIME ?= 100000x
 SOAK_FAULTS ?= 200
 # Property tests try the same cases at each run; 0 picks new ones.
 export RAPID_SEED ?= 1
