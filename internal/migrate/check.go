@@ -63,7 +63,7 @@ func (j *Job) Check(ctx context.Context) []Finding {
 	j.total.Add(uint64(len(flows)))
 	byFlow := make([][]Finding, len(flows))
 	planned := make([][]string, len(flows))
-	_ = each(len(flows), func(i int) error { // faults are findings
+	_ = each(asking, len(flows), func(i int) error { // faults are findings
 		ctx, cancel := context.WithTimeout(ctx, checkTime)
 		defer cancel()
 		own, subjects := j.checkFlow(ctx, &flows[i])

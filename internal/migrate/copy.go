@@ -29,7 +29,7 @@ func (j *Job) PrepareCopy(ctx context.Context, move bool) error {
 	if err != nil {
 		return err
 	}
-	return each(len(flows), func(i int) error { return j.nameCopy(ctx, &flows[i], move) })
+	return each(reading, len(flows), func(i int) error { return j.nameCopy(ctx, &flows[i], move) })
 }
 
 // nameQueuesLeftOut tells of the work queues that a pattern matches and no flow copies.

@@ -68,7 +68,7 @@ func (j *Job) PlanCutover(ctx context.Context, only []string) ([]*Step, error) {
 	flows = slices.DeleteFunc(slices.Clone(flows), func(f config.Flow) bool { return !betweenStreams(&f) })
 	j.total.Add(uint64(len(flows)))
 	pairs := make([]*pair, len(flows))
-	err = each(len(flows), func(i int) (err error) {
+	err = each(asking, len(flows), func(i int) (err error) {
 		if pairs[i], err = j.openPair(ctx, &flows[i]); err != nil {
 			return fmt.Errorf("%s: %w", nameOf(&flows[i]), err)
 		}
@@ -92,7 +92,7 @@ func (j *Job) PlanCutover(ctx context.Context, only []string) ([]*Step, error) {
 	}
 
 	byRoute := make([][]*Step, len(order))
-	err = each(len(order), func(i int) (err error) {
+	err = each(reading, len(order), func(i int) (err error) {
 		pairs := routes[order[i]]
 		if byRoute[i], err = planRoute(ctx, pairs, only); err != nil {
 			return fmt.Errorf("%s: %w", nameOf(&pairs[0].flow), err)
@@ -168,7 +168,7 @@ func planRoute(ctx context.Context, pairs []*pair, only []string) (steps []*Step
 			return nil, err
 		}
 	}
-	return steps, each(len(steps), func(i int) error { return steps[i].settle(ctx) })
+	return steps, each(reading, len(steps), func(i int) error { return steps[i].settle(ctx) })
 }
 
 // carries gives those of a consumer's filters that the flow copies messages of.

@@ -22,7 +22,7 @@ func (j *Job) ApplyCutover(ctx context.Context, plan []*Step) error {
 		namesakes[s.onTarget()] = append(namesakes[s.onTarget()], i)
 	}
 	errs, turns := make([]error, len(plan)), slices.Collect(maps.Values(namesakes))
-	_ = each(len(turns), func(turn int) error { // one failure does not stop the rest
+	_ = each(asking, len(turns), func(turn int) error { // one failure does not stop the rest
 		for _, i := range turns[turn] {
 			if s := plan[i]; s.Changes() {
 				err := s.apply(ctx)

@@ -7,12 +7,12 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// width is how many flows or consumers are dealt with at once. Most of the time for each is round trips.
-const width = 16
+// How many flows or consumers are dealt with at once: many where that takes only round trips, and few where it may read a stream.
+const asking, reading = 64, 16
 
-// each calls do for every index below count, several at once, until one fails. It
+// each calls do for every index below count, width at once, until one fails. It
 // returns the error of the lowest index, so that every run names the same fault.
-func each(count int, do func(i int) error) error {
+func each(width, count int, do func(i int) error) error {
 	errs := make([]error, count)
 	var group errgroup.Group
 	group.SetLimit(width)
