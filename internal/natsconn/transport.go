@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,19 +22,19 @@ type transport struct {
 	timeout  time.Duration
 	api      apiPrefix
 
-	// compressed is true where the transport speaks WebSocket itself. Then it
-	// also does the TLS, if secure is set.
-	compressed bool
-	secure     func() (*tls.Config, error)
+	// websocket is true where the transport speaks WebSocket, with compression
+	// or not. Then it also does the TLS, if secure is set.
+	websocket, compress bool
+	secure              func() (*tls.Config, error)
 }
 
 // newTransport takes from opts what the transport does in place of nats.go.
 func newTransport(opts *nats.Options, list natsurl.List, embedded config.Server) *transport {
 	t := &transport{
 		servers: list.Servers, embedded: embedded, timeout: opts.Timeout, api: apiPrefix(list.APIPrefix),
-		compressed: list.Compress && embedded == nil,
+		websocket: embedded == nil && strings.HasPrefix(list.Servers[0].Scheme, "ws"), compress: list.Compress,
 	}
-	if t.compressed && opts.Secure {
+	if t.websocket && opts.Secure {
 		asked := *opts
 		t.secure = func() (*tls.Config, error) { return currentTLS(asked) }
 		opts.Secure, opts.TLSHandshakeFirst, opts.TLSConfig, opts.RootCAsCB, opts.TLSCertCB = false, false, nil, nil, nil
@@ -43,14 +44,14 @@ func newTransport(opts *nats.Options, list natsurl.List, embedded config.Server)
 
 // clientURL is how nats.go is told of a server.
 func (t *transport) clientURL(server url.URL) string {
-	if t.compressed || t.embedded != nil {
+	if t.websocket || t.embedded != nil {
 		server.Scheme, server.Path = "nats", ""
 	}
 	return server.String()
 }
 
 // SkipTLSHandshake is asked of a dialer by nats.go.
-func (t *transport) SkipTLSHandshake() bool { return t.compressed }
+func (t *transport) SkipTLSHandshake() bool { return t.websocket }
 
 // configured returns the URL of the server at host:port, or the first if that one was discovered.
 func (t *transport) configured(address string) url.URL {
@@ -78,12 +79,12 @@ func (t *transport) open(ctx context.Context, address string) (net.Conn, error) 
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
 	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-	if err != nil || !t.compressed {
+	if err != nil || !t.websocket {
 		return tcp, err
 	}
-	compressed, err := t.upgrade(ctx, tcp, address)
+	framed, err := t.upgrade(ctx, tcp, address)
 	if err != nil {
 		_ = tcp.Close()
 	}
-	return compressed, err
+	return framed, err
 }

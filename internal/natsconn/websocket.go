@@ -17,10 +17,10 @@ const safeFrame = 512
 
 var maxPayloadField = regexp.MustCompile(`"max_payload":([0-9]+),`)
 
-// compressedSocket is a WebSocket with compression. nats.go has one, but puts
-// all that it has buffered in one frame, and a server drops a client whose
-// frame inflates past max_payload: a large message could never be sent.
-type compressedSocket struct {
+// webSocket replaces nats.go's, whose frames suit no backlog. That one hangs up on a frame of
+// over eight times max_payload, and a server puts all that is waiting in one. It does the same
+// itself, and a server drops a client whose frame inflates past max_payload.
+type webSocket struct {
 	net.Conn
 	tcp net.Conn
 	// frame is the most to put in one; 0 until the server's INFO has been read.
@@ -38,20 +38,24 @@ func (t *transport) upgrade(ctx context.Context, tcp net.Conn, address string) (
 		settings.ServerName = t.certifiedName(address)
 		endpoint.Scheme, client.TLSClientConfig = "wss", settings
 	}
+	compression := websocket.CompressionDisabled
+	if t.compress {
+		compression = websocket.CompressionNoContextTakeover
+	}
 	ws, _, err := websocket.Dial(ctx, endpoint.String(), &websocket.DialOptions{ //nolint:bodyclose // the body is the WebSocket
 		HTTPClient: &http.Client{
 			Transport:     client,
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
-		CompressionMode: websocket.CompressionNoContextTakeover,
+		CompressionMode: compression,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &compressedSocket{Conn: websocket.NetConn(context.WithoutCancel(ctx), ws, websocket.MessageBinary), tcp: tcp}, nil
+	return &webSocket{Conn: websocket.NetConn(context.WithoutCancel(ctx), ws, websocket.MessageBinary), tcp: tcp}, nil
 }
 
-func (s *compressedSocket) Read(p []byte) (int, error) {
+func (s *webSocket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if s.frame.Load() == 0 {
 		frame := int64(safeFrame)
@@ -63,7 +67,7 @@ func (s *compressedSocket) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *compressedSocket) Write(p []byte) (int, error) {
+func (s *webSocket) Write(p []byte) (int, error) {
 	frame, written := int(max(s.frame.Load(), safeFrame)), 0
 	for written < len(p) {
 		n, err := s.Conn.Write(p[written:min(len(p), written+frame)])
@@ -75,7 +79,7 @@ func (s *compressedSocket) Write(p []byte) (int, error) {
 }
 
 // Close ends the TCP connection first, so that it does not wait for a stuck server's farewell.
-func (s *compressedSocket) Close() error {
+func (s *webSocket) Close() error {
 	err := s.tcp.Close()
 	_ = s.Conn.Close()
 	return err
