@@ -31,7 +31,11 @@ func (s *Site) Fill(subject string, first, last, size int) {
 	batch := max(1, min(batchMessages, batchBytes/max(size, 1)))
 	for n := first; n <= last; {
 		var acks []jetstream.PubAckFuture
-		for ; n <= last && len(acks) < batch; n++ {
+		most := batch
+		if n == first && len(s.Nodes) > 1 {
+			most = 1 // until every server knows of a new stream, publishes are refused, and retried out of order
+		}
+		for ; n <= last && len(acks) < most; n++ {
 			ack, err := s.JS.PublishAsync(subject, Payload(n, size))
 			Must(s.t, err)
 			acks = append(acks, ack)
