@@ -19,7 +19,7 @@ import (
 	"github.com/segmentio/ksuid"
 
 	"github.com/streamreplicator/sr/idtrack"
-	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/idtrack"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // adviceStream has the shortest duplicate window there is, so that it hides no repeat.

@@ -13,7 +13,7 @@ import (
 	"github.com/segmentio/ksuid"
 
 	"github.com/streamreplicator/sr/idtrack"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // Protocol names the format of an [Advisory].

@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/segmentio/ksuid"
 
-	"github.com/streamreplicator/sr/internal/natsconn"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // clockMargin allows for a source whose clock is ahead of the advisory stream's.

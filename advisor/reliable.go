@@ -15,7 +15,7 @@ import (
 	"github.com/segmentio/ksuid"
 
 	"github.com/streamreplicator/sr/idtrack"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // errTooLarge is the server's code for a message above a stream's max_msg_size.

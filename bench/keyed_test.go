@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 // keyedRounds is how often the contestants take turns. Each one's median counts.

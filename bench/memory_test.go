@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // BenchmarkMemory reports sr's peak resident memory over a backlog far larger than its buffer.

@@ -6,13 +6,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 // BenchmarkSampling has a million senders report twice in 1 KiB of JSON. It compares
 // how fast a sampling flow reads that with how fast a plain one copies it, and then
-// searches the state file. Heap and stalls are measured in internal/sampling.
+// searches the state file. Heap and stalls are measured in internal/flow/sampling.
 func BenchmarkSampling(b *testing.B) {
 	once(b, "million", func(b *testing.B) map[string]float64 {
 		senders, state := scaled(1_000_000), b.TempDir()

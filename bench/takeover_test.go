@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 // BenchmarkTakeover times a signal to the leader to the next message's arrival

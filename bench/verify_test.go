@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 // BenchmarkVerify times sr copy and then sr verify, from start to exit, with the target behind a link.

@@ -9,7 +9,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"github.com/streamreplicator/sr/internal/natsurl"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
 )
 
 // undecided stands for the place of a key that cannot be judged, since the URL

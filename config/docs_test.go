@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/streamreplicator/sr/internal/natsurl"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 func readFile(t *testing.T, path string) string {

@@ -10,8 +10,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/streamreplicator/sr/internal/natsurl"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/streamreplicator/sr/internal/natsurl"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
 )
 
 // ends checks how the two ends are reached.

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/streamreplicator/sr/advisor"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 // admin runs an admin command to its end, and returns what it printed.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // certificate is a pair of files for 127.0.0.1 that serves as authority, server and client at once.

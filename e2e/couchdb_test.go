@@ -11,10 +11,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/tidwall/gjson"
 
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/servertest"
-	"github.com/streamreplicator/sr/internal/srtest"
-	"github.com/streamreplicator/sr/internal/targettest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/servertest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 )
 
 // couchShop starts a server whose database shop has count documents, and returns their revisions.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/streamreplicator/sr/internal/servertest"
-	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/servertest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 func TestIntegrationCheckAndCopyBothDatabasesToOpenSearch(t *testing.T) {

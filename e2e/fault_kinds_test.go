@@ -4,7 +4,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // fault does its damage, and has undone it when it returns.

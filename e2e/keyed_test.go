@@ -17,9 +17,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector/connectortest"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/srtest"
-	"github.com/streamreplicator/sr/internal/targettest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 )
 
 // keyedFlow is ORDERS on its way to a target that is not NATS.

@@ -9,8 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/streamreplicator/sr/internal/copies"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // A stream whose queue is full refuses new writes at once, and stores those
@@ -38,9 +38,9 @@ func TestCopyOfAnEarlierAttemptIsStoredLate(t *testing.T) {
 	p.fill(2, 3)
 	second, err := source.GetMsg(t.Context(), 2)
 	natstest.Must(t, err)
-	hop := strings.Fields(first.Header.Get(copies.SourceHeader))
+	hop := strings.Fields(first.Header.Get(provenance.SourceHeader))
 	hop[1], hop[4] = "2", fmt.Sprint(second.Time.UnixMilli())
-	first.Header.Set(copies.SourceHeader, strings.Join(hop, " "))
+	first.Header.Set(provenance.SourceHeader, strings.Join(hop, " "))
 	first.Header.Del(nats.ExpectedLastSubjSeqHdr)
 	p.target.Publish(second.Subject, first.Header, second.Data)
 	link.Heal()

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // onOldServers runs a test with each release of nats-server that has no fast batches and no consumer reset.

@@ -17,10 +17,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/servertest"
-	"github.com/streamreplicator/sr/internal/srtest"
-	"github.com/streamreplicator/sr/internal/targettest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/servertest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 )
 
 // shop is a PostgreSQL server with the table orders.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // stopLimit is the promised five seconds, and time for a busy machine to get round to the process.

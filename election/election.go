@@ -27,7 +27,7 @@ import (
 	"github.com/nats-io/nuid"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/streamreplicator/sr/internal/wake"
+	"github.com/streamreplicator/sr/internal/base/wake"
 )
 
 const (

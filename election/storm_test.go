@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // exclusive is work that fails the test if it starts while another node still has the right to go on.

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
 
-	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/streamreplicator/sr/internal/subjects"
-	"github.com/streamreplicator/sr/internal/wake"
+	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 const (

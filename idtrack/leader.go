@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 // speak is the side of gossip that sends rounds and entries while this node leads.

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 const nobody = 65534

@@ -14,9 +14,9 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/election"
-	"github.com/streamreplicator/sr/internal/jsapi"
-	"github.com/streamreplicator/sr/internal/natsconn"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/replicator"
 )
 

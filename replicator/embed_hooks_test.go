@@ -12,7 +12,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/replicator"
 )
 

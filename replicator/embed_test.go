@@ -25,7 +25,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector/webhook"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/replicator"
 )
 
@@ -238,7 +238,7 @@ func TestEmbeddingLinksNoServerOrDatabase(t *testing.T) {
 	t.Parallel()
 	linked, err := exec.Command("go", "list", "-deps", ".").Output()
 	natstest.Must(t, err)
-	heavy := regexp.MustCompile(`(?m)^.*(nats-server|jackc|franz-go|mongo|fisk|database/sql$|sr/connector/(changes|postgres|webhook|elastic|kafka)|sr/internal/monitor|^testing$).*`)
+	heavy := regexp.MustCompile(`(?m)^.*(nats-server|jackc|franz-go|mongo|fisk|database/sql$|sr/connector/(changes|postgres|webhook|elastic|kafka)|sr/internal/command/monitor|^testing$).*`)
 	if !bytes.Contains(linked, []byte("nats-io/nats.go")) || heavy.Match(linked) {
 		t.Errorf("package replicator links %q", heavy.FindAll(linked, -1))
 	}

@@ -11,13 +11,13 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/connector/jetstream"
 	"github.com/streamreplicator/sr/election"
-	"github.com/streamreplicator/sr/internal/buffer"
-	"github.com/streamreplicator/sr/internal/deadletter"
-	"github.com/streamreplicator/sr/internal/sampling"
-	"github.com/streamreplicator/sr/internal/subjects"
-	"github.com/streamreplicator/sr/internal/wake"
+	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/flow/buffer"
+	"github.com/streamreplicator/sr/internal/flow/deadletter"
+	"github.com/streamreplicator/sr/internal/flow/sampling"
+	"github.com/streamreplicator/sr/internal/jetstream"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // flowSpec is everything that a flow is made from. It is restarted when that changes.

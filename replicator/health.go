@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/streamread"
-	"github.com/streamreplicator/sr/internal/wake"
+	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/nats/streamread"
 )
 
 const (

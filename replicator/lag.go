@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
 // lagInterval is how often a source is asked for the lag.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
 var (

@@ -4,7 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/streamreplicator/sr/idtrack"
-	"github.com/streamreplicator/sr/internal/sampling"
+	"github.com/streamreplicator/sr/internal/flow/sampling"
 )
 
 const metricPrefix = "choria_stream_replicator_"

@@ -10,7 +10,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/election"
-	"github.com/streamreplicator/sr/internal/deadletter"
+	"github.com/streamreplicator/sr/internal/flow/deadletter"
 )
 
 // This file is one message's way from source to target:

@@ -22,8 +22,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/natsconn"
-	"github.com/streamreplicator/sr/internal/wake"
+	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 // Options are what a program gives a replicator besides its configuration. The zero value is usable.

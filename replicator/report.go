@@ -7,8 +7,8 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/natsurl"
-	"github.com/streamreplicator/sr/internal/sampling"
+	"github.com/streamreplicator/sr/internal/flow/sampling"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
 )
 
 // report is a flow's health at one moment.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/sampling"
+	"github.com/streamreplicator/sr/internal/flow/sampling"
 )
 
 // startSampling keeps the flow's table of senders, as leader or standby, until stop is called.

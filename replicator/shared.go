@@ -12,8 +12,8 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/election"
-	"github.com/streamreplicator/sr/internal/buffer"
-	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/flow/buffer"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 // shared is what all of a replicator's flows have in common.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/sampling"
+	"github.com/streamreplicator/sr/internal/flow/sampling"
 )
 
 type flowKey struct{ stream, name string }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/backoff"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
 // coolOff is long enough for the connections of a term to close, and their subscriptions with them.

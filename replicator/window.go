@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/buffer"
-	"github.com/streamreplicator/sr/internal/wake"
+	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/flow/buffer"
 )
 
 // Outcomes that only the pipeline sees.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/buffer"
+	"github.com/streamreplicator/sr/internal/flow/buffer"
 )
 
 func TestWindowLetsGoOnlyAnUnbrokenPrefix(t *testing.T) {

@@ -16,9 +16,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/backoff"
-	"github.com/streamreplicator/sr/internal/natsconn"
-	"github.com/streamreplicator/sr/internal/natsurl"
+	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
 )
 
 // adminConnection is the flags that tell an admin command where to connect.

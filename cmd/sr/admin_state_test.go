@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/streamreplicator/sr/idtrack"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 func TestStateFilesAreFoundWhileTheyAreSaved(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/choria-io/fisk"
 
-	"github.com/streamreplicator/sr/internal/natsurl"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
 )
 
 // hideLogins keeps the login of a URL that was given in the wrong place out of what is written to out.

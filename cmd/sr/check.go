@@ -10,8 +10,8 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/finding"
-	"github.com/streamreplicator/sr/internal/migrate"
+	"github.com/streamreplicator/sr/internal/base/finding"
+	"github.com/streamreplicator/sr/internal/command/migrate"
 )
 
 func addCheck(c *cli) {

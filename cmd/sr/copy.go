@@ -9,7 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/streamreplicator/sr/internal/migrate"
+	"github.com/streamreplicator/sr/internal/command/migrate"
 	"github.com/streamreplicator/sr/replicator"
 )
 

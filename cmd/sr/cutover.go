@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/streamreplicator/sr/internal/migrate"
+	"github.com/streamreplicator/sr/internal/command/migrate"
 )
 
 func addCutover(c *cli) {

@@ -10,8 +10,8 @@ import (
 	"github.com/choria-io/fisk"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/deadletter"
-	"github.com/streamreplicator/sr/internal/migrate"
+	"github.com/streamreplicator/sr/internal/command/migrate"
+	"github.com/streamreplicator/sr/internal/flow/deadletter"
 )
 
 func addDeadLetters(c *cli) {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/streamreplicator/sr/internal/demo"
+	"github.com/streamreplicator/sr/internal/command/demo"
 )
 
 func addDemo(c *cli) {

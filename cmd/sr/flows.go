@@ -11,9 +11,9 @@ import (
 	"github.com/choria-io/fisk"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/copies"
-	"github.com/streamreplicator/sr/internal/migrate"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/command/migrate"
+	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // flowFlags say which flows a command is about: those of a file, or one that is spelled out.
@@ -99,7 +99,7 @@ func (f *flowFlags) fromFlags() (*config.Config, error) {
 	if flow.Stream == "" || flow.SourceURL == "" || flow.TargetURL == "" {
 		return nil, errors.New("give --config FILE, or STREAM --from URL --to URL")
 	}
-	site := copies.OneOffSite
+	site := provenance.OneOffSite
 	if f.name != "" {
 		site, flow.Name, _ = strings.Cut(f.name, "/")
 	}
@@ -117,7 +117,7 @@ func (f *flowFlags) fromFlags() (*config.Config, error) {
 			flow.TargetStream, strings.TrimSuffix(flow.Stream, from))
 	}
 	if f.name == "" { // validation has put the mapping in its plainest form
-		cfg.Streams[0].Name = copies.OneOffName(&cfg.Streams[0])
+		cfg.Streams[0].Name = provenance.OneOffName(&cfg.Streams[0])
 	}
 	return cfg, nil
 }

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // manualPage is README.md, CHANGELOG.md or a page under docs/.

@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/monitor"
+	"github.com/streamreplicator/sr/internal/command/monitor"
 	"github.com/streamreplicator/sr/replicator"
 )
 

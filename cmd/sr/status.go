@@ -18,7 +18,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/streamreplicator/sr/internal/natsurl"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
 	"github.com/streamreplicator/sr/replicator"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/replicator"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/streamreplicator/sr/internal/migrate"
+	"github.com/streamreplicator/sr/internal/command/migrate"
 )
 
 // The exit statuses of verify, besides 0.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/connectortest"
-	"github.com/streamreplicator/sr/internal/httpapi"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 func TestContract(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/connectortest"
-	"github.com/streamreplicator/sr/internal/httpapi"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/servertest"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/servertest"
 )
 
 type doc = map[string]any

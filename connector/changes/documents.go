@@ -12,7 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/handoff"
+	"github.com/streamreplicator/sr/internal/flow/handoff"
 )
 
 // change is a row, with the position that is reached once it is confirmed.

@@ -18,7 +18,7 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/streamreplicator/sr/internal/httpapi"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
 )
 
 const (

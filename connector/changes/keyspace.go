@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/streamreplicator/sr/internal/httpapi"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
 )
 
 const defaultName = "_default"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/connectortest"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 // scene is a flow's source, behind a link that a test can break.

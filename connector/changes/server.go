@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/httpapi"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
 )
 
 // server makes the requests of one keyspace.

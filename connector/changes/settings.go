@@ -15,7 +15,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/httpapi"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
 )
 
 // Connector makes couchdb://, syncgateway://, appservices:// and edgeserver://

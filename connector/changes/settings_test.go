@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 func TestMistakesNameTheAlternative(t *testing.T) {

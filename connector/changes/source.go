@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/httpapi"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // lagLimit is how many rows are counted on a server that does not say how many are pending.

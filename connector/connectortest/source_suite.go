@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // Store is a new, empty thing to read, such as a stream, a database or a table.

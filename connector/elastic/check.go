@@ -11,8 +11,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/finding"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/base/finding"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 // Check implements [connector.Checker].

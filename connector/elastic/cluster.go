@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/httpapi"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	ct "github.com/streamreplicator/sr/connector/connectortest"
-	"github.com/streamreplicator/sr/internal/targettest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 )
 
 // history is a source that has some messages, and does not change while a writer is open.

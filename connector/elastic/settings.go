@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/httpapi"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"sync"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 type target struct {

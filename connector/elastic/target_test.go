@@ -14,8 +14,8 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	ct "github.com/streamreplicator/sr/connector/connectortest"
 	"github.com/streamreplicator/sr/connector/elastic"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/targettest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 )
 
 const docs = "index: docs"

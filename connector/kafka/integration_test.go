@@ -10,9 +10,9 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	ct "github.com/streamreplicator/sr/connector/connectortest"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/servertest"
-	"github.com/streamreplicator/sr/internal/targettest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/servertest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 )
 
 func TestIntegrationKcatReadsTheRecords(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 // patience is how long a flush may take before the flow is told why it waits.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 // The values of partitioner.

@@ -25,9 +25,9 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/backoff"
-	"github.com/streamreplicator/sr/internal/lanes"
-	"github.com/streamreplicator/sr/internal/natsconn"
+	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	ct "github.com/streamreplicator/sr/connector/connectortest"
 	"github.com/streamreplicator/sr/connector/kafka"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/targettest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 )
 
 const docs = "topic: " + targettest.Topic

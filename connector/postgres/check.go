@@ -8,7 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/finding"
+	"github.com/streamreplicator/sr/internal/base/finding"
 )
 
 // Check implements [connector.Checker].

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/subjects"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // A target that keeps a document for each row puts the table's name in an id only

@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/backoff"
-	"github.com/streamreplicator/sr/internal/handoff"
+	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/flow/handoff"
 )
 
 const watchEvery = time.Second

@@ -15,8 +15,8 @@ import (
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/connectortest"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/servertest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/servertest"
 )
 
 // host is a server that gives each test a database.

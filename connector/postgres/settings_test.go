@@ -8,7 +8,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 func load(url string, settings ...string) (*config.Config, error) {

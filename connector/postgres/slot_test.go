@@ -18,7 +18,7 @@ import (
 	"github.com/streamreplicator/sr/connector/connectortest"
 	"github.com/streamreplicator/sr/connector/elastic"
 	"github.com/streamreplicator/sr/connector/webhook"
-	"github.com/streamreplicator/sr/internal/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 func TestIntegrationSetUp(t *testing.T) {

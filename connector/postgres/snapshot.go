@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/handoff"
+	"github.com/streamreplicator/sr/internal/flow/handoff"
 )
 
 // snapshot is an open transaction that sees exactly what committed before lsn.

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/streamreplicator/sr/internal/handoff"
+	"github.com/streamreplicator/sr/internal/flow/handoff"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"net/http"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/finding"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/base/finding"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 // Check implements [connector.Checker]. It sends a HEAD, since any write would be a change.

@@ -15,8 +15,8 @@ import (
 	"strings"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/httpapi"
-	"github.com/streamreplicator/sr/internal/lanes"
+	"github.com/streamreplicator/sr/internal/flow/httpapi"
+	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
 // The headers of each request, in the form that net/http keeps them in.

@@ -13,8 +13,8 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	ct "github.com/streamreplicator/sr/connector/connectortest"
 	"github.com/streamreplicator/sr/connector/webhook"
-	"github.com/streamreplicator/sr/internal/natstest"
-	"github.com/streamreplicator/sr/internal/targettest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 )
 
 const quick = "retry: {initial: 5ms, max: 20ms}"

@@ -1,0 +1,147 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/election"
+	"github.com/streamreplicator/sr/internal/base/finding"
+	"github.com/streamreplicator/sr/internal/flow/deadletter"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
+)
+
+// This file tries what a site and its flows need besides their two ends.
+
+const ownerRemedy = "name another place, or let the user that runs sr write there"
+
+func (j *Job) checkSite(ctx context.Context) (found []connector.Finding) {
+	cfg := j.Config
+	if cfg.StateStore != "" {
+		found = append(found, judge("state_store", writable(cfg.StateStore, true), ownerRemedy, "%s can be written", cfg.StateStore))
+	}
+	if cfg.LogFile != "" {
+		_, err := os.Stat(filepath.Dir(cfg.LogFile)) // which is not made for it
+		found = append(found, judge("logfile", cmp.Or(err, writable(cfg.LogFile, false)), ownerRemedy, "%s can be written", cfg.LogFile))
+	}
+	beats := cfg.Heartbeats
+	if beats == nil {
+		return found
+	}
+	conn, reached := j.conns.Probe(ctx, "heartbeat", beats.Endpoint())
+	if found = append(found, reached...); conn == nil {
+		return found
+	}
+	for _, beat := range beats.Subjects {
+		found = append(found, checkCaptured(ctx, conn, "heartbeat subject", beat.Subject))
+	}
+	if beats.LeaderElection {
+		at := beats.Endpoint()
+		if cfg.Election.URL != "" {
+			at = cfg.ElectionEndpoint(&config.Flow{})
+		}
+		found = append(found, j.checkElection(ctx, at)...)
+	}
+	return found
+}
+
+// writable reports why a file or a folder could not be written, or made along with its parents.
+func writable(path string, folder bool) error {
+	for {
+		info, err := os.Stat(path)
+		switch parent := filepath.Dir(path); {
+		case errors.Is(err, fs.ErrNotExist) && parent != path:
+			path, folder = parent, true
+			continue
+		case err != nil:
+			return err
+		case info.IsDir() && !folder:
+			return fmt.Errorf("%s is a folder", path)
+		case !info.IsDir() && folder:
+			return fmt.Errorf("%s is not a folder", path)
+		}
+		if err := mayWrite(path); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		return nil
+	}
+}
+
+// checkCaptured is for a subject whose messages wait for a stream's ack.
+func checkCaptured(ctx context.Context, conn *natsconn.Conn, what, subject string) connector.Finding {
+	if subjects.Literal(subject) {
+		if err := conn.MayPublish(ctx, subject); err != nil {
+			return finding.Failure(what, err, "let the user publish to it")
+		}
+	}
+	streams, err := jsapi.Streams(ctx, conn)
+	if err != nil {
+		return finding.Warning(what, fmt.Sprintf("cannot see whether a stream captures %s: %v", subject, err), "make sure that one does")
+	}
+	for _, info := range streams {
+		if slices.ContainsFunc(info.Config.Subjects, func(s string) bool { return subjects.Overlap(s, subject) }) {
+			return finding.OK(what, "stream %s captures %s", info.Config.Name, subject)
+		}
+	}
+	return finding.Failure(what, fmt.Errorf("no stream captures %s", subject), "create one")
+}
+
+func (j *Job) checkElection(ctx context.Context, at config.Endpoint) []connector.Finding {
+	const what = "election bucket"
+	conn, reached := j.conns.Probe(ctx, "election", at)
+	if conn == nil {
+		return reached
+	}
+	name := cmp.Or(j.Config.Election.Bucket, election.DefaultBucket)
+	info, err := jsapi.Stream{Conn: conn, Name: "KV_" + name}.Info(ctx)
+	detail := "will be created"
+	switch {
+	case jsapi.Is(err, jsapi.StreamNotFound):
+		err = conn.MayPublish(ctx, "$JS.API.STREAM.CREATE.KV_"+name)
+	case err != nil:
+	case info.Config.MaxAge > 0:
+		detail = fmt.Sprintf("exists, with a TTL of %v", info.Config.MaxAge)
+	default:
+		detail = "exists, with no TTL"
+	}
+	if err == nil {
+		err = conn.MayPublish(ctx, "$KV."+name+"."+election.HeartbeatKey(j.Config.Name))
+	}
+	if err != nil {
+		err = fmt.Errorf("%s: %w", name, err)
+	}
+	return []connector.Finding{judge(what, err, "create the bucket and let the user read and write it, or name another under election", "%s %s", name, detail)}
+}
+
+func (j *Job) checkAdvisories(ctx context.Context, flow *config.Flow) []connector.Finding {
+	const what = "advisory subject"
+	conn, err := j.conns.Get(ctx, flow.Source())
+	if err != nil {
+		return nil // the source's own check has said so
+	}
+	template := flow.Advisory.Subject
+	sample := strings.NewReplacer("%s", "timeout", "%v", "sender").Replace(template)
+	if flow.Advisory.Reliable {
+		return []connector.Finding{checkCaptured(ctx, conn, what, sample)}
+	}
+	return []connector.Finding{judge(what, conn.MayPublish(ctx, sample), "let the user publish to it", "%s", template)}
+}
+
+func (j *Job) checkDeadLetters(ctx context.Context, flow *config.Flow) connector.Finding {
+	const what = "dead letters"
+	if file := flow.DeadLetter.File; file != "" {
+		return judge(what, writable(file, false), ownerRemedy, "%s can be written", file)
+	}
+	return judge(what, deadletter.CheckSubject(ctx, flow, j.conns), "let a stream that the flow does not copy capture the subject, or use dead_letter.file",
+		"%s is captured", flow.DeadLetter.Subject)
+}

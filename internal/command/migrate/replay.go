@@ -1,0 +1,289 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/flow/deadletter"
+	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+	"github.com/streamreplicator/sr/internal/nats/streamread"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
+)
+
+const (
+	// Letters go to the target this many at a time, or this many bytes.
+	replayCount = 256
+	replayBytes = 16 << 20
+	// replayPatience is how long a target may confirm nothing.
+	replayPatience = 30 * time.Second
+	// clockMargin allows for a target whose clock is behind that of the node which set a letter aside.
+	clockMargin = time.Hour
+)
+
+// replay sends one flow's letters through a target of its own. To a running flow it is just another writer.
+type replay struct {
+	job  *Job
+	flow config.Flow
+	// since is when the oldest letter was set aside, and ids are those of all.
+	since time.Time
+	ids   map[string]bool
+	tell  func(Outcome)
+
+	waiting []deadletter.Letter
+	bytes   int
+
+	// stream is the target, if it is a stream that can be read.
+	stream *end
+	looked bool
+	// bucket is the source, once a letter for a keyed target has needed it.
+	bucket *end
+	// done holds the ids of the replays in it, and unmarked counts its large messages that do not say what they are.
+	done     map[string]bool
+	unmarked map[content]int
+}
+
+func (r *replay) add(ctx context.Context, l deadletter.Letter) error {
+	if !r.looked && r.flow.TargetSettings == nil {
+		if err := r.look(ctx); err != nil {
+			return err
+		}
+	}
+	if fate, err := r.needless(ctx, l); fate != "" || err != nil {
+		if err == nil {
+			r.report(l, fate, nil)
+		}
+		return err
+	}
+	if len(r.waiting) > 0 && (len(r.waiting) >= replayCount || r.bytes >= replayBytes || r.waiting[0].Identity != l.Identity) {
+		if err := r.flush(ctx); err != nil {
+			return err
+		}
+	}
+	r.waiting, r.bytes = append(r.waiting, l), r.bytes+len(l.Body)
+	return nil
+}
+
+func (r *replay) report(l deadletter.Letter, fate Fate, cause error) {
+	outcome := Outcome{Name: nameOf(&r.flow), ID: l.ID, Sequence: l.Position.Seq, Subject: l.Subject, Fate: fate}
+	if cause != nil {
+		outcome.Cause = cause.Error()
+	}
+	r.job.done.Add(1)
+	r.tell(outcome)
+}
+
+func (r *replay) names() provenance.Flow {
+	return provenance.NewReplays(r.job.Config.Name, r.flow.Name, r.flow.Stream)
+}
+
+// look finds the letters that earlier replays have brought to the target.
+func (r *replay) look(ctx context.Context) error {
+	r.looked, r.done, r.unmarked = true, map[string]bool{}, map[content]int{}
+	target, err := r.job.openEnd(ctx, "target", r.flow.Target(), r.flow.TargetStream)
+	if errors.Is(err, natsconn.ErrDenied) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	r.stream = &target
+	from, err := target.SeqAt(ctx, target.info, r.since.Add(-clockMargin))
+	if err != nil {
+		return fmt.Errorf("target: %w", err)
+	}
+	names, limit := r.names(), target.SizeLimit(target.info)
+	return target.scan(ctx, streamread.Range{From: from, HeadersOnly: true}, target.info.State.LastSeq, func(m *connector.Message) error {
+		id := m.Header.Get(nats.MsgIdHdr)
+		switch stamp, ok := names.Stamp(m.Header); {
+		case ok:
+			origin := connector.Origin{Identity: stamp.StreamID}
+			r.done[origin.ID(&connector.Message{Position: connector.Position{Seq: stamp.Seq}, Time: time.UnixMilli(stamp.Millis), Part: stamp.Part})] = true
+		case r.flow.SourceSettings != nil && r.ids[id]:
+			r.done[id] = true
+		case streamread.Size(m)+names.Room() > limit && m.Header.Get(provenance.MarkHeader) == "":
+			whole, err := target.Get(ctx, m.Position.Seq)
+			if whole == nil {
+				return err
+			}
+			r.unmarked[contentOf(whole.Subject, whole.Data)]++
+		}
+		return nil
+	})
+}
+
+// replayBatch stands in a replay's mark for the id of a batch.
+const replayBatch = "0000000"
+
+// message is the letter's, with the headers that say where it came from if there is room for them.
+func (r *replay) message(l deadletter.Letter) *connector.Message {
+	m := l.Message()
+	if r.flow.TargetSettings != nil {
+		return &m
+	}
+	header, names := maps.Clone(m.Header), r.names()
+	if header == nil {
+		header = connector.Header{}
+	}
+	if r.flow.SourceSettings == nil { // a stream's messages go as they are
+		m.Key, m.Op = "", connector.Put
+		header[provenance.SourceHeader] = append(slices.Clone(header[provenance.SourceHeader]), string(names.AppendSource(nil, &m)))
+		header[provenance.MarkHeader] = append(slices.Clone(header[provenance.MarkHeader]), provenance.PartMark(names.Mark(l.Identity, replayBatch), &m))
+	}
+	if r.stream == nil || len(m.Data)+provenance.WireSize(header) <= r.stream.SizeLimit(r.stream.info) {
+		m.Header = header
+	}
+	return &m
+}
+
+// needless says why a letter must not be sent, or gives "".
+func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error) {
+	if r.flow.TargetSettings != nil {
+		return r.outdated(ctx, l)
+	}
+	if r.stream == nil {
+		return "", nil
+	}
+	if r.done[l.ID] {
+		return Already, nil
+	}
+	if c := contentOf(l.Subject, l.Body); r.unmarked[c] > 0 {
+		r.unmarked[c]--
+		return Already, nil
+	}
+
+	if kind, _ := subjects.Bucket(r.stream.Name); kind != "$KV" && r.stream.info.Config.MaxMsgsPerSubject != 1 && l.Header.Get(js.MsgRollup) == "" {
+		return "", nil
+	}
+	newest, err := r.stream.Last(ctx, l.Subject)
+	if newest == nil {
+		return "", err
+	}
+	later := newest.Time.After(l.Time)
+	for _, names := range []provenance.Flow{r.names(), provenance.NewFlow(r.job.Config.Name, r.flow.Name, r.flow.Stream).AfterOneOffs(&r.flow)} {
+		if stamp, ok := names.Stamp(newest.Header); ok && stamp.StreamID == l.Identity {
+			later = stamp.Seq > l.Position.Seq
+		}
+	}
+	if later {
+		return Superseded, nil
+	}
+	return "", nil
+}
+
+// flush sends the waiting letters, and waits for the target's word on each.
+func (r *replay) flush(ctx context.Context) error {
+	letters := r.waiting
+	if r.waiting, r.bytes = nil, 0; len(letters) == 0 {
+		return nil
+	}
+	env, origin := r.job.env(&r.flow, false), letters[0].Origin()
+	if r.flow.TargetSettings == nil {
+		env.Flow.NoTargetCreate, env.Flow.KeepMsgID = true, false // a replay has an id of its own
+		if r.flow.SourceSettings == nil {                         // two flows may each have set one message aside
+			origin.Identity = r.names().ID() + origin.Identity
+		}
+	}
+	target, err := r.job.target(env)
+	if err != nil {
+		return err
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	answers := &answers{replay: r, letters: letters, left: len(letters), fail: fail}
+	answers.patience = time.AfterFunc(replayPatience, answers.giveUp)
+	defer answers.patience.Stop()
+
+	writer, err := target.Open(ctx, noReader{origin}, answers)
+	if err != nil {
+		return fmt.Errorf("target: %w", err)
+	}
+	defer func() {
+		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = writer.Close(closing) // every fate is told, or the wait has failed
+	}()
+	if resumer, ok := writer.(connector.Resumer); ok {
+		if err := resumer.Resume(ctx); err != nil {
+			return fmt.Errorf("target: %w", err)
+		}
+	}
+	msgs := make([]*connector.Message, len(letters))
+	for i, l := range letters {
+		msgs[i] = r.message(l)
+		msgs[i].Ticket = uint64(i)
+	}
+	writer.Write(msgs)
+	<-ctx.Done()
+	if err := context.Cause(ctx); !errors.Is(err, errAllTold) {
+		return fmt.Errorf("target: %w", err)
+	}
+	return nil
+}
+
+var errAllTold = errors.New("every letter has its fate")
+
+// answers hears the target, and ends the wait for it.
+type answers struct {
+	replay   *replay
+	letters  []deadletter.Letter
+	fail     context.CancelCauseFunc
+	patience *time.Timer
+
+	mu    sync.Mutex
+	left  int
+	fault error
+}
+
+func (a *answers) settle(m *connector.Message, fate Fate, cause error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.patience.Reset(replayPatience)
+	a.replay.report(a.letters[m.Ticket], fate, cause)
+	if a.left--; a.left == 0 {
+		a.fail(errAllTold)
+	}
+}
+
+func (a *answers) Stored(msgs ...*connector.Message) {
+	for _, m := range msgs {
+		a.settle(m, Replayed, nil)
+	}
+}
+
+func (a *answers) Refused(_ context.Context, m *connector.Message, cause error) bool {
+	a.settle(m, Refused, cause)
+	return true
+}
+
+func (a *answers) Retrying(_ *connector.Message, cause error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.fault = cause
+}
+
+func (a *answers) Failed(cause error) { a.fail(cause) }
+
+func (a *answers) giveUp() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.fail(errors.Join(fmt.Errorf("nothing was confirmed for %v", replayPatience), a.fault))
+}
+
+// noReader tells a target where the letters came from, and has nothing to read.
+type noReader struct{ origin connector.Origin }
+
+func (n noReader) Origin() connector.Origin                        { return n.origin }
+func (noReader) Read(context.Context) ([]connector.Message, error) { return nil, io.EOF }
+func (noReader) Commit(*connector.Message)                         {}
+func (noReader) Close(context.Context) error                       { return nil }

@@ -1,0 +1,297 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jetstream"
+	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/streamread"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
+)
+
+// A consumer goes on at the target just after the last copy of a message that
+// it is done with. Where in doubt it goes on earlier: it may repeat, never skip.
+
+// link is a message's sequence at each end.
+type link struct{ source, target uint64 }
+
+// ladder finds, for each of some source sequences, the last link at or below it.
+type ladder struct {
+	rungs []uint64
+	// below[i] is the last link above rung i-1 and up to rung i.
+	below []link
+	// lowest and highest are of all the links, by their source sequence.
+	lowest, highest link
+}
+
+func newLadder(steps []*Step) *ladder {
+	l := &ladder{}
+	for _, s := range steps {
+		l.rungs = append(l.rungs, s.SourceSeq-1)
+	}
+	slices.Sort(l.rungs)
+	l.rungs = slices.Compact(l.rungs)
+	l.below = make([]link, len(l.rungs))
+	return l
+}
+
+func (l *ladder) add(k link) {
+	if i, _ := slices.BinarySearch(l.rungs, k.source); i < len(l.rungs) && k.target > l.below[i].target {
+		l.below[i] = k
+	}
+	if l.lowest.source == 0 || k.source < l.lowest.source {
+		l.lowest = k
+	}
+	if k.source > l.highest.source {
+		l.highest = k
+	}
+}
+
+// complete reports whether reading further back could change nothing.
+func (l *ladder) complete() bool { return l.below[0].target > 0 }
+
+func (l *ladder) at(seq uint64) (last link) {
+	for i, _ := slices.BinarySearch(l.rungs, seq); i >= 0 && last.target == 0; i-- {
+		last = l.below[i]
+	}
+	return last
+}
+
+// translation is what one flow knows of where its source's consumers belong.
+type translation struct {
+	*pair
+	// copied links the flow's copies, and returned the source's messages that came from the target; nil if none does.
+	copied, returned *ladder
+	// firstBare is the target's first message that may be a copy without a mark.
+	firstBare uint64
+}
+
+// translate lowers each step's TargetSeq to what this flow's messages need, or refuses it.
+func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.ConsumerInfo) error {
+	if len(steps) == 0 {
+		return nil
+	}
+	t := &translation{pair: p, copied: newLadder(steps), firstBare: p.target.info.State.LastSeq + 1}
+	err := p.target.backwards(ctx, p.cover, p.target.info.State.LastSeq, func(m *connector.Message) {
+		if stamp, ok := p.copyOf(m); ok {
+			t.copied.add(link{stamp.Seq, m.Position.Seq})
+		} else if p.unstamped || p.mayBeBare(m) || provenance.HasBeenIn(m.Header, p.sourceID) {
+			t.firstBare = min(t.firstBare, m.Position.Seq)
+		}
+	}, t.copied.complete)
+	if err != nil {
+		return fmt.Errorf("target: %w", err)
+	}
+	if err := t.findReturned(ctx, steps, onTarget); err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
+	owed, err := t.firstOwed(ctx)
+	if err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
+	for _, s := range steps {
+		if owed >= s.SourceSeq {
+			s.note("source sequence %d is not on the target yet; let the copy finish before the source is given up", owed)
+		}
+		seq, err := t.place(ctx, s)
+		if err != nil {
+			return fmt.Errorf("consumer %s: %w", s.Consumer, err)
+		}
+		if s.TargetSeq == 0 || seq < s.TargetSeq {
+			s.TargetSeq = seq
+		}
+		if s.Action == Skip {
+			s.Action = Create
+		}
+	}
+	return nil
+}
+
+// firstOwed is the first source sequence that the flow has yet to copy, or 0 if there is none or no telling.
+func (t *translation) firstOwed(ctx context.Context) (uint64, error) {
+	last := t.source.info.State.LastSeq
+	if t.unstamped && t.target.info.State.Msgs > 0 || t.flow.Samples() || t.saved.Target == t.targetID && t.saved.Floor >= last {
+		return 0, nil
+	}
+	_, owed, err := t.walk(ctx, t.copied.highest, last)
+	return owed, err
+}
+
+// findReturned serves two-way flows and failback, where the consumers have read messages that the target had first.
+func (t *translation) findReturned(ctx context.Context, steps []*Step, onTarget []*js.ConsumerInfo) error {
+	oldest, err := t.source.Next(ctx, "", 1)
+	if oldest == nil {
+		return err
+	}
+	newest, err := t.source.Last(ctx, "")
+	if newest == nil {
+		return err
+	}
+	feedsSource := func(c *js.ConsumerInfo) bool { return jetstream.SavedIn(c).Target == t.sourceID }
+	if !t.loops(oldest) && !t.loops(newest) && !slices.ContainsFunc(onTarget, feedsSource) {
+		return nil
+	}
+	if idle, err := t.onlyCopiesAhead(ctx, steps); idle || err != nil {
+		return err
+	}
+	t.returned = newLadder(steps)
+	return t.source.backwards(ctx, "", t.source.info.State.LastSeq, func(m *connector.Message) {
+		if seq := provenance.SeqIn(m.Header, t.target.Name, t.targetID); seq > 0 {
+			t.returned.add(link{m.Position.Seq, seq})
+		}
+	}, t.returned.complete)
+}
+
+// onlyCopiesAhead reports whether the consumers are all on the target, with nothing
+// before them but copies. It spares an idle standby's source a search from end to end.
+func (t *translation) onlyCopiesAhead(ctx context.Context, steps []*Step) (only bool, err error) {
+	last := t.target.info.State.LastSeq
+	from := last + 1
+	for _, s := range steps {
+		if s.existing == nil {
+			return false, nil
+		}
+		done, err := jetstream.DoneThrough(ctx, t.target.Stream, t.target.info, s.existing)
+		if err != nil {
+			return false, err
+		}
+		from = min(from, done+1)
+	}
+	only = true
+	err = t.target.scan(ctx, streamread.Range{From: from, HeadersOnly: true}, last, func(m *connector.Message) error {
+		if _, only = t.copyOf(m); !only {
+			return errStop
+		}
+		return nil
+	})
+	return only, err
+}
+
+func (t *translation) place(ctx context.Context, s *Step) (uint64, error) {
+	done := s.SourceSeq - 1
+	last, owed, err := t.walk(ctx, t.copied.at(done), done)
+	if err != nil {
+		return 0, err
+	}
+	if owed > 0 && t.copied.highest.source < owed && (t.saved.Target != t.targetID || t.saved.Floor < done) {
+		s.Action = Refuse
+		s.note("the copy is behind it: source sequence %d is not on the target yet; let the copy catch up", owed)
+	}
+	start := last.target + 1
+	if last.target == 0 {
+		if start, err = t.beginning(ctx, s); err != nil {
+			return 0, err
+		}
+	}
+
+	// seen is how far the consumer has no business with the target's other messages.
+	seen := start - 1
+	if s.existing != nil {
+		if seen, err = jetstream.DoneThrough(ctx, t.target.Stream, t.target.info, s.existing); err != nil {
+			return 0, err
+		}
+	}
+	if t.returned != nil {
+		switch read := t.returned.at(done).target; {
+		case read > 0 && s.existing != nil:
+			seen, start = max(seen, read), max(start, read+1)
+		case read > 0:
+			seen, start = read, max(start, read+1)
+		case s.existing == nil:
+			seen = min(seen, max(t.returned.lowest.target, 1)-1)
+		}
+	}
+	return t.firstUnseen(ctx, s, seen, start)
+}
+
+// walk goes on from a copy through the source's messages up to done. It gives
+// the last that it finds on the target without a mark, and the first that it does not find.
+func (t *translation) walk(ctx context.Context, from link, done uint64) (last link, owed uint64, err error) {
+	last = from
+	rest := streamread.Range{Filter: t.flow.FilterSubject, From: max(from.source+1, t.saved.First, t.flow.StartSequence), Ahead: 1 << 20}
+	err = t.source.scan(ctx, rest, min(done, t.source.info.State.LastSeq), func(m *connector.Message) error {
+		if t.passesOver(m) {
+			return nil
+		}
+		for seq := last.target + 1; t.unstamped || t.mayBeBare(m); {
+			held, err := t.target.Next(ctx, t.mapping.Apply(m.Subject), seq)
+			if err != nil {
+				return err
+			} else if held == nil {
+				break
+			} else if _, stamped := t.copyOf(held); stamped {
+				break
+			}
+			if seq = held.Position.Seq + 1; t.difference(m, held, bare) == "" {
+				last = link{m.Position.Seq, held.Position.Seq}
+				return nil
+			}
+		}
+		owed = m.Position.Seq
+		return errStop
+	})
+	return last, owed, err
+}
+
+// passesOver reports whether the flow leaves a message out, whatever it copies before or after.
+func (t *translation) passesOver(m *connector.Message) bool {
+	return t.loops(m) || t.flow.MaxAge > 0 && time.Since(m.Time) > t.flow.MaxAge
+}
+
+// beginning places a consumer that is done with no copy. It passes over what
+// other writers stored before both the first copy and the consumer itself.
+func (t *translation) beginning(ctx context.Context, s *Step) (uint64, error) {
+	start, err := t.target.SeqAt(ctx, t.target.info, s.original.Created)
+	if err != nil {
+		return 0, err
+	}
+	if start = min(start, t.firstBare); t.copied.lowest.target > 0 {
+		start = min(start, t.copied.lowest.target)
+	}
+	firstCopied := max(t.copied.lowest.source, t.saved.First)
+	if t.copied.lowest.source == 0 && s.existing == nil && t.saved.Target == t.targetID && t.target.info.State.Msgs == 0 {
+		firstCopied = max(firstCopied, t.saved.Floor+1) // it has discarded all that was copied
+	}
+	if t.flow.Samples() || firstCopied <= s.SourceSeq {
+		return start, nil
+	}
+	before := streamread.Range{Filter: t.flow.FilterSubject, From: s.SourceSeq, HeadersOnly: true}
+	return start, t.source.scan(ctx, before, min(firstCopied-1, t.source.info.State.LastSeq), func(m *connector.Message) error {
+		if t.passesOver(m) || t.mayBeBare(m) || !matchesAny(jsapi.Filters(s.original), m.Subject) {
+			return nil
+		}
+		s.Action = Refuse
+		s.note("it would miss source sequence %d, since the target's copies begin at %d; let it catch up at the source", m.Position.Seq, firstCopied)
+		return errStop
+	})
+}
+
+// firstUnseen is the first message after seen that is for the consumer and not a copy, or else start.
+func (t *translation) firstUnseen(ctx context.Context, s *Step, seen, start uint64) (uint64, error) {
+	filters := t.mapping.Patterns(jsapi.Filters(s.original))
+	if s.existing != nil {
+		filters = jsapi.Filters(s.existing)
+	}
+	err := t.target.scan(ctx, streamread.Range{From: seen + 1, HeadersOnly: true}, start-1, func(m *connector.Message) error {
+		if _, ours := t.copyOf(m); ours || !matchesAny(filters, m.Subject) {
+			return nil
+		}
+		if !provenance.HasBeenIn(m.Header, t.sourceID) {
+			s.note("it goes on at a message that only the target has, and will repeat those after it")
+		}
+		start = m.Position.Seq
+		return errStop
+	})
+	return start, err
+}
+
+func matchesAny(filters []string, subject string) bool {
+	return slices.ContainsFunc(filters, func(filter string) bool { return subjects.Match(filter, subject) })
+}

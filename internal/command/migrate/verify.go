@@ -1,0 +1,216 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/flow/deadletter"
+	"github.com/streamreplicator/sr/internal/nats/streamread"
+	"github.com/streamreplicator/sr/replicator"
+)
+
+const (
+	// verifyWidth flows are verified at once, and share verifyAhead bytes of reading ahead at each end.
+	verifyWidth = 8
+	verifyAhead = 48 << 20
+	// An end is read ahead by nearAhead, and by what a link of linkRate bytes a second holds.
+	nearAhead = 4 << 20
+	linkRate  = 512 << 20
+	// maxUnmarked bounds what is remembered of messages that can only be known by their content.
+	maxUnmarked  = 1 << 16
+	pollInterval = 100 * time.Millisecond
+)
+
+// Verify compares what each flow selects, up to its source's present end, with
+// its target. It waits for copies that are still to come, until none has for patience.
+func (j *Job) Verify(ctx context.Context, patience time.Duration) ([]Report, error) {
+	flows, err := replicator.Flows(ctx, j.Config)
+	if err != nil {
+		return nil, err
+	}
+	reports := make([]Report, len(flows))
+	var group errgroup.Group
+	group.SetLimit(verifyWidth)
+	for i := range flows {
+		flow, report := &flows[i], &reports[i]
+		*report = Report{Name: nameOf(flow), TargetStream: flow.TargetStream, Differences: []Difference{}, Unjudged: map[Reason]uint64{}}
+		if !betweenStreams(flow) {
+			report.NotApplicable = "only a flow from one stream to another can be verified"
+			continue
+		}
+		group.Go(func() error {
+			v := &verifier{job: j, Report: report, patience: patience, ahead: verifyAhead / min(len(flows), verifyWidth)}
+			if err := v.run(ctx, flow); err != nil {
+				report.Error = err.Error()
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // each report has its own error
+	return reports, ctx.Err()
+}
+
+// verifier walks both streams side by side. Copies stand in the order of their
+// originals, so each copy says how far the source is to be read.
+type verifier struct {
+	*pair
+	*Report
+	job      *Job
+	patience time.Duration
+	ahead    int
+
+	// head is the oldest source message that is not accounted for; nil at the end.
+	head *connector.Message
+	pull func() (*connector.Message, error, bool)
+	// sourceAt is the source sequence of the last copy that was in its place, and targetAt where that was.
+	sourceAt, targetAt uint64
+	// readTo is the last target sequence that has been dealt with.
+	readTo uint64
+	// counted is how much of the job's progress is this flow's.
+	counted, expected uint64
+
+	// unclaimed holds large messages of the target that have no mark, and owed
+	// large ones of the source that were found missing: either may turn up out of place.
+	unclaimed, owed map[content][]uint64
+	// replayedSeqs holds the source sequences that a replay has brought.
+	replayedSeqs map[uint64]bool
+	// repeats are other flows' copies of what this one selects, found with so many lookups.
+	repeats       []Difference
+	repeatLookups int
+	excuses
+}
+
+func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
+	if v.pair, err = v.job.openPair(ctx, flow); err != nil {
+		return err
+	}
+	v.Flow, v.Through = v.flow.Name, v.source.info.State.LastSeq
+	v.unclaimed, v.owed, v.replayedSeqs = map[content][]uint64{}, map[content][]uint64{}, map[uint64]bool{}
+	if v.source.Conn == v.target.Conn { // a server drops a connection that has too much waiting
+		v.ahead /= 2
+	}
+	first, err := v.firstSelected(ctx)
+	if err != nil {
+		return err
+	}
+	v.expected = v.Through + 1 - min(first, v.Through+1)
+	v.job.total.Add(v.expected)
+	defer func() { v.job.done.Add(v.expected - v.counted) }()
+
+	var stop func()
+	v.pull, stop = iter.Pull2(v.originals(ctx, first))
+	defer stop()
+	if err := v.next(); err != nil {
+		return err
+	}
+	if err := v.readTarget(ctx); err != nil {
+		return err
+	}
+	v.readTo = v.target.info.State.LastSeq
+	if err := v.passOver(ctx, v.Through+1); err != nil {
+		return err
+	}
+	if v.Missing == 0 { // or else they may stand for copies that this flow has not made
+		for _, d := range v.repeats {
+			v.discount(otherFlow)
+			v.add(d)
+		}
+	}
+	return v.nameDeadLetters(ctx)
+}
+
+// aheadAt is how far to read ahead at an end. The end that is quicker, or nearer,
+// always has to wait for the other, and fills whatever it is allowed.
+func (v *verifier) aheadAt(e *end) int {
+	return min(v.ahead, nearAhead+int(e.roundTrip.Seconds()*linkRate))
+}
+
+func (v *verifier) originals(ctx context.Context, first uint64) iter.Seq2[*connector.Message, error] {
+	source := v.source // this runs beside the rest, which refreshes its own
+	return func(yield func(*connector.Message, error) bool) {
+		err := source.scan(ctx, streamread.Range{Filter: v.flow.FilterSubject, From: first, Ahead: v.aheadAt(&source)}, v.Through, func(m *connector.Message) error {
+			if !yield(m, nil) {
+				return errStop
+			}
+			return nil
+		})
+		if err != nil {
+			yield(nil, fmt.Errorf("source: %w", err))
+		}
+	}
+}
+
+// next moves head to the next message that the flow would copy.
+func (v *verifier) next() (err error) {
+	for {
+		if v.head, err, _ = v.pull(); v.head == nil {
+			return err
+		}
+		if done := v.expected - (v.Through - v.head.Position.Seq); done-v.counted >= 256 {
+			v.job.done.Add(done - v.counted)
+			v.counted = done
+		}
+		if !v.loops(v.head) {
+			return nil
+		}
+		v.Unjudged[cameFromThere]++
+	}
+}
+
+// readTarget reads what the target held at the start, and then what arrives while copies are owed.
+func (v *verifier) readTarget(ctx context.Context) error {
+	ahead := v.aheadAt(&v.target)
+	for late, moved := false, time.Now(); ; late = true {
+		last, before := v.target.info.State.LastSeq, v.head
+		err := v.target.scan(ctx, streamread.Range{Filter: v.cover, From: v.readTo + 1, Ahead: ahead}, last, func(m *connector.Message) error {
+			err := v.see(ctx, m, late)
+			if v.readTo = m.Position.Seq; err == nil && late && v.head == nil {
+				return errStop
+			}
+			return err
+		})
+		if err != nil || v.head == nil {
+			return err
+		}
+		if v.readTo = last; !late || v.head != before {
+			moved = time.Now()
+		}
+		// A floor that was saved at the start speaks for a target that was asked about since.
+		if late && v.saved.Target == v.targetID && v.saved.Floor >= v.Through || time.Since(moved) >= v.patience {
+			return nil
+		}
+		if err := backoff.Sleep(ctx, pollInterval); err != nil {
+			return err
+		}
+		if err := v.target.refresh(ctx); err != nil {
+			return fmt.Errorf("target: %w", err)
+		}
+	}
+}
+
+// nameDeadLetters says which of the missing messages were set aside.
+func (v *verifier) nameDeadLetters(ctx context.Context) error {
+	if v.Missing == 0 || v.flow.DeadLetter == nil {
+		return nil
+	}
+	err := deadletter.Each(ctx, &v.flow, v.job.conns, func(l deadletter.Letter) error {
+		for i := range v.Differences {
+			if d := &v.Differences[i]; d.Kind == Missing && d.SourceSeq == l.Position.Seq && l.Identity == v.sourceID {
+				d.Detail = "set aside as a dead letter: " + l.Cause
+			}
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, context.Canceled) {
+		v.job.log.Warn("the dead letters cannot be read", "stream", v.flow.Stream, "error", err)
+	}
+	return nil
+}

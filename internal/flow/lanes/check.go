@@ -1,0 +1,16 @@
+package lanes
+
+import (
+	"errors"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/base/finding"
+)
+
+// Failure is the finding of a check that could not talk to the target.
+func Failure(err error) connector.Finding {
+	if errors.Is(err, connector.ErrLogin) {
+		return finding.Failure("target login", err, "check the credentials in target_url or target_auth, and their rights")
+	}
+	return finding.Failure("target connection", err, "check target_url, target_tls, and that the server is up")
+}

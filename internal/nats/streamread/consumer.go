@@ -1,0 +1,89 @@
+package streamread
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+)
+
+// lifetime is how long a consumer outlives a process that could not delete it.
+const lifetime = 10 * time.Second
+
+const description = "temporary reader of Stream Replicator"
+
+// IsTemporary reports whether a consumer is some [Feed]'s own.
+func IsTemporary(c *jetstream.ConsumerInfo) bool { return c.Config.Description == description }
+
+// Range selects messages.
+type Range struct {
+	// Filter is a subject pattern; "" selects all.
+	Filter string
+	// From is the first sequence.
+	From uint64
+	// HeadersOnly may leave the bodies out.
+	HeadersOnly bool
+	// Ahead is how many bytes a [Scan] may read ahead; 0 for a few MiB.
+	Ahead int
+}
+
+// NewFeed reads a range through a consumer of its own, which needs no acknowledgements.
+func NewFeed(ctx context.Context, stream jsapi.Stream, r Range, opts Options) (*Feed, error) {
+	asked := time.Now()
+	info, err := newConsumer(ctx, stream, r)
+	if err != nil {
+		return nil, err
+	}
+	// Making a consumer can take far longer than a round trip, but never less.
+	took := time.Since(asked)
+	opts.RoundTrip = min(cmp.Or(opts.RoundTrip, took), took)
+	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, ephemeral: true, opts: opts}
+	f.pulls.headersOnly = r.HeadersOnly
+	return f, f.start(0, max(r.From, 1)-1, info.NumPending)
+}
+
+// Attach reads a durable consumer from where info says that it stands.
+// It passes over redeliveries: the caller deals with what was delivered before.
+func Attach(stream jsapi.Stream, info *jetstream.ConsumerInfo, opts Options) (*Feed, error) {
+	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, opts: opts}
+	return f, f.start(info.Delivered.Consumer, info.Delivered.Stream, info.NumPending)
+}
+
+// Count is how many messages a range holds.
+func Count(ctx context.Context, stream jsapi.Stream, r Range) (uint64, error) {
+	info, err := newConsumer(ctx, stream, r)
+	if err != nil {
+		return 0, err
+	}
+	return info.NumPending, stream.DeleteConsumer(ctx, info.Name)
+}
+
+func newConsumer(ctx context.Context, stream jsapi.Stream, r Range) (*jetstream.ConsumerInfo, error) {
+	// The name is in every delivery, so it is short.
+	name := "sr" + rand.Text()[:8]
+	cfg := jetstream.ConsumerConfig{
+		Name:              name,
+		Description:       description,
+		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
+		OptStartSeq:       max(r.From, 1),
+		FilterSubject:     r.Filter,
+		HeadersOnly:       r.HeadersOnly,
+		AckPolicy:         jetstream.AckNonePolicy,
+		Replicas:          1,
+		MemoryStorage:     true,
+		InactiveThreshold: lifetime,
+	}
+	info, err := stream.PutConsumer(ctx, cfg)
+	if jsapi.Is(err, jsapi.ReplicasMustMatch, jsapi.NoTier) { // an interest stream, or an account for replicated assets alone
+		cfg.Replicas = 0
+		info, err = stream.PutConsumer(ctx, cfg)
+	}
+	if err != nil && ctx.Err() != nil { // it may have been made all the same
+		_ = stream.Conn.PublishRequest("$JS.API.CONSUMER.DELETE."+stream.Name+"."+name, stream.Conn.Inbox(), nil)
+	}
+	return info, err
+}
