@@ -52,7 +52,10 @@ type Message struct {
 	// Subject is the source's subject until the pipeline maps it, and the target's after.
 	Subject string
 	Header  Header
-	Data    []byte
+	// RawHeader is the header block as a JetStream source stored it, and nil from any other.
+	// A JetStream target copies these bytes. Where nothing else reads headers, Header is left nil.
+	RawHeader []byte
+	Data      []byte
 	// Time is when the source stored the message, by the source's clock.
 	Time     time.Time
 	Position Position
@@ -106,7 +109,7 @@ const Overhead = 384
 
 // Size is what the message counts for against max_buffer.
 func (m *Message) Size() int {
-	size := Overhead + len(m.Subject) + len(m.Data)
+	size := Overhead + len(m.Subject) + len(m.RawHeader) + len(m.Data)
 	if len(m.Header) > 0 {
 		size += Overhead
 	}

@@ -5,10 +5,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
 type getRequest struct {
@@ -49,13 +49,10 @@ func (s Stream) get(ctx context.Context, request getRequest) (*connector.Message
 		return nil, err
 	}
 	stored := reply.Message
-	m := &connector.Message{Subject: stored.Subject, Data: stored.Data, Time: stored.Time, Position: connector.Position{Seq: stored.Seq}}
-	if len(stored.Hdrs) > 0 {
-		// A block that no client can parse is no headers, as it is for a consumer.
-		header, _ := nats.DecodeHeadersMsg(stored.Hdrs)
-		m.Header = connector.Header(header)
-	}
-	return m, nil
+	return &connector.Message{
+		Header:  header.Decode(stored.Hdrs),
+		Subject: stored.Subject, RawHeader: stored.Hdrs, Data: stored.Data, Time: stored.Time, Position: connector.Position{Seq: stored.Seq},
+	}, nil
 }
 
 // SeqAt is the sequence of the first message stored at or after t, or the

@@ -107,7 +107,7 @@ func (c *Conn) AskMsg(ctx context.Context, request *nats.Msg) (*nats.Msg, error)
 	defer giveUp(nil)
 	if _, bounded := ctx.Deadline(); !bounded {
 		defer time.AfterFunc(askTimeout-askGrace, func() {
-			c.drain(ctx)
+			c.CatchUp(ctx)
 			if backoff.Sleep(ctx, askGrace) == nil {
 				giveUp(context.DeadlineExceeded)
 			}
@@ -152,8 +152,8 @@ func (c *Conn) AskMsg(ctx context.Context, request *nats.Msg) (*nats.Msg, error)
 	}
 }
 
-// drain waits until what is on a moving link, in either direction, has arrived.
-func (c *Conn) drain(ctx context.Context) {
+// CatchUp waits until what is on a moving link, in either direction, has arrived.
+func (c *Conn) CatchUp(ctx context.Context) {
 	if c.still.Load() {
 		return
 	}

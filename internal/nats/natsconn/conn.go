@@ -32,6 +32,10 @@ type Conn struct {
 	socket  *socket
 	log     *slog.Logger
 	release func()
+	// redial makes another connection to the same server.
+	redial      func(context.Context) (*Conn, error)
+	lineLimit   lineLimit
+	spareFrames bufferPool
 
 	// life ends when the connection is lost, with the reason as its cause.
 	life context.Context
@@ -94,7 +98,7 @@ func (c *Conn) watch(unused func() bool) {
 			return
 		case <-tick.C:
 		}
-		if silent++; c.socket.moved.Swap(false) {
+		if silent++; c.socket.link.moved.Swap(false) {
 			silent = 0
 		}
 		if c.still.Store(silent > 0); silent >= silentSeconds {

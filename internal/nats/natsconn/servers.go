@@ -1,6 +1,7 @@
 package natsconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,16 +87,22 @@ func connectNamed(ctx context.Context, name string, opts nats.Options, via *tran
 
 func connectTo(ctx context.Context, server url.URL, opts nats.Options, via *transport, log *slog.Logger) (*Conn, error) {
 	opts.Servers = []string{via.clientURL(server)}
-	if opts.TLSConfig != nil {
-		opts.TLSConfig = opts.TLSConfig.Clone()
-		opts.TLSConfig.ServerName = via.certifiedName(server.Host)
-	}
 	where := address(config.Endpoint{URL: server.Scheme + "://" + server.Host, Server: via.embedded})
 	link, err := via.open(ctx, server.Host)
 	if err != nil {
 		return nil, classify(where, err)
 	}
-	return handshake(ctx, opts, &socket{Conn: link, transport: via}, where, log)
+	socket := newSocket(link, via)
+	if err := socket.secureIfAsked(ctx, opts, server.Host); err != nil {
+		_ = socket.Close()
+		return nil, classify(where, cmp.Or(context.Cause(ctx), err))
+	}
+	conn, err := handshake(ctx, opts, socket, where, log)
+	if err != nil {
+		return nil, err
+	}
+	conn.redial = func(ctx context.Context) (*Conn, error) { return connectTo(ctx, server, opts, via, log) }
+	return conn, nil
 }
 
 // candidates lists the configured servers before the discovered, whose

@@ -2,6 +2,7 @@ package natsconn
 
 import (
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -13,39 +14,70 @@ const (
 	blockedWrite = 100 * time.Millisecond
 )
 
-// socket notes that a link is moving, whatever nats.go is waiting for.
+// socket is what nats.go reads and writes. Raw messages share it.
 type socket struct {
+	// Conn is the link as it was opened. Closing it frees any call that is stuck.
 	net.Conn
 	*transport
-	moved atomic.Bool
+
+	link meteredLink
+	tap  tap
+	// writing keeps the frames of one write together.
+	writing sync.Mutex
+	// stream is the link, or TLS over it.
+	stream net.Conn
+}
+
+func newSocket(link net.Conn, via *transport) *socket {
+	s := &socket{Conn: link, transport: via}
+	s.link.Conn = link
+	s.stream = &s.link
+	return s
 }
 
 // Dial hands nats.go the socket, which is already open.
 func (s *socket) Dial(_, _ string) (net.Conn, error) { return s, nil }
 
-func (s *socket) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
+// SkipTLSHandshake tells nats.go that any TLS has begun already.
+func (s *socket) SkipTLSHandshake() bool { return true }
+
+func (s *socket) Read(p []byte) (int, error) { return s.tap.read(s.stream, p) }
+
+func (s *socket) Write(p []byte) (int, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	return s.stream.Write(p)
+}
+
+// meteredLink notes that a link is moving, whatever its users are waiting for.
+type meteredLink struct {
+	net.Conn
+	moved atomic.Bool
+}
+
+func (l *meteredLink) Read(p []byte) (int, error) {
+	n, err := l.Conn.Read(p)
 	if n > 0 {
-		s.moved.Store(true)
+		l.moved.Store(true)
 	}
 	return n, err
 }
 
 // Write goes in chunks, so that a large message on a slow link, behind which
 // our pings wait, is not taken for silence.
-func (s *socket) Write(p []byte) (int, error) {
+func (l *meteredLink) Write(p []byte) (int, error) {
 	written := 0
 	for written < len(p) {
 		start := time.Now()
-		n, err := s.Conn.Write(p[written:min(len(p), written+writeChunk)])
+		n, err := l.Conn.Write(p[written:min(len(p), written+writeChunk)])
 		written += n
 		if err != nil {
 			// nats.go would drop what it could not write, and go on after the gap.
-			_ = s.Close()
+			_ = l.Close()
 			return written, err
 		}
 		if time.Since(start) >= blockedWrite {
-			s.moved.Store(true)
+			l.moved.Store(true)
 		}
 	}
 	return written, nil

@@ -96,7 +96,7 @@ func TestOnlyAWriteThatHadToWaitIsHealth(t *testing.T) {
 		for _, wait := range []time.Duration{0, time.Second} {
 			ours, theirs := net.Pipe()
 			time.AfterFunc(wait, func() { swallow(theirs) })
-			link := &socket{Conn: ours}
+			link := &meteredLink{Conn: ours}
 			if n, err := link.Write(make([]byte, 3*writeChunk+1)); n != 3*writeChunk+1 || err != nil || link.moved.Load() != (wait > 0) {
 				t.Errorf("after %v: wrote %d, %v; moved is %v", wait, n, err, link.moved.Load())
 			}

@@ -43,14 +43,14 @@ func NewFeed(ctx context.Context, stream jsapi.Stream, r Range, opts Options) (*
 	opts.RoundTrip = min(cmp.Or(opts.RoundTrip, took), took)
 	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, ephemeral: true, opts: opts}
 	f.pulls.headersOnly = r.HeadersOnly
-	return f, f.start(0, max(r.From, 1)-1, info.NumPending)
+	return f.start(0, max(r.From, 1)-1, info.NumPending)
 }
 
 // Attach reads a durable consumer from where info says that it stands.
 // It passes over redeliveries: the caller deals with what was delivered before.
 func Attach(stream jsapi.Stream, info *jetstream.ConsumerInfo, opts Options) (*Feed, error) {
 	f := &Feed{stream: stream, consumer: info.Name, maxBatch: info.Config.MaxRequestBatch, opts: opts}
-	return f, f.start(info.Delivered.Consumer, info.Delivered.Stream, info.NumPending)
+	return f.start(info.Delivered.Consumer, info.Delivered.Stream, info.NumPending)
 }
 
 // Count is how many messages a range holds.

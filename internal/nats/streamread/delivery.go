@@ -1,6 +1,6 @@
 package streamread
 
-import "strings"
+import "bytes"
 
 // delivery is the metadata in a delivery's reply subject.
 type delivery struct {
@@ -9,23 +9,23 @@ type delivery struct {
 }
 
 // parseDelivery reads "$JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<count>.<seq>.<dseq>.<time>.<waiting>[.…]".
-func parseDelivery(reply string) (d delivery, ok bool) {
+func parseDelivery(reply []byte) (d delivery, ok bool) {
 	const short, long = 9, 11
-	tokens := strings.Count(reply, ".") + 1
-	if !strings.HasPrefix(reply, "$JS.ACK.") || tokens != short && tokens < long {
+	tokens := bytes.Count(reply, []byte(".")) + 1
+	if !bytes.HasPrefix(reply, []byte("$JS.ACK.")) || tokens != short && tokens < long {
 		return d, false
 	}
 	for ; tokens > long; tokens-- {
-		reply = reply[:strings.LastIndexByte(reply, '.')]
+		reply = reply[:bytes.LastIndexByte(reply, '.')]
 	}
 	var numbers [4]uint64
 	end := len(reply)
 	for i := range numbers {
-		start := strings.LastIndexByte(reply[:end], '.') + 1
+		start := bytes.LastIndexByte(reply[:end], '.') + 1
 		if start == end {
 			return d, false
 		}
-		for _, c := range []byte(reply[start:end]) {
+		for _, c := range reply[start:end] {
 			if c -= '0'; c > 9 {
 				return d, false
 			}

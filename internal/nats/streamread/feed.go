@@ -6,21 +6,22 @@
 package streamread
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 // ErrConsumerLost means that a feed's consumer was deleted, moved or shared.
@@ -59,33 +60,34 @@ type Options struct {
 // Feed reads one consumer. nats.go's own readers take a message that has a
 // Status header and no body for a control message, so this pulls by hand.
 type Feed struct {
-	stream    jsapi.Stream
-	consumer  string
-	ephemeral bool
-	opts      Options
-	started   time.Time
-	inbox     string
-	sub       *nats.Subscription
-	ready     wake.Signal
-	maxBatch  int // the consumer's limit on one request, or 0
+	stream      jsapi.Stream
+	consumer    string
+	ephemeral   bool
+	opts        Options
+	started     time.Time
+	inbox       string
+	unsubscribe func()
+	ready       wake.Signal
+	maxBatch    int // the consumer's limit on one request, or 0
 
-	mu      sync.Mutex
-	slab    []connector.Message   // being filled
-	full    [][]connector.Message // waiting for Next
-	err     error
-	pulls   pulls
-	held    int       // size of the messages that Next has yet to return
-	count   uint64    // and their number
-	dseq    uint64    // the last delivery's number
-	seq     uint64    // the stream sequence that was read up to
-	waiting uint64    // messages that the server has yet to deliver
-	heard   time.Time // when the server last spoke
-	counted uint64    // dseq at that time: deliveries do not read the clock
-	doubted bool      // the last heartbeat counted a delivery that has not come
+	mu       sync.Mutex
+	slab     []connector.Message   // being filled
+	full     [][]connector.Message // waiting for Next
+	err      error
+	pulls    pulls
+	payloads payloads
+	held     int       // size of the messages that Next has yet to return
+	count    uint64    // and their number
+	dseq     uint64    // the last delivery's number
+	seq      uint64    // the stream sequence that was read up to
+	waiting  uint64    // messages that the server has yet to deliver
+	heard    time.Time // when the server last spoke
+	counted  uint64    // dseq at that time: deliveries do not read the clock
+	doubted  bool      // the last heartbeat counted a delivery that has not come
 }
 
 // start subscribes to a consumer that has made dseq deliveries, up to stream sequence seq.
-func (f *Feed) start(dseq, seq, waiting uint64) error {
+func (f *Feed) start(dseq, seq, waiting uint64) (*Feed, error) {
 	if f.opts.Heartbeat == 0 {
 		f.opts.Heartbeat = defaultHeartbeat
 	}
@@ -97,11 +99,11 @@ func (f *Feed) start(dseq, seq, waiting uint64) error {
 	f.pulls.roundTrip, f.started = f.opts.RoundTrip, time.Now()
 
 	var err error
-	if f.sub, err = f.stream.Conn.Subscribe(f.inbox+".*", f.receive); err != nil {
-		return err
+	f.unsubscribe, err = f.stream.Conn.SubscribeRaw(f.inbox+".*", f.receive)
+	if err != nil {
+		return nil, err
 	}
-	// The pulls bound what can arrive, and the socket must always be drained.
-	return f.sub.SetPendingLimits(-1, -1)
+	return f, nil
 }
 
 // Next waits for messages and returns those that have arrived, or a marker
@@ -192,6 +194,8 @@ func (f *Feed) Probe(ctx context.Context) error {
 	f.mu.Unlock()
 	info, err := f.stream.Consumer(ctx, f.consumer)
 
+	var touch []byte
+	defer func() { f.send(touch, 1) }()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
@@ -213,8 +217,8 @@ func (f *Feed) Probe(ctx context.Context) error {
 		// deliveries to count, nothing else would show that the sequences are new ones.
 		return fmt.Errorf("%w: %s has forgotten its requests", ErrConsumerLost, f.consumer)
 	}
-	f.pulls.bytes = 0 // any that were open were dropped without a word
-	f.pull(1)         // is refused at once, but counts as activity
+	f.pulls.bytes = 0    // any that were open were dropped without a word
+	touch = f.request(1) // is refused at once, but counts as activity
 	return nil
 }
 
@@ -228,14 +232,14 @@ func (f *Feed) Learn(info *jetstream.ConsumerInfo) {
 	}
 }
 
-func (f *Feed) receive(msg *nats.Msg) {
+func (f *Feed) receive(msg *natsconn.Delivery) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.err != nil {
 		return
 	}
 	idle := len(f.slab) == 0 && len(f.full) == 0
-	if msg.Reply != "" {
+	if len(msg.Reply) > 0 {
 		f.err = f.deliver(msg)
 	} else {
 		f.heard = time.Now()
@@ -254,7 +258,7 @@ func (f *Feed) Fail(err error) {
 	f.ready.Raise()
 }
 
-func (f *Feed) deliver(msg *nats.Msg) error {
+func (f *Feed) deliver(msg *natsconn.Delivery) error {
 	d, ok := parseDelivery(msg.Reply)
 	if !ok {
 		if f.opts.Unparsable != nil {
@@ -266,22 +270,25 @@ func (f *Feed) deliver(msg *nats.Msg) error {
 		return fmt.Errorf("%w: %s gave delivery %d after %d", ErrConsumerLost, f.consumer, d.dseq, f.dseq)
 	}
 	f.dseq, f.doubted = d.dseq, false
+	onWire := len(msg.Subject) + len(msg.Reply) + len(msg.Header) + len(msg.Body)
 	if d.seq <= f.seq { // a redelivery of what is still on its way to the target
-		f.pulls.arrived(msg.Size(), msg.Size())
+		f.pulls.arrived(onWire, onWire)
 		return nil
 	}
 	f.advance(d.seq - 1)
 	f.seq, f.waiting = d.seq, d.waiting
 	m := f.add()
-	m.Subject, m.Header, m.Data = msg.Subject, connector.Header(msg.Header), msg.Data
+	m.Subject = string(msg.Subject)
+	m.RawHeader, m.Data = f.payloads.keep(msg.Header, msg.Body, f.waiting)
+	m.Header = header.Decode(m.RawHeader)
 	m.Time, m.Position = time.Unix(0, d.nanos), connector.Position{Seq: d.seq}
 	if !f.ephemeral {
-		m.Position.Token = msg.Reply
+		m.Position.Token = string(msg.Reply)
 	}
 	size := m.Size()
 	f.held += size
 	f.count++
-	f.pulls.arrived(msg.Size(), size)
+	f.pulls.arrived(onWire, size)
 	return nil
 }
 
@@ -307,13 +314,13 @@ func (f *Feed) add() *connector.Message {
 	return &f.slab[len(f.slab)-1]
 }
 
-func (f *Feed) status(msg *nats.Msg) error {
+func (f *Feed) status(msg *natsconn.Delivery) error {
 	number := func(name string) uint64 {
-		n, _ := strconv.ParseUint(msg.Header.Get(name), 10, 63)
+		n, _ := strconv.ParseUint(header.Get(msg.Header, name), 10, 63)
 		return n
 	}
-	code, description := msg.Header.Get("Status"), msg.Header.Get("Description")
-	asked, _ := strconv.Atoi(msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:])
+	code, description := header.Status(msg.Header)
+	asked, _ := strconv.Atoi(string(msg.Subject[bytes.LastIndexByte(msg.Subject, '.')+1:]))
 	switch {
 	case code == "100":
 		return f.heartbeat(number("Nats-Last-Consumer"), number("Nats-Last-Stream"))
@@ -354,7 +361,7 @@ func (f *Feed) Close(ctx context.Context) {
 	f.mu.Lock()
 	f.err, f.slab, f.full = errors.New("feed is closed"), nil, nil
 	f.mu.Unlock()
-	_ = f.sub.Unsubscribe() // fails only on a lost connection
+	f.unsubscribe()
 	if f.ephemeral {
 		_ = f.stream.DeleteConsumer(ctx, f.consumer) // else it expires
 	}

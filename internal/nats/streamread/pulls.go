@@ -104,10 +104,20 @@ func (p *pulls) enoughFor(count uint64, want int) int {
 
 // Refill asks for more messages, if there is room for them.
 func (f *Feed) Refill() {
+	var request []byte
 	f.mu.Lock()
-	defer f.mu.Unlock()
+	bytes := f.shortfall()
+	if bytes > 0 {
+		request = f.request(bytes)
+	}
+	f.mu.Unlock()
+	f.send(request, bytes)
+}
+
+// shortfall is how many bytes to ask for now, or 0.
+func (f *Feed) shortfall() int {
 	if f.err != nil {
-		return
+		return 0
 	}
 	p := &f.pulls
 	room, least := f.opts.Ahead(f.waiting > 0)
@@ -122,15 +132,15 @@ func (f *Feed) Refill() {
 	}
 	switch missing := want - p.bytes; {
 	case missing >= max(step, 2*p.need):
-		f.pull(missing)
+		return missing
 	case p.bytes == 0 && f.count == 0 && least:
-		f.pull(max(missing, 2*p.need, step))
+		return max(missing, 2*p.need, step)
 	}
+	return 0
 }
 
-// pull requests bytes more. Its size is in the reply subject, to tell a message
-// that did not fit what was left from one that fits no such request.
-func (f *Feed) pull(bytes int) {
+// request words a pull of so many bytes, and counts it as open.
+func (f *Feed) request(bytes int) []byte {
 	// A frozen process takes a shared consumer's messages until its requests expire.
 	expires := 2 * max(f.opts.Heartbeat, defaultHeartbeat)
 	if f.ephemeral {
@@ -140,11 +150,19 @@ func (f *Feed) pull(bytes int) {
 	if f.maxBatch > 0 {
 		batch = min(batch, f.maxBatch)
 	}
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`,
-		batch, bytes, expires, f.opts.Heartbeat)
-	if f.err = f.stream.Conn.PublishRequest(nextSubject(f.stream, f.consumer), f.inbox+"."+strconv.Itoa(bytes), request); f.err == nil {
-		f.pulls.bytes += bytes
-		f.pulls.sent++
+	f.pulls.bytes += bytes
+	f.pulls.sent++
+	return fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`, batch, bytes, expires, f.opts.Heartbeat)
+}
+
+// send sends a request, unless that is nil. It may wait for the link, so f.mu must not be held: deliveries need it.
+// The size is in the reply subject, to tell a message that did not fit what was left from one that fits no such request.
+func (f *Feed) send(request []byte, bytes int) {
+	if request == nil {
+		return
+	}
+	if err := f.stream.Conn.PublishRequest(nextSubject(f.stream, f.consumer), f.inbox+"."+strconv.Itoa(bytes), request); err != nil {
+		f.Fail(err)
 	}
 }
 

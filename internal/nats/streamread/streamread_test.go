@@ -128,12 +128,12 @@ func FuzzParseDelivery(f *testing.F) {
 	f.Add("", uint64(1), uint64(2), uint64(3))
 	f.Add("$JS.ACK.........", uint64(0), uint64(1<<63), uint64(0))
 	f.Fuzz(func(t *testing.T, junk string, seq, dseq, waiting uint64) {
-		if d, ok := parseDelivery(junk); !ok && d != (delivery{}) {
+		if d, ok := parseDelivery([]byte(junk)); !ok && d != (delivery{}) {
 			t.Fatalf("%q gave %+v", junk, d)
 		}
 		want := delivery{seq: seq, dseq: dseq, waiting: waiting, nanos: 77}
 		for _, format := range []string{"$JS.ACK.S.C.1.%d.%d.77.%d", "$JS.ACK._.hash.S.C.1.%d.%d.77.%d", "$JS.ACK.hub.hash.S.C.1.%d.%d.77.%d.more"} {
-			if got, ok := parseDelivery(fmt.Sprintf(format, seq, dseq, waiting)); !ok || got != want {
+			if got, ok := parseDelivery(fmt.Appendf(nil, format, seq, dseq, waiting)); !ok || got != want {
 				t.Fatalf("%s gave %+v, %v", format, got, ok)
 			}
 		}

@@ -1,0 +1,90 @@
+package natsconn
+
+import (
+	"cmp"
+	"strconv"
+	"sync"
+)
+
+// SubscribeRaw calls receive for each message on subject, until unsubscribe has returned.
+// It is called by the goroutine that reads the socket, so it must not block or use the connection.
+func (c *Conn) SubscribeRaw(subject string, receive func(*Delivery)) (unsubscribe func(), err error) {
+	id := c.socket.tap.add(receive)
+	if err := c.write([]byte("SUB " + subject + " " + id + "\r\n")); err != nil {
+		return nil, err
+	}
+	return func() {
+		c.socket.tap.remove(id)
+		_ = c.write([]byte("UNSUB " + id + "\r\n")) // fails only on a lost connection
+	}, nil
+}
+
+func (c *Conn) write(frames []byte) error {
+	if _, err := c.socket.Write(frames); err != nil {
+		c.Abort(err)
+		return cmp.Or(c.Err(), err)
+	}
+	return nil
+}
+
+// Frames gathers publishes, with their headers as bytes, to be sent in one write.
+// The caller keeps to the server's limits, and gives only subjects without white space.
+type Frames struct {
+	conn *Conn
+	// buffer is nil while there is nothing to send, so that an idle flow holds no memory.
+	buffer *[]byte
+}
+
+// Frames returns an empty set of publishes, for one goroutine.
+func (c *Conn) Frames() *Frames { return &Frames{conn: c} }
+
+// Publish adds a message. Its reply subject and its header may be empty.
+func (f *Frames) Publish(subject string, reply, header, body []byte) {
+	if f.buffer == nil {
+		f.buffer = f.conn.spareFrames.get()
+	}
+	b := *f.buffer
+	if len(header) > 0 {
+		b = append(b, 'H')
+	}
+	b = append(b, "PUB "...)
+	b = append(append(b, f.conn.api.route(subject)...), ' ')
+	if len(reply) > 0 {
+		b = append(append(b, reply...), ' ')
+	}
+	if len(header) > 0 {
+		b = append(strconv.AppendInt(b, int64(len(header)), 10), ' ')
+	}
+	b = strconv.AppendInt(b, int64(len(header)+len(body)), 10)
+	b = append(b, "\r\n"...)
+	b = append(append(b, header...), body...)
+	*f.buffer = append(b, "\r\n"...)
+}
+
+// Send writes what has been gathered, and waits while the link has no room for it.
+func (f *Frames) Send() error {
+	if f.buffer == nil {
+		return nil
+	}
+	err := f.conn.write(*f.buffer)
+	f.conn.spareFrames.put(f.buffer)
+	f.buffer = nil
+	return err
+}
+
+// Sent is the subject under which a message is sent, which is longer where the URL has a prefix.
+func (c *Conn) Sent(subject string) string { return c.api.route(subject) }
+
+type bufferPool struct{ pool sync.Pool }
+
+func (p *bufferPool) get() *[]byte {
+	if buffer, ok := p.pool.Get().(*[]byte); ok {
+		return buffer
+	}
+	return new([]byte)
+}
+
+func (p *bufferPool) put(buffer *[]byte) {
+	*buffer = (*buffer)[:0]
+	p.pool.Put(buffer)
+}
