@@ -48,7 +48,7 @@ type Env struct {
 
 	// DryRun forbids every change to either end, saving a position included.
 	DryRun bool
-	// Once makes Read return io.EOF at what was the source's end when it was first opened.
+	// Once makes Read return [ErrEnd] at what was the source's end when it was first opened.
 	Once bool
 }
 
@@ -67,7 +67,7 @@ type Reader interface {
 	// in order. It never waits to fill a batch. The caller owns the result.
 	// Read is not called while the flow's window is full, for however long, and
 	// a reader holds at most a few MiB beyond what it has returned. Any error
-	// ends the attempt.
+	// ends the attempt, and any but [ErrEnd] is a fault.
 	Read(ctx context.Context) ([]Message, error)
 	// Commit says that the target has everything up to and including last, which
 	// Read returned. It must not block, and may be called during Read.

@@ -2,7 +2,6 @@ package connector
 
 import (
 	"context"
-	"errors"
 	"time"
 )
 
@@ -106,18 +105,4 @@ const (
 	OK      Severity = "ok"
 	Warning Severity = "warning"
 	Failure Severity = "failure"
-)
-
-// An end wraps these in the errors that it returns or reports, for the flow's
-// status, metrics and retries. Any other error is simply retried.
-var (
-	// ErrUnreachable means that no connection could be made or kept.
-	ErrUnreachable = errors.New("unreachable")
-	// ErrLogin means that the end refused the credentials.
-	ErrLogin = errors.New("login refused")
-	// ErrRival means that another process is copying the same flow.
-	ErrRival = errors.New("another process is copying this flow")
-	// ErrFatal means that going on would lose data. The flow stops until it is
-	// reloaded or restarted.
-	ErrFatal = errors.New("cannot go on")
 )

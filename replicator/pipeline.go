@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"time"
 
@@ -103,9 +102,11 @@ func (a *attempt) pump(ctx context.Context) error {
 			return err
 		}
 		msgs, err := a.reader.Read(ctx)
-		if a.once != nil && errors.Is(err, io.EOF) && len(msgs) == 0 {
+		atEnd := err == connector.ErrEnd && len(msgs) == 0 //nolint:errorlint // a fault that wraps it is still a fault
+		if atEnd && a.once != nil {
 			return a.finish(ctx)
-		} else if err != nil {
+		}
+		if err != nil {
 			return &endError{sourceEnd, err}
 		}
 

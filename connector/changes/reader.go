@@ -3,7 +3,6 @@ package changes
 import (
 	"cmp"
 	"context"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,7 +51,8 @@ func (r *reader) Fills(ctx context.Context, target string) (again bool) {
 		return false
 	}
 	r.halt()
-	if again = c.Target != ""; again {
+	again = c.Target != ""
+	if again {
 		r.Commit(&connector.Message{Position: connector.Position{Token: c.First}})
 	}
 	c.Target, r.saved = target, position{} // to be saved, even if the position ends where it was
@@ -70,7 +70,7 @@ func (r *reader) start(ctx context.Context) {
 	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
 	from := r.position()
 	r.queue = handoff.New()
-	r.goroutines.Go(func() { r.queue.End(cmp.Or(r.read(ctx, from), io.EOF)) })
+	r.goroutines.Go(func() { r.queue.End(cmp.Or(r.read(ctx, from), connector.ErrEnd)) })
 	r.goroutines.Go(func() { r.keepSaving(ctx) })
 	if r.source.env.Flow.Samples() {
 		r.goroutines.Go(func() {

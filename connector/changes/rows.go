@@ -215,7 +215,7 @@ func readArrays(source io.Reader, visit func(*row) error) error {
 	}
 }
 
-// incomplete keeps the end of a reply from being taken for the end of the source, which is io.EOF too.
+// incomplete reports a reply that stops short as a lost connection.
 func incomplete(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("the server is %w: its reply stops short", connector.ErrUnreachable)

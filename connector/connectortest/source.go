@@ -6,7 +6,6 @@ package connectortest
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"runtime/pprof"
 	"slices"
@@ -146,7 +145,7 @@ func ReadOnce(t testing.TB, source connector.Source) []*connector.Message {
 	t.Helper()
 	r := OpenSource(t, source)
 	msgs, err := r.Rest()
-	if err != io.EOF { //nolint:errorlint // it must be the very error
+	if err != connector.ErrEnd { //nolint:errorlint // it must be the very error
 		t.Fatalf("a single run ended with %v after %d messages", err, len(msgs))
 	}
 	r.Confirm()

@@ -3,7 +3,6 @@ package connectortest
 import (
 	"context"
 	"errors"
-	"io"
 	"regexp"
 	"slices"
 	"testing"
@@ -36,6 +35,7 @@ func Source(t *testing.T, newStore func(*testing.T) Store) {
 		"sites and flows keep separate places":   sourceScene.separate,
 		"a dry run saves nothing":                sourceScene.dryRun,
 		"a single run ends":                      sourceScene.once,
+		"a cut does not end a single run":        sourceScene.onceCut,
 		"start_at_end counts only once":          sourceScene.startAtEnd,
 		"an idle source marks time for sampling": sourceScene.markers,
 		"lag counts what is not committed":       sourceScene.lag,
@@ -185,7 +185,7 @@ func (s sourceScene) cut() {
 	// A reader may mend its connection or fail, but not skip.
 	for next := 21; next <= 30; {
 		m, err := r.Next()
-		if errors.Is(err, connector.ErrFatal) || err == io.EOF { //nolint:errorlint // only the very error ends a single run
+		if errors.Is(err, connector.ErrFatal) || errors.Is(err, connector.ErrEnd) {
 			s.Fatalf("a cut connection gave %v", err)
 		} else if err != nil {
 			break
@@ -227,6 +227,29 @@ func (s sourceScene) once() {
 	s.expect(ReadOnce(s, s.source(once)), 11, 10)
 	s.Append(11, 11)
 	s.expect(ReadOnce(s, s.source(once)), 11, 11)
+}
+
+func (s sourceScene) onceCut() {
+	const count = 5000
+	s.backlog(count)
+	source := s.source(once)
+	for _, beforeCut := range []int{0, 1} {
+		r := OpenSource(s, source)
+		s.read(r, 1, beforeCut)
+		s.Cut()
+		// A reader may mend its connection, have read ahead to the end, or fail.
+		rest, err := r.Rest()
+		if errors.Is(err, connector.ErrFatal) {
+			s.Fatalf("a cut connection gave %v", err)
+		}
+		last := beforeCut + len(rest)
+		if errors.Is(err, connector.ErrEnd) {
+			last = count
+		}
+		s.expect(rest, beforeCut+1, last)
+		r.Abandon()
+	}
+	s.expect(ReadOnce(s, source), 1, count)
 }
 
 func (s sourceScene) startAtEnd() {

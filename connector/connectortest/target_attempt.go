@@ -3,7 +3,6 @@ package connectortest
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"strings"
 	"sync"
@@ -273,6 +272,6 @@ func (r targetResults) Failed(cause error) { r.t.Errorf("the attempt failed: %v"
 type targetFeed struct{ origin connector.Origin }
 
 func (f targetFeed) Origin() connector.Origin                        { return f.origin }
-func (targetFeed) Read(context.Context) ([]connector.Message, error) { return nil, io.EOF }
+func (targetFeed) Read(context.Context) ([]connector.Message, error) { return nil, connector.ErrEnd }
 func (targetFeed) Commit(*connector.Message)                         {}
 func (targetFeed) Close(context.Context) error                       { return nil }

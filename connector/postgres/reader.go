@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -111,7 +110,7 @@ func (r *reader) readWithoutSlot(ctx context.Context) {
 		}
 	}
 	if r.source.env.Once {
-		r.queue.End(io.EOF)
+		r.queue.End(connector.ErrEnd)
 	}
 }
 

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/handoff"
 )
 
@@ -79,7 +79,7 @@ func (s *stream) run(ctx context.Context) {
 	if errors.Is(err, errAtEnd) {
 		// The confirmations are yet to come.
 		s.queue.Add(s.decoder.take()...)
-		s.queue.End(io.EOF)
+		s.queue.End(connector.ErrEnd)
 		err = s.await(ctx, nil)
 	}
 	if errors.Is(err, errOtherHistory) {
@@ -199,7 +199,7 @@ func (s *stream) readSnapshot(ctx context.Context) error {
 	err := s.await(ctx, done)
 	cancel()
 	<-done
-	if err = cmp.Or(err, failure); err != nil {
+	if err := cmp.Or(err, failure); err != nil {
 		return err
 	}
 	s.pending, s.decoder.tokenSuffix = nil, ""

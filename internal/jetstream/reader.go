@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -80,7 +79,7 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 		}
 	}
 	if r.ended {
-		return nil, io.EOF
+		return nil, connector.ErrEnd
 	}
 	msgs, err := r.fetch(ctx)
 	if err != nil {
@@ -91,7 +90,7 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 			msgs = msgs[:last]
 		}
 		if len(msgs) == 0 {
-			return nil, io.EOF
+			return nil, connector.ErrEnd
 		}
 	}
 	r.describe(msgs)

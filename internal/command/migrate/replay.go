@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -284,6 +283,6 @@ func (a *answers) giveUp() {
 type noReader struct{ origin connector.Origin }
 
 func (n noReader) Origin() connector.Origin                        { return n.origin }
-func (noReader) Read(context.Context) ([]connector.Message, error) { return nil, io.EOF }
+func (noReader) Read(context.Context) ([]connector.Message, error) { return nil, connector.ErrEnd }
 func (noReader) Commit(*connector.Message)                         {}
 func (noReader) Close(context.Context) error                       { return nil }

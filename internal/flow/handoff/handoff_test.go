@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"testing"
@@ -26,7 +25,7 @@ func TestEverythingPassesInOrderAndLittleWaits(t *testing.T) {
 				_ = q.Put(context.Background(), connector.Message{Data: body[:size], Position: connector.Position{Token: strconv.Itoa(i)}})
 				q.Mark(time.Time{})
 			}
-			q.End(io.EOF)
+			q.End(connector.ErrEnd)
 		}()
 
 		var got []int
