@@ -73,8 +73,8 @@ func (j *Job) Letters(ctx context.Context, ids []string, visit func(*config.Flow
 func (j *Job) Replay(ctx context.Context, ids []string, tell func(Outcome)) error {
 	var order []*replay
 	replays := map[Name]*replay{}
-	// A damaged letter is reported by the second reading, after the others have gone.
-	_ = j.Letters(ctx, ids, func(flow *config.Flow, l deadletter.Letter) error {
+	// A fault is reported only after the letters that could be read have gone.
+	listErr := j.Letters(ctx, ids, func(flow *config.Flow, l deadletter.Letter) error {
 		r := replays[nameOf(flow)]
 		if r == nil {
 			r = &replay{job: j, flow: *flow, since: l.Time, ids: map[string]bool{}, tell: tell}
@@ -95,6 +95,9 @@ func (j *Job) Replay(ctx context.Context, ids []string, tell func(Outcome)) erro
 		}
 		return nil
 	})
+	if err == nil {
+		err = listErr // the second reading passes over what the first did not reach
+	}
 	for _, r := range order {
 		if failure := r.flush(ctx); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", nameOf(&r.flow), failure))
