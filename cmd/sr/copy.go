@@ -40,7 +40,8 @@ Examples:
 		if ctx.Err() != nil {
 			err = errors.New("interrupted; run the command again to go on")
 		}
-		if result.outcome = outcomeOf(err, true); !*asJSON {
+		result.outcome = outcomeOf(err, true)
+		if !*asJSON {
 			result.print()
 			return err
 		}
@@ -75,7 +76,6 @@ func (c *copyResult) run(ctx context.Context, flows *flowFlags, opts replicator.
 	if err := job.PrepareCopy(ctx, opts.Once.Move); err != nil {
 		return err
 	}
-	tuneThreads(job.Config)
 	r, err := replicator.New(job.Config, opts)
 	if err != nil {
 		return err

@@ -83,7 +83,6 @@ func (c *cli) startNode(path string, dryRun bool, shutdown func()) (*node, error
 	if n.log, err = c.openLog(cfg); err != nil {
 		return nil, err
 	}
-	tuneThreads(cfg)
 	log, metrics := n.log.Logger, prometheus.NewRegistry()
 	if n.replicator, err = replicator.New(cfg, replicator.Options{Logger: log, Metrics: metrics, DryRun: dryRun}); err != nil {
 		return nil, err

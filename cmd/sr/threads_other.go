@@ -1,7 +1,0 @@
-//go:build !unix
-
-package main
-
-import "github.com/streamreplicator/sr/config"
-
-func tuneThreads(*config.Config) {}
