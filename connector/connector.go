@@ -133,6 +133,8 @@ type Writer interface {
 type Results interface {
 	// Stored reports messages that the target holds durably, in any order.
 	Stored(msgs ...*Message)
+	// Skipped reports a message that was not written, since the writer found that it came from the target.
+	Skipped(m *Message)
 	// Refused reports a message that the target will never accept as it is.
 	// True means that it was set aside as a dead letter, and the writer goes on
 	// without it. False means hold it: try it again later, or fail.

@@ -13,17 +13,20 @@ type Resumer interface {
 	Resume(ctx context.Context) error
 }
 
-// Ranger is a [Writer] that knows how far away its target is. Without that, the
-// pipeline takes the first answer's delay for the link's, though it may include a queue.
-type Ranger interface {
-	// RoundTrip is how long a small request took, or 0 if that is not known.
-	RoundTrip() time.Duration
+// Sizer is a [Writer] that helps the pipeline to size its window.
+type Sizer interface {
+	// Costs is called once, before the first Write and after any Resume.
+	Costs() Costs
 }
 
-// Weigher is a [Writer] that needs memory of its own for each message that it holds.
-type Weigher interface {
-	// Overhead is that memory in bytes, which counts against max_buffer.
-	Overhead() int
+// Costs is what writing to a target takes. A field that the writer cannot tell is zero.
+type Costs struct {
+	// RoundTrip is how long a small request took. Without it, the pipeline takes
+	// the first answer's delay for the link's, though that may include a queue.
+	RoundTrip time.Duration
+	// Overhead is the memory, in bytes, that the writer needs for each message
+	// that it holds. It counts against max_buffer.
+	Overhead int
 }
 
 // Screener is a [Writer] that must not be given some messages.
@@ -32,15 +35,10 @@ type Screener interface {
 	Loops(m *Message) bool
 }
 
-// LoopResults is [Results] that can hear of a loop which the writer found only once it had the message.
-type LoopResults interface {
-	// Looped reports a message that was not written, since it came from the target.
-	Looped(m *Message)
-}
-
 // Finisher is a [Writer] with work left when a flow that runs once has had everything confirmed.
 type Finisher interface {
-	// Finish is called before Close, and may take as long as it needs.
+	// Finish is called before Close, and may take as long as it needs. If it
+	// reports a fault to [Results.Failed], the pass is not done, and is tried again.
 	Finish(ctx context.Context)
 }
 
@@ -58,6 +56,21 @@ type Recaller interface {
 	// Recall returns a message with its key and its subject as mapped, a [Marker]
 	// for one that the flow does not select, or nil if the source does not have it.
 	Recall(ctx context.Context, seq uint64) (*Message, error)
+}
+
+// ChangeLog is a [Reader] of a log of changes, which may repeat some that the target holds.
+type ChangeLog interface {
+	// Locate reports whether id is the [Message.ID] of a change, and whether Read is about to repeat it.
+	Locate(id string) (isChange, repeated bool)
+	// ContinueAfter leaves out that change and all before it. It is called before the first Read.
+	ContinueAfter(id string)
+}
+
+// Refiller is a [Reader] that holds the latest state of every key, and can give it again.
+type Refiller interface {
+	// Fills names the target's incarnation, and reports whether the reader has gone
+	// back because it was filling another. It is called before the first Read.
+	Fills(ctx context.Context, target string) (again bool)
 }
 
 // Namer is [TargetSettings] whose target keeps one document under each id.

@@ -7,6 +7,13 @@ import (
 	"github.com/streamreplicator/sr/connector"
 )
 
+var (
+	_ connector.Target   = (*dryTarget)(nil)
+	_ connector.Writer   = (*dryWriter)(nil)
+	_ connector.Resumer  = (*dryWriter)(nil)
+	_ connector.Screener = (*dryWriter)(nil)
+)
+
 // dryTarget logs what would be written. It opens the real target only if that
 // can say where the flow stands without changing anything.
 type dryTarget struct {
@@ -20,7 +27,8 @@ func (t dryTarget) Open(ctx context.Context, from connector.Reader, results conn
 		return w, nil
 	}
 	var err error
-	if w.real, err = t.real.Open(ctx, from, results); err != nil {
+	w.real, err = t.real.Open(ctx, from, results)
+	if err != nil {
 		return nil, err
 	}
 	return w, nil

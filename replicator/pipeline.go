@@ -37,6 +37,8 @@ type attempt struct {
 	out     []*connector.Message
 }
 
+var _ connector.Results = (*attempt)(nil)
+
 // attempt copies until a fault, until ctx ends or, in a flow that runs once, until it is done.
 func (f *flow) attempt(parent context.Context, source connector.Source, target connector.Target, opened func()) error {
 	ctx, fail := context.WithCancelCause(parent)
@@ -68,11 +70,10 @@ func (f *flow) attempt(parent context.Context, source connector.Source, target c
 			return &endError{targetEnd, err}
 		}
 	}
-	if weigher, ok := a.writer.(connector.Weigher); ok {
-		a.window.overhead = weigher.Overhead()
-	}
-	if ranger, ok := a.writer.(connector.Ranger); ok {
-		a.window.throttle.roundTrip = ranger.RoundTrip()
+	if sizer, ok := a.writer.(connector.Sizer); ok {
+		costs := sizer.Costs()
+		a.window.overhead = costs.Overhead
+		a.window.throttle.roundTrip = costs.RoundTrip
 	}
 	if screener, ok := a.writer.(connector.Screener); ok {
 		a.loops = screener.Loops
@@ -217,8 +218,8 @@ func (a *attempt) Stored(msgs ...*connector.Message) {
 	a.window.settle(msgs, Copied, nil, a.commit)
 }
 
-// Looped is how the target passes over a message that came from it.
-func (a *attempt) Looped(m *connector.Message) {
+// Skipped is how the target passes over a message that came from it.
+func (a *attempt) Skipped(m *connector.Message) {
 	a.window.settle([]*connector.Message{m}, Skipped, nil, a.commit)
 }
 

@@ -20,6 +20,11 @@ const (
 	lastSaveLimit = 5 * time.Second
 )
 
+var (
+	_ connector.Reader   = (*reader)(nil)
+	_ connector.Refiller = (*reader)(nil)
+)
+
 // reader is one attempt.
 type reader struct {
 	source   *source
@@ -43,8 +48,8 @@ func newReader(s *source, c *checkpoint, database description, from position) *r
 	return &reader{source: s, database: database, checkpoint: c, saved: from, committed: from.token()}
 }
 
-// Fills is how a JetStream target names its stream's present life, before the
-// first Read. If the flow has been filling another, it goes back to its first start.
+// Fills implements [connector.Refiller]. If the flow has been filling another
+// target, it goes back to its first start.
 func (r *reader) Fills(ctx context.Context, target string) (again bool) {
 	c := r.checkpoint
 	if c.Target == target {

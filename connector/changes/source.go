@@ -25,6 +25,7 @@ type source struct {
 }
 
 var (
+	_ connector.Source  = (*source)(nil)
 	_ connector.Checker = (*source)(nil)
 	_ connector.Lagger  = (*source)(nil)
 )

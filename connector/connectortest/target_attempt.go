@@ -231,6 +231,8 @@ func (a *Attempt) Close(limit time.Duration) {
 // targetResults keeps the methods of [connector.Results] out of those of Attempt.
 type targetResults struct{ *Attempt }
 
+var _ connector.Results = targetResults{}
+
 func (r targetResults) expect(m *connector.Message, report string) {
 	if r.closed {
 		r.t.Errorf("%s was reported after Close", report)
@@ -246,6 +248,10 @@ func (r targetResults) Stored(msgs ...*connector.Message) {
 		r.expect(m, "Stored")
 		delete(r.open, m)
 	}
+}
+
+func (r targetResults) Skipped(m *connector.Message) {
+	r.t.Errorf("message %d was skipped, though it did not come from the target", m.Position.Seq)
 }
 
 func (r targetResults) Refused(_ context.Context, m *connector.Message, cause error) bool {
@@ -270,6 +276,8 @@ func (r targetResults) Failed(cause error) { r.t.Errorf("the attempt failed: %v"
 
 // targetFeed is a reader that only has an origin.
 type targetFeed struct{ origin connector.Origin }
+
+var _ connector.Reader = targetFeed{}
 
 func (f targetFeed) Origin() connector.Origin                        { return f.origin }
 func (targetFeed) Read(context.Context) ([]connector.Message, error) { return nil, connector.ErrEnd }

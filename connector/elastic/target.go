@@ -28,6 +28,15 @@ type target struct {
 	clusters map[string]*cluster
 }
 
+var (
+	_ connector.TargetSettings = (*Settings)(nil)
+	_ connector.Namer          = (*Settings)(nil)
+	_ connector.Target         = (*target)(nil)
+	_ connector.Checker        = (*target)(nil)
+	_ connector.Writer         = (*writer)(nil)
+	_ connector.Sizer          = (*writer)(nil)
+)
+
 // NewTarget implements [connector.TargetSettings].
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	t := &target{settings: s, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
@@ -100,8 +109,8 @@ type writer struct {
 	lanes  map[string]*lanes.Writer
 }
 
-// Overhead implements [connector.Weigher].
-func (w *writer) Overhead() int { return w.lanes[""].Overhead() }
+// Costs implements [connector.Sizer].
+func (w *writer) Costs() connector.Costs { return w.lanes[""].Costs() }
 
 func (w *writer) Write(msgs []*connector.Message) {
 	if len(w.lanes) == 1 {

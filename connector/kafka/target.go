@@ -51,6 +51,14 @@ type target struct {
 	logins atomic.Uint64
 }
 
+var (
+	_ connector.TargetSettings = (*Settings)(nil)
+	_ connector.Target         = (*target)(nil)
+	_ connector.Checker        = (*target)(nil)
+	_ connector.Writer         = (*writer)(nil)
+	_ connector.Sizer          = (*writer)(nil)
+)
+
 // NewTarget implements [connector.TargetSettings].
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	at, err := parseAddress(env.Flow.TargetURL)

@@ -18,6 +18,11 @@ import (
 
 const watchEvery = time.Second
 
+var (
+	_ connector.Reader    = (*reader)(nil)
+	_ connector.ChangeLog = (*reader)(nil)
+)
+
 // reader is one attempt. The stream's goroutine owns wal, and the watcher's owns db.
 type reader struct {
 	source   *source
@@ -157,13 +162,13 @@ func (r *reader) settleSnapshot(ctx context.Context) error {
 // Origin implements [connector.Reader].
 func (r *reader) Origin() connector.Origin { return r.origin }
 
-// Locate tells a JetStream target which of its copies are of changes, and will be read again.
+// Locate implements [connector.ChangeLog].
 func (r *reader) Locate(id string) (isChange, repeated bool) {
 	p, ok := placeAfter(id)
 	return ok, ok && p.commit >= r.found.slot.confirmed
 }
 
-// ContinueAfter is how that target names a change that it holds with all before it, before the first Read.
+// ContinueAfter implements [connector.ChangeLog].
 func (r *reader) ContinueAfter(id string) { r.stored, _ = placeAfter(id) }
 
 // Read implements [connector.Reader].

@@ -42,6 +42,7 @@ type sighting struct {
 }
 
 var (
+	_ connector.Source  = (*source)(nil)
 	_ connector.Checker = (*source)(nil)
 	_ connector.Lagger  = (*source)(nil)
 )

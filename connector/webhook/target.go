@@ -37,6 +37,15 @@ type target struct {
 	host   string
 }
 
+var (
+	_ connector.TargetSettings = (*Settings)(nil)
+	_ connector.Namer          = (*Settings)(nil)
+	_ connector.Target         = (*target)(nil)
+	_ connector.Checker        = (*target)(nil)
+	_ connector.Writer         = (*writer)(nil)
+	_ connector.Sizer          = (*writer)(nil)
+)
+
 // NewTarget implements [connector.TargetSettings].
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	at, err := httpapi.ParseAddress(env.Flow.TargetURL)

@@ -92,11 +92,7 @@ func (w *writer) cameBack(ctx context.Context, bare bool) (back bool, err error)
 	if !back || err != nil {
 		return false, err
 	}
-	if results, ok := w.results.(connector.LoopResults); ok {
-		results.Looped(m)
-	} else {
-		w.results.Stored(m)
-	}
+	w.results.Skipped(m)
 	w.drop(1)
 	return true, nil
 }

@@ -29,21 +29,6 @@ const (
 	roundMark = "~"
 )
 
-// continuer is a [connector.Reader] of a log of changes.
-type continuer interface {
-	// Locate reports whether the ID is that of a change, and whether Read is about to repeat it.
-	Locate(id string) (isChange, repeated bool)
-	// ContinueAfter leaves out that change and all before it. It is called before the first Read.
-	ContinueAfter(id string)
-}
-
-// refiller is a [connector.Reader] that holds the latest state of every key, and can give it again.
-type refiller interface {
-	// Fills names the target, and reports whether the reader has gone back because
-	// it was filling another. It is called before the first Read.
-	Fills(ctx context.Context, target string) (again bool)
-}
-
 // repeats is what an attempt knows of the changes that it may be given again.
 type repeats struct {
 	source connector.Reader
@@ -61,11 +46,11 @@ type repeats struct {
 
 // placeSource tells a source that is not a stream what the target already has.
 func (w *writer) placeSource(ctx context.Context) error {
-	if source, ok := w.repeats.source.(refiller); ok && w.info != nil && source.Fills(ctx, w.id) {
+	if source, ok := w.repeats.source.(connector.Refiller); ok && w.info != nil && source.Fills(ctx, w.id) {
 		w.env.Logger.Warn("the target stream was recreated; refilling it")
 		w.opts.Observer.Rewound()
 	}
-	source, ok := w.repeats.source.(continuer)
+	source, ok := w.repeats.source.(connector.ChangeLog)
 	switch {
 	case !ok:
 		return nil
@@ -85,7 +70,7 @@ func (w *writer) placeSource(ctx context.Context) error {
 
 // findLastChange reads the ids of the newest copies, and has the source go on before those. It is
 // certain if the stream cannot have discarded a later copy whose id it remembers.
-func (w *writer) findLastChange(ctx context.Context, source continuer) (certain bool, err error) {
+func (w *writer) findLastChange(ctx context.Context, source connector.ChangeLog) (certain bool, err error) {
 	state, keeps := &w.info.State, w.info.Config.Retention == js.LimitsPolicy
 	// Ids are forgotten by a timer, somewhat after their time.
 	forgotten := w.info.TimeStamp.Add(-2 * w.info.Config.Duplicates)
@@ -125,7 +110,7 @@ func (w *writer) findLastChange(ctx context.Context, source continuer) (certain 
 
 // heldChanges gathers the ids of a source's copies, from the end of a stream backwards.
 type heldChanges struct {
-	source continuer
+	source connector.ChangeLog
 	prefix string
 	// ids are those that will be repeated, and oldest is the source's own ID of the first copy.
 	ids       map[string]bool

@@ -72,7 +72,7 @@ func (w *writer) unreplicated() bool {
 	return w.info.Config.Replicas <= 1 && (w.info.Cluster == nil || len(w.info.Cluster.Replicas) == 0)
 }
 
-func (w *writer) RoundTrip() time.Duration { return w.roundTrip }
+func (w *writer) Costs() connector.Costs { return connector.Costs{RoundTrip: w.roundTrip} }
 
 func (w *writer) Write(msgs []*connector.Message) {
 	msgs = w.dropHeld(msgs)

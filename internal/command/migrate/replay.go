@@ -232,6 +232,11 @@ func (r *replay) flush(ctx context.Context) error {
 
 var errAllTold = errors.New("every letter has its fate")
 
+var (
+	_ connector.Results = (*answers)(nil)
+	_ connector.Reader  = noReader{}
+)
+
 // answers hears the target, and ends the wait for it.
 type answers struct {
 	replay   *replay
@@ -259,6 +264,9 @@ func (a *answers) Stored(msgs ...*connector.Message) {
 		a.settle(m, Replayed, nil)
 	}
 }
+
+// Skipped counts as replayed: the target has the message, since it came from there.
+func (a *answers) Skipped(m *connector.Message) { a.settle(m, Replayed, nil) }
 
 func (a *answers) Refused(_ context.Context, m *connector.Message, cause error) bool {
 	a.settle(m, Refused, cause)

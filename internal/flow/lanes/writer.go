@@ -43,6 +43,11 @@ type Config struct {
 	Prepare func(*Item) error
 }
 
+var (
+	_ connector.Writer = (*Writer)(nil)
+	_ connector.Sizer  = (*Writer)(nil)
+)
+
 // Writer is one attempt at writing. It is a [connector.Writer].
 type Writer struct {
 	Config
@@ -83,9 +88,9 @@ func Start(cfg Config, results connector.Results) *Writer {
 	return w
 }
 
-// Overhead implements [connector.Weigher]. A message may need an item, a lane of its own and
+// Costs implements [connector.Sizer]. A message may need an item, a lane of its own and
 // that lane's retry timer, with the garbage that they let gather.
-func (w *Writer) Overhead() int { return 1024 }
+func (w *Writer) Costs() connector.Costs { return connector.Costs{Overhead: 1024} }
 
 // Write implements [connector.Writer].
 func (w *Writer) Write(msgs []*connector.Message) {

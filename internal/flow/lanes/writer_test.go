@@ -44,6 +44,7 @@ func newScene(t *testing.T, cfg Config, send func(context.Context, []*Item)) *sc
 
 func (s *scene) Send(ctx context.Context, items []*Item) { s.send(ctx, items) }
 func (s *scene) Retrying(*connector.Message, error)      {}
+func (s *scene) Skipped(*connector.Message)              {}
 func (s *scene) Failed(error)                            {}
 
 func (s *scene) Stored(msgs ...*connector.Message) {
