@@ -70,7 +70,8 @@ type Reader interface {
 	// ends the attempt, and any but [ErrEnd] is a fault.
 	Read(ctx context.Context) ([]Message, error)
 	// Commit says that the target has everything up to and including last, which
-	// Read returned. It must not block, and may be called during Read.
+	// Read returned. It must not block, and may be called during Read. Calls come
+	// in source order, one at a time, and never during or after Close.
 	Commit(last *Message)
 	// Close saves what was committed, as far as ctx allows, and ends the
 	// reader's goroutines.
@@ -130,6 +131,7 @@ type Writer interface {
 }
 
 // Results is how a writer answers. Its methods may be called from any goroutine.
+// A message may be committed after the call that reported it has returned.
 type Results interface {
 	// Stored reports messages that the target holds durably, in any order.
 	Stored(msgs ...*Message)

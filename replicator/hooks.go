@@ -9,9 +9,10 @@ type Hooks struct {
 	// results. It must give the same results each time that it sees a message,
 	// or the guarantee does not hold, and must not change m's body or headers in place.
 	Map func(m connector.Message) []connector.Message
-	// Result hears what became of each message, in source order, just before
-	// the position passes it. The flow waits for it. After a crash or a fault it
-	// may not hear of the last few messages that were copied.
+	// Result hears what became of each message, in source order and one at a
+	// time, just before the position passes it. While it runs, the flow copies on
+	// until its buffer is full. After a crash or a fault it may not hear of the
+	// last messages that were copied.
 	Result func(Result)
 }
 

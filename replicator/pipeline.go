@@ -9,12 +9,13 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/election"
-	"github.com/streamreplicator/sr/internal/flow/deadletter"
 )
 
 // This file is one message's way from source to target:
 //
-//	read -> age, loop and sampling filters -> mapping -> write -> confirm -> commit
+//	read -> age, loop and sampling filters -> mapping -> write
+//
+// The way back, from confirmation to commit, is in results.go.
 
 // How long each end may take to close once the flow has been told to stop.
 const (
@@ -37,31 +38,32 @@ type attempt struct {
 	out     []*connector.Message
 }
 
-var _ connector.Results = (*attempt)(nil)
-
 // attempt copies until a fault, until ctx ends or, in a flow that runs once, until it is done.
-func (f *flow) attempt(parent context.Context, source connector.Source, target connector.Target, opened func()) error {
+func (f *flow) attempt(parent context.Context, source connector.Source, target connector.Target, opened func()) (err error) {
 	ctx, fail := context.WithCancelCause(parent)
 	defer fail(nil)
-	a := &attempt{flow: f, fail: fail, window: newWindow(f.share)}
+	a := &attempt{flow: f, fail: fail}
+	a.window = newWindow(f.share, a)
 	defer a.window.discard()
 
-	var err error
-	if a.reader, err = source.Open(ctx); err != nil {
+	a.reader, err = source.Open(ctx)
+	if err != nil {
 		return &endError{sourceEnd, err}
 	}
 	f.health.reached(sourceEnd)
 	closing, cancel := afterEnd(parent, readerGrace)
 	defer cancel()
 	defer func() {
-		closing, cancel := context.WithTimeout(closing, readerGrace)
-		defer cancel()
-		if err := a.reader.Close(closing); err != nil {
-			f.log.Debug("closing the source", "error", err)
+		unsaved := a.closeReader(closing)
+		passIsDone := err == nil
+		if passIsDone && unsaved != nil { // a work queue may still hold what was moved
+			err = &endError{sourceEnd, fmt.Errorf("%w: all was copied, but the source was not told; run the copy again: %w", connector.ErrFatal, unsaved)}
 		}
 	}()
+	defer a.window.close() // after the writer's last answer, and before the reader saves
 
-	if a.writer, err = target.Open(ctx, a.reader, a); err != nil {
+	a.writer, err = target.Open(ctx, a.reader, a)
+	if err != nil {
 		return &endError{targetEnd, err}
 	}
 	defer a.closeWriter(parent)
@@ -82,10 +84,25 @@ func (f *flow) attempt(parent context.Context, source connector.Source, target c
 	f.health.started(a)
 	defer f.health.ended()
 
-	if err = a.pump(ctx); ctx.Err() != nil {
+	err = a.pump(ctx)
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// closeReader saves the position. It fails only if it could not reach the source.
+func (a *attempt) closeReader(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, readerGrace)
+	defer cancel()
+	err := a.reader.Close(ctx)
+	if err != nil {
+		a.log.Debug("closing the source", "error", err)
+	}
+	if errors.Is(err, connector.ErrUnreachable) {
+		return err
+	}
+	return nil
 }
 
 // closeWriter confirms what is in flight, unless the flow is no longer this node's to write.
@@ -211,67 +228,6 @@ func (a *attempt) write(ctx context.Context, msgs []*connector.Message) error {
 		msgs = msgs[n:]
 	}
 	return nil
-}
-
-// Stored is how the target confirms messages.
-func (a *attempt) Stored(msgs ...*connector.Message) {
-	a.window.settle(msgs, Copied, nil, a.commit)
-}
-
-// Skipped is how the target passes over a message that came from it.
-func (a *attempt) Skipped(m *connector.Message) {
-	a.window.settle([]*connector.Message{m}, Skipped, nil, a.commit)
-}
-
-// Refused sets a message aside, if the flow is allowed to, and only once that is durable.
-func (a *attempt) Refused(ctx context.Context, m *connector.Message, cause error) bool {
-	if a.deadLetters == nil {
-		a.Retrying(m, cause)
-		return false
-	}
-	if err := a.deadLetters.Put(ctx, deadletter.NewLetter(a.site, &a.config, a.reader.Origin(), m, cause)); err != nil {
-		a.health.fault(&endError{targetEnd, fmt.Errorf("%w, and it could not be set aside: %v", cause, err)}) //nolint:errorlint // err is about the dead letters' end, not the target's
-		a.log.Error("a refused message could not be set aside", "error", err)
-		return false
-	}
-	a.log.Warn("set a refused message aside", "sequence", m.Position.Seq, "subject", m.Subject, "cause", cause)
-	a.window.settle([]*connector.Message{m}, SetAside, cause, a.commit)
-	return true
-}
-
-// Retrying notes a fault that the target will try again by itself.
-func (a *attempt) Retrying(m *connector.Message, cause error) {
-	if m != nil && m.Position.Seq > 0 {
-		cause = fmt.Errorf("source sequence %d: %w", m.Position.Seq, cause)
-	}
-	a.health.fault(&endError{targetEnd, cause})
-	answered := a.window.retrying()
-	if errors.Is(cause, connector.ErrUnreachable) && time.Since(answered) > handOverAfter && a.hasStandby() {
-		a.Failed(cause) // a standby may be able to reach it
-	}
-}
-
-// Failed ends the attempt.
-func (a *attempt) Failed(cause error) { a.fail(&endError{targetEnd, cause}) }
-
-// commit is given, in source order, the entries that have nothing unconfirmed before them.
-func (a *attempt) commit(done []entry) {
-	var last *connector.Message
-	now := time.Now()
-	for i := range done {
-		e := &done[i]
-		if e.commits {
-			last = e.msg
-		}
-		if a.hooks.Result != nil && e.outcome != passed && e.outcome != split {
-			a.hooks.Result(Result{Message: *e.msg, Outcome: e.outcome, Err: e.cause})
-		}
-	}
-	a.confirmSamples(done)
-	a.health.progress(a.counts.confirmed(done, now), now)
-	if last != nil {
-		a.reader.Commit(last)
-	}
 }
 
 // afterEnd returns a context that outlives parent by grace.

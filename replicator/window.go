@@ -30,11 +30,24 @@ type entry struct {
 	sampled bool
 }
 
+// outlet takes the entries that leave a window. Its methods are called in source
+// order, one call at a time, and without the window's lock.
+type outlet interface {
+	// report is given entries that have nothing unconfirmed before them. It may be slow.
+	report(done []entry)
+	// commit is given the last source message among them, once their room is free.
+	commit(last *connector.Message)
+}
+
 // window holds entries in source order, bounded by the flow's share of the
 // buffer, and lets them go only as an unbroken prefix.
+//
+// The goroutine whose answer completes a prefix drains it to the outlet. Others
+// that answer meanwhile leave their entries to that goroutine, and return at once.
 type window struct {
-	share *buffer.Share
-	freed wake.Signal
+	share  *buffer.Share
+	outlet outlet
+	freed  wake.Signal
 	// overhead is what the writer needs for each entry.
 	overhead int
 	// next is the ticket of the next entry to be added. It belongs to the goroutine that adds.
@@ -46,12 +59,19 @@ type window struct {
 	first    uint64 // the ticket of entries[head]
 	throttle throttle
 	waiting  time.Time // for the target's next answer, since then
+	// draining says that a goroutine is reading a prefix of entries without the
+	// lock. Only that goroutine may change or move those entries.
+	draining bool
+	drainer  sync.WaitGroup
+	closed   bool
 
 	// owed counts the messages that the source would call lag, and oldest is the first one's time.
 	owed, oldest atomic.Int64
 }
 
-func newWindow(share *buffer.Share) *window { return &window{share: share, freed: wake.New()} }
+func newWindow(share *buffer.Share, to outlet) *window {
+	return &window{share: share, outlet: to, freed: wake.New()}
+}
 
 func (e *entry) isOwed() bool { return e.commits && e.msg.Kind == connector.Fresh }
 
@@ -62,7 +82,8 @@ func (w *window) add(entries []entry, now time.Time) {
 		if e.outcome == "" {
 			unanswered += e.size
 		}
-		if size += e.size; e.isOwed() {
+		size += e.size
+		if e.isOwed() {
 			owed++
 		}
 	}
@@ -71,11 +92,6 @@ func (w *window) add(entries []entry, now time.Time) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.head > len(w.entries)/2 { // reuse the room at the front
-		n := copy(w.entries, w.entries[w.head:])
-		clear(w.entries[n:])
-		w.entries, w.head = w.entries[:n], 0
-	}
 	if w.throttle.unanswered == 0 {
 		w.waiting = now
 	}
@@ -88,48 +104,123 @@ func (w *window) add(entries []entry, now time.Time) {
 	w.noteOldest()
 }
 
-// settle gives msgs their outcome, and calls commit with the entries that this lets go.
-func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error, commit func([]entry)) {
+// settle gives msgs their outcome, and drains what this lets go, unless another goroutine is draining.
+func (w *window) settle(msgs []*connector.Message, outcome Outcome, cause error) {
+	done := w.answer(msgs, outcome, cause)
+	if len(done) == 0 {
+		return
+	}
+	defer w.drainer.Done()
+	for len(done) > 0 {
+		owed := w.drain(done)
+		done = w.advance(len(done), owed)
+	}
+}
+
+// answer records an outcome. If it returns entries, the caller has become the drainer.
+func (w *window) answer(msgs []*connector.Message, outcome Outcome, cause error) []entry {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.closed {
+		return nil
+	}
 	held := w.entries[w.head:]
-	defer w.freed.Raise()
 	answered, newest := 0, departure{}
 	for _, m := range msgs {
-		if i := m.Ticket - w.first; i < uint64(len(held)) && held[i].outcome == "" {
-			e := &held[i]
-			e.outcome, e.cause, answered = outcome, cause, answered+e.size
-			if e.left.at >= newest.at {
-				newest = e.left
-			}
+		i := m.Ticket - w.first
+		if i >= uint64(len(held)) || held[i].outcome != "" {
+			continue
+		}
+		e := &held[i]
+		e.outcome, e.cause = outcome, cause
+		answered += e.size
+		if e.left.at >= newest.at {
+			newest = e.left
 		}
 	}
-	if now := time.Now(); answered > 0 {
-		w.waiting = now
-		w.throttle.answered(answered, newest, now)
+	if answered > 0 {
+		w.waiting = time.Now()
+		w.throttle.answered(answered, newest, w.waiting)
 	}
 
-	n, size, owed := 0, 0, 0
-	for ; n < len(held) && held[n].outcome != ""; n++ {
-		if size += held[n].size; held[n].isOwed() {
+	var done []entry
+	if !w.draining {
+		done = w.settledPrefix()
+	}
+	if len(done) == 0 {
+		w.freed.Raise() // the throttle may have room; a drainer signals when it advances
+		return nil
+	}
+	w.draining = true
+	w.drainer.Add(1)
+	return done
+}
+
+// settledPrefix needs the lock held.
+func (w *window) settledPrefix() []entry {
+	end := w.head
+	for end < len(w.entries) && w.entries[end].outcome != "" {
+		end++
+	}
+	return w.entries[w.head:end]
+}
+
+// drain passes entries to the outlet, and returns how many of them were owed.
+func (w *window) drain(done []entry) (owed int) {
+	w.outlet.report(done) // they keep their room meanwhile, so a slow hook holds the source back
+
+	var last *connector.Message
+	size := len(done) * w.overhead
+	for i := range done {
+		e := &done[i]
+		size += e.size
+		if e.commits {
+			last = e.msg
+		}
+		if e.isOwed() {
 			owed++
 		}
 	}
-	if n == 0 {
-		return
+	w.share.Add(-size) // first, so that the source sees the room when it is told
+	if last != nil {
+		w.outlet.commit(last)
 	}
-	w.share.Add(-size - n*w.overhead) // first, so that the source sees the room when it is told
-	commit(held[:n])
-	for i := range n {
+	for i := range done {
 		// Messages are allocated in slabs, which must not keep the bodies alive.
-		held[i].msg.Data, held[i].msg.Header, held[i] = nil, nil, entry{}
+		done[i].msg.Data, done[i].msg.Header = nil, nil
 	}
-	w.head, w.first = w.head+n, w.first+uint64(n)
-	if w.head == len(w.entries) && cap(w.entries) > 1<<12 && w.head < 16 {
-		w.entries, w.head = nil, 0 // the backlog is over
-	}
+	return owed
+}
+
+// advance removes n drained entries, and returns those that were settled meanwhile.
+// If there are none, the caller is no longer the drainer.
+func (w *window) advance(n, owed int) []entry {
+	defer w.freed.Raise()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	clear(w.entries[w.head : w.head+n])
+	w.head += n
+	w.first += uint64(n)
+	w.compact()
 	w.owed.Add(-int64(owed))
 	w.noteOldest()
+
+	done := w.settledPrefix()
+	w.draining = len(done) > 0
+	return done
+}
+
+// compact reuses the room at the front. It moves entries, so only the drainer may call it.
+func (w *window) compact() {
+	backlogIsOver := w.head == len(w.entries) && cap(w.entries) > 1<<12 && w.head < 16
+	switch {
+	case backlogIsOver:
+		w.entries, w.head = nil, 0
+	case w.head > len(w.entries)/2:
+		n := copy(w.entries, w.entries[w.head:])
+		clear(w.entries[w.head:])
+		w.entries, w.head = w.entries[:n], 0
+	}
 }
 
 // retrying notes that the target is holding a message back, and says since when it has had work and taken none.
@@ -145,7 +236,8 @@ func (w *window) noteOldest() {
 	var oldest int64
 	if w.head < len(w.entries) {
 		e := &w.entries[w.head]
-		if oldest = e.left.at; !e.msg.Time.IsZero() {
+		oldest = e.left.at
+		if !e.msg.Time.IsZero() {
 			oldest = e.msg.Time.UnixNano()
 		}
 	}
@@ -162,6 +254,7 @@ func (w *window) awaitRoom(ctx context.Context) error {
 	})
 }
 
+// awaitEmpty waits until the last entry has been committed.
 func (w *window) awaitEmpty(ctx context.Context) error {
 	return w.await(ctx, func() time.Duration {
 		if w.head < len(w.entries) {
@@ -189,5 +282,19 @@ func (w *window) await(ctx context.Context, pause func() time.Duration) error {
 	return ctx.Err()
 }
 
-// discard gives up what was not confirmed. The writer must have been closed.
+// close ignores all later answers, and waits until the earlier ones have been through the outlet.
+func (w *window) close() {
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	w.drainer.Wait()
+}
+
+func (w *window) isClosed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.closed
+}
+
+// discard gives up what was not confirmed. The window must have been closed.
 func (w *window) discard() { w.share.Add(-w.share.Held()) }

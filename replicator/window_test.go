@@ -14,20 +14,39 @@ import (
 	"github.com/streamreplicator/sr/internal/flow/buffer"
 )
 
+// reportTo is an outlet with no source behind it.
+type reportTo func(done []entry)
+
+func (r reportTo) report(done []entry)     { r(done) }
+func (reportTo) commit(*connector.Message) {}
+
+func TestWindowAllocatesNothingForAMessage(t *testing.T) {
+	w := newWindow(new(buffer.Pool).Join(), reportTo(func([]entry) {}))
+	msgs := []*connector.Message{{}}
+	entries := []entry{{msg: msgs[0], size: 10, commits: true}}
+	allocations := testing.AllocsPerRun(1000, func() {
+		msgs[0].Ticket = w.next
+		w.add(entries, time.Now())
+		w.settle(msgs, Copied, nil)
+	})
+	if allocations != 0 {
+		t.Errorf("a message took %v allocations", allocations)
+	}
+}
+
 func TestWindowLetsGoOnlyAnUnbrokenPrefix(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		share := new(buffer.Pool).Join()
-		w := newWindow(share)
 		var unanswered []*connector.Message
 		committed := uint64(0)
-		commit := func(done []entry) {
+		w := newWindow(share, reportTo(func(done []entry) {
 			for _, e := range done {
 				if e.msg.Ticket != committed {
 					t.Fatalf("committed %d in place of %d", e.msg.Ticket, committed)
 				}
 				committed++
 			}
-		}
+		}))
 		t.Repeat(map[string]func(*rapid.T){
 			"read": func(t *rapid.T) {
 				var entries []entry
@@ -39,12 +58,12 @@ func TestWindowLetsGoOnlyAnUnbrokenPrefix(t *testing.T) {
 					entries = append(entries, e)
 				}
 				w.add(entries, time.Now())
-				w.settle(nil, Copied, nil, commit)
+				w.settle(nil, Copied, nil)
 			},
 			"answer": func(t *rapid.T) {
 				if len(unanswered) > 0 {
 					i := rapid.IntRange(0, len(unanswered)-1).Draw(t, "which")
-					w.settle(unanswered[i:i+1], Copied, nil, commit)
+					w.settle(unanswered[i:i+1], Copied, nil)
 					unanswered = slices.Delete(unanswered, i, i+1)
 				}
 			},
