@@ -80,11 +80,13 @@ func (c *cli) startNode(path string, dryRun bool, shutdown func()) (*node, error
 		Help:        "1 while the last reload was refused, or could not be applied in full.",
 		ConstLabels: prometheus.Labels{"replicator": cfg.Name},
 	})}
-	if n.log, err = c.openLog(cfg); err != nil {
+	n.log, err = c.openLog(cfg)
+	if err != nil {
 		return nil, err
 	}
 	log, metrics := n.log.Logger, prometheus.NewRegistry()
-	if n.replicator, err = replicator.New(cfg, replicator.Options{Logger: log, Metrics: metrics, DryRun: dryRun}); err != nil {
+	n.replicator, err = replicator.New(cfg, replicator.Options{Logger: log, Metrics: metrics, DryRun: dryRun})
+	if err != nil {
 		return nil, err
 	}
 	metrics.MustRegister(n.reloadFailed, collectors.NewGoCollector(),
@@ -126,10 +128,12 @@ func (n *node) applyFile() error {
 		// The signal may have come from logrotate.
 		return errors.Join(fmt.Errorf("the file is ignored, and nothing has changed: %w", err), n.log.reopen())
 	}
-	if err = n.log.apply(cfg); err != nil {
+	err = n.log.apply(cfg)
+	if err != nil {
 		err = errors.Join(err, n.log.reopen())
 	}
-	if err = errors.Join(err, n.monitor.Apply(cfg)); err != nil {
+	err = errors.Join(err, n.monitor.Apply(cfg))
+	if err != nil {
 		return fmt.Errorf("the file is applied except for %w", err)
 	}
 	return nil

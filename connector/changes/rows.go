@@ -110,7 +110,8 @@ func (s *scanner) Read(p []byte) (int, error) {
 
 func (s *scanner) decode(value any) error {
 	err := json.UnmarshalDecode(s.Decoder, value)
-	if s.began = s.InputOffset(); errors.Is(err, errRowTooLarge) {
+	s.began = s.InputOffset()
+	if errors.Is(err, errRowTooLarge) {
 		id := gjson.GetBytes(bytes.TrimLeft(s.UnreadBuffer(), ": "), "_id").Str
 		return fmt.Errorf("document %.200q %w: make it smaller, or delete it", id, errRowTooLarge)
 	}
@@ -119,7 +120,8 @@ func (s *scanner) decode(value any) error {
 
 func (s *scanner) expect(want jsontext.Kind) error {
 	token, err := s.ReadToken()
-	if s.began = s.InputOffset(); err == nil && token.Kind() != want {
+	s.began = s.InputOffset()
+	if err == nil && token.Kind() != want {
 		err = fmt.Errorf("the reply is not a _changes feed: it has %.40q in place of %q", token, want)
 	}
 	return err
@@ -153,7 +155,8 @@ func readResults[T any](source io.Reader, visit func(*T) error) (end ending, err
 		}
 		switch key.String() {
 		case "results":
-			if err = s.expect('['); err == nil {
+			err = s.expect('[')
+			if err == nil {
 				err = each(s, visit)
 			}
 		case "last_seq":

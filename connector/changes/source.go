@@ -118,8 +118,12 @@ func (s *source) Lag(ctx context.Context) (lag connector.Lag, err error) {
 	var at position
 	if r := s.reader.Load(); r != nil {
 		at = r.position()
-	} else if at, err = s.checkpoint().load(ctx); err != nil || at.since == "" && s.env.Flow.StartAtEnd {
-		return lag, err
+	} else {
+		at, err = s.checkpoint().load(ctx)
+		startsAtEnd := at.since == "" && s.env.Flow.StartAtEnd
+		if err != nil || startsAtEnd {
+			return lag, err
+		}
 	}
 	q := s.query(normal, cmp.Or(at.since, start))
 	q.IncludeDocs, q.Limit = false, 1

@@ -113,7 +113,8 @@ func openOn(t testing.TB, target connector.Target, from connector.Reader) (*Atte
 	ctx, cancel := context.WithTimeout(t.Context(), natstest.Patience)
 	defer cancel()
 	var err error
-	if a.writer, err = target.Open(ctx, from, targetResults{a}); err != nil {
+	a.writer, err = target.Open(ctx, from, targetResults{a})
+	if err != nil {
 		return nil, err
 	}
 	t.Cleanup(func() { a.Close(0) })

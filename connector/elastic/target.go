@@ -41,11 +41,13 @@ var (
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	t := &target{settings: s, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
 	var err error
-	if t.clusters[""], err = newCluster("", Cluster{URL: env.Flow.TargetURL, Auth: s.Auth, Retry: s.Retry}, s, env); err != nil {
+	t.clusters[""], err = newCluster("", Cluster{URL: env.Flow.TargetURL, Auth: s.Auth, Retry: s.Retry}, s, env)
+	if err != nil {
 		return nil, err
 	}
 	for name, named := range s.Clusters {
-		if t.clusters[name], err = newCluster(name, named, s, env); err != nil {
+		t.clusters[name], err = newCluster(name, named, s, env)
+		if err != nil {
 			return nil, fmt.Errorf("cluster %s: %w", name, err)
 		}
 	}
@@ -97,7 +99,8 @@ func (t *target) destination(m *connector.Message) (cluster, index string, err e
 	if m.Route == nil {
 		return cluster, index, nil
 	}
-	if cluster = cmp.Or(m.Route.Cluster, cluster); t.clusters[cluster] == nil {
+	cluster = cmp.Or(m.Route.Cluster, cluster)
+	if t.clusters[cluster] == nil {
 		return "", "", fmt.Errorf("the cluster %q is not under clusters", cluster)
 	}
 	return cluster, index, legalIndex(index)

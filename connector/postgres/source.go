@@ -105,26 +105,32 @@ type survey struct {
 func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
 	ctx, cancel := context.WithTimeout(ctx, queryLimit)
 	defer cancel()
-	if v.server, err = db.server(ctx); err != nil {
+	v.server, err = db.server(ctx)
+	if err != nil {
 		return v, err
 	}
-	if v.publication, err = s.findPublication(ctx, db); err != nil {
+	v.publication, err = s.findPublication(ctx, db)
+	if err != nil {
 		return v, err
 	}
-	if v.slot, err = s.findSlot(ctx, db); err != nil {
+	v.slot, err = s.findSlot(ctx, db)
+	if err != nil {
 		return v, err
 	}
-	if err = s.verify(v.slot, v.publication); err != nil {
+	err = s.verify(v.slot, v.publication)
+	if err != nil {
 		return v, err
 	}
-	if v.tables, err = db.tables(ctx, s.settings); err != nil {
+	v.tables, err = db.tables(ctx, s.settings)
+	if err != nil {
 		return v, err
 	}
 	if !v.publication.foreign() {
 		v.lapsed = s.lapsed(v.publication, v.tables)
 		return v, cmp.Or(s.requireUnbroken(v), s.requireSameIDs(v))
 	}
-	if err = s.fitTo(ctx, db, v.publication, v.tables); err == nil && !v.slot.exists && !s.recordsInFile() && !s.env.DryRun {
+	err = s.fitTo(ctx, db, v.publication, v.tables)
+	if err == nil && !v.slot.exists && !s.recordsInFile() && !s.env.DryRun {
 		err = s.firstOrLost()
 	}
 	return v, err
@@ -144,17 +150,20 @@ func (s *source) Open(ctx context.Context) (_ connector.Reader, err error) {
 			r.hangUp()
 		}
 	}()
-	if r.db, err = s.connect(ctx); err != nil {
+	r.db, err = s.connect(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if r.found, err = s.survey(ctx, r.db); err != nil {
+	r.found, err = s.survey(ctx, r.db)
+	if err != nil {
 		return nil, err
 	}
 	if r.found.server.keepsAllWAL && !s.warned.Swap(true) {
 		s.env.Logger.Warn(unlimitedRetention, "remedy", retentionRemedy)
 	}
 	// Connecting first shows that the role may replicate, before anything is made for it.
-	if r.wal, err = s.connectForReplication(ctx); err != nil {
+	r.wal, err = s.connectForReplication(ctx)
+	if err != nil {
 		return nil, err
 	}
 	system, err := pglogrepl.IdentifySystem(ctx, r.wal.PgConn)

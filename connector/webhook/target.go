@@ -60,7 +60,8 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 
 	t := &target{settings: s, base: at.URL}
 	t.base.RawPath = strings.TrimSuffix(at.URL.EscapedPath(), "/") + "/"
-	if t.base.Path, err = url.PathUnescape(t.base.RawPath); err != nil {
+	t.base.Path, err = url.PathUnescape(t.base.RawPath)
+	if err != nil {
 		return nil, errors.New("target_url has a path that is not valid")
 	}
 	t.format, _ = formatNamed(s.Format)
@@ -73,10 +74,12 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	t.host = t.header.Get("Host")
 
 	options := httpapi.Options{TLS: env.Flow.TargetTLS, Auth: s.Auth, Concurrency: s.Concurrency, Uncompressed: true, Header: own}
-	if t.client, err = httpapi.New(at, options); err != nil {
+	t.client, err = httpapi.New(at, options)
+	if err != nil {
 		return nil, err
 	}
-	if t.metrics, err = lanes.NewMetrics(env.Metrics, ""); err != nil {
+	t.metrics, err = lanes.NewMetrics(env.Metrics, "")
+	if err != nil {
 		return nil, err
 	}
 	return t, nil

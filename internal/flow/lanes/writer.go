@@ -170,7 +170,8 @@ func (w *Writer) work(ctx context.Context) {
 			sender = w.NewSender()
 		}
 		for _, item := range b.items {
-			if item.verdict = untried; item.unfit {
+			item.verdict = untried
+			if item.unfit {
 				item.verdict = refused
 			} else {
 				fit = append(fit, item)

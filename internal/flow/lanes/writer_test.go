@@ -147,7 +147,8 @@ func TestACrowdOfFailingKeysNeitherFloodsNorBlocks(t *testing.T) {
 		cfg := Config{Settings: Settings{Retry: Retry{Initial: 100 * time.Millisecond, Max: 100 * time.Millisecond}}}
 		tries := prometheus.NewCounter(prometheus.CounterOpts{Name: "tries"})
 		s := newScene(t, cfg, func(_ context.Context, items []*Item) {
-			if tries.Inc(); items[0].Lane == "well" {
+			tries.Inc()
+			if items[0].Lane == "well" {
 				items[0].Store()
 			} else {
 				items[0].Retry(errBusy, 0)
