@@ -48,7 +48,7 @@ type Env struct {
 
 	// DryRun forbids every change to either end, saving a position included.
 	DryRun bool
-	// Once makes Read return io.EOF at what was the source's end when it was first opened.
+	// Once makes Read return [ErrEnd] at what was the source's end when it was first opened.
 	Once bool
 }
 
@@ -67,10 +67,11 @@ type Reader interface {
 	// in order. It never waits to fill a batch. The caller owns the result.
 	// Read is not called while the flow's window is full, for however long, and
 	// a reader holds at most a few MiB beyond what it has returned. Any error
-	// ends the attempt.
+	// ends the attempt, and any but [ErrEnd] is a fault.
 	Read(ctx context.Context) ([]Message, error)
 	// Commit says that the target has everything up to and including last, which
-	// Read returned. It must not block, and may be called during Read.
+	// Read returned. It must not block, and may be called during Read. Calls come
+	// in source order, one at a time, and never during or after Close.
 	Commit(last *Message)
 	// Close saves what was committed, as far as ctx allows, and ends the
 	// reader's goroutines.
@@ -130,9 +131,12 @@ type Writer interface {
 }
 
 // Results is how a writer answers. Its methods may be called from any goroutine.
+// A message may be committed after the call that reported it has returned.
 type Results interface {
 	// Stored reports messages that the target holds durably, in any order.
 	Stored(msgs ...*Message)
+	// Skipped reports a message that was not written, since the writer found that it came from the target.
+	Skipped(m *Message)
 	// Refused reports a message that the target will never accept as it is.
 	// True means that it was set aside as a dead letter, and the writer goes on
 	// without it. False means hold it: try it again later, or fail.

@@ -3,7 +3,6 @@ package changes
 import (
 	"cmp"
 	"context"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +18,11 @@ const (
 	// saveEvery spaces out checkpoints, and so bounds what a crash repeats.
 	saveEvery     = 250 * time.Millisecond
 	lastSaveLimit = 5 * time.Second
+)
+
+var (
+	_ connector.Reader   = (*reader)(nil)
+	_ connector.Refiller = (*reader)(nil)
 )
 
 // reader is one attempt.
@@ -44,15 +48,16 @@ func newReader(s *source, c *checkpoint, database description, from position) *r
 	return &reader{source: s, database: database, checkpoint: c, saved: from, committed: from.token()}
 }
 
-// Fills is how a JetStream target names its stream's present life, before the
-// first Read. If the flow has been filling another, it goes back to its first start.
+// Fills implements [connector.Refiller]. If the flow has been filling another
+// target, it goes back to its first start.
 func (r *reader) Fills(ctx context.Context, target string) (again bool) {
 	c := r.checkpoint
 	if c.Target == target {
 		return false
 	}
 	r.halt()
-	if again = c.Target != ""; again {
+	again = c.Target != ""
+	if again {
 		r.Commit(&connector.Message{Position: connector.Position{Token: c.First}})
 	}
 	c.Target, r.saved = target, position{} // to be saved, even if the position ends where it was
@@ -70,7 +75,7 @@ func (r *reader) start(ctx context.Context) {
 	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
 	from := r.position()
 	r.queue = handoff.New()
-	r.goroutines.Go(func() { r.queue.End(cmp.Or(r.read(ctx, from), io.EOF)) })
+	r.goroutines.Go(func() { r.queue.End(cmp.Or(r.read(ctx, from), connector.ErrEnd)) })
 	r.goroutines.Go(func() { r.keepSaving(ctx) })
 	if r.source.env.Flow.Samples() {
 		r.goroutines.Go(func() {

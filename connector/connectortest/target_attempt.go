@@ -3,7 +3,6 @@ package connectortest
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"strings"
 	"sync"
@@ -114,7 +113,8 @@ func openOn(t testing.TB, target connector.Target, from connector.Reader) (*Atte
 	ctx, cancel := context.WithTimeout(t.Context(), natstest.Patience)
 	defer cancel()
 	var err error
-	if a.writer, err = target.Open(ctx, from, targetResults{a}); err != nil {
+	a.writer, err = target.Open(ctx, from, targetResults{a})
+	if err != nil {
 		return nil, err
 	}
 	t.Cleanup(func() { a.Close(0) })
@@ -232,6 +232,8 @@ func (a *Attempt) Close(limit time.Duration) {
 // targetResults keeps the methods of [connector.Results] out of those of Attempt.
 type targetResults struct{ *Attempt }
 
+var _ connector.Results = targetResults{}
+
 func (r targetResults) expect(m *connector.Message, report string) {
 	if r.closed {
 		r.t.Errorf("%s was reported after Close", report)
@@ -247,6 +249,10 @@ func (r targetResults) Stored(msgs ...*connector.Message) {
 		r.expect(m, "Stored")
 		delete(r.open, m)
 	}
+}
+
+func (r targetResults) Skipped(m *connector.Message) {
+	r.t.Errorf("message %d was skipped, though it did not come from the target", m.Position.Seq)
 }
 
 func (r targetResults) Refused(_ context.Context, m *connector.Message, cause error) bool {
@@ -272,7 +278,9 @@ func (r targetResults) Failed(cause error) { r.t.Errorf("the attempt failed: %v"
 // targetFeed is a reader that only has an origin.
 type targetFeed struct{ origin connector.Origin }
 
+var _ connector.Reader = targetFeed{}
+
 func (f targetFeed) Origin() connector.Origin                        { return f.origin }
-func (targetFeed) Read(context.Context) ([]connector.Message, error) { return nil, io.EOF }
+func (targetFeed) Read(context.Context) ([]connector.Message, error) { return nil, connector.ErrEnd }
 func (targetFeed) Commit(*connector.Message)                         {}
 func (targetFeed) Close(context.Context) error                       { return nil }

@@ -28,15 +28,26 @@ type target struct {
 	clusters map[string]*cluster
 }
 
+var (
+	_ connector.TargetSettings = (*Settings)(nil)
+	_ connector.Namer          = (*Settings)(nil)
+	_ connector.Target         = (*target)(nil)
+	_ connector.Checker        = (*target)(nil)
+	_ connector.Writer         = (*writer)(nil)
+	_ connector.Sizer          = (*writer)(nil)
+)
+
 // NewTarget implements [connector.TargetSettings].
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	t := &target{settings: s, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
 	var err error
-	if t.clusters[""], err = newCluster("", Cluster{URL: env.Flow.TargetURL, Auth: s.Auth, Retry: s.Retry}, s, env); err != nil {
+	t.clusters[""], err = newCluster("", Cluster{URL: env.Flow.TargetURL, Auth: s.Auth, Retry: s.Retry}, s, env)
+	if err != nil {
 		return nil, err
 	}
 	for name, named := range s.Clusters {
-		if t.clusters[name], err = newCluster(name, named, s, env); err != nil {
+		t.clusters[name], err = newCluster(name, named, s, env)
+		if err != nil {
 			return nil, fmt.Errorf("cluster %s: %w", name, err)
 		}
 	}
@@ -88,7 +99,8 @@ func (t *target) destination(m *connector.Message) (cluster, index string, err e
 	if m.Route == nil {
 		return cluster, index, nil
 	}
-	if cluster = cmp.Or(m.Route.Cluster, cluster); t.clusters[cluster] == nil {
+	cluster = cmp.Or(m.Route.Cluster, cluster)
+	if t.clusters[cluster] == nil {
 		return "", "", fmt.Errorf("the cluster %q is not under clusters", cluster)
 	}
 	return cluster, index, legalIndex(index)
@@ -100,8 +112,8 @@ type writer struct {
 	lanes  map[string]*lanes.Writer
 }
 
-// Overhead implements [connector.Weigher].
-func (w *writer) Overhead() int { return w.lanes[""].Overhead() }
+// Costs implements [connector.Sizer].
+func (w *writer) Costs() connector.Costs { return w.lanes[""].Costs() }
 
 func (w *writer) Write(msgs []*connector.Message) {
 	if len(w.lanes) == 1 {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -233,6 +232,11 @@ func (r *replay) flush(ctx context.Context) error {
 
 var errAllTold = errors.New("every letter has its fate")
 
+var (
+	_ connector.Results = (*answers)(nil)
+	_ connector.Reader  = noReader{}
+)
+
 // answers hears the target, and ends the wait for it.
 type answers struct {
 	replay   *replay
@@ -261,6 +265,9 @@ func (a *answers) Stored(msgs ...*connector.Message) {
 	}
 }
 
+// Skipped counts as replayed: the target has the message, since it came from there.
+func (a *answers) Skipped(m *connector.Message) { a.settle(m, Replayed, nil) }
+
 func (a *answers) Refused(_ context.Context, m *connector.Message, cause error) bool {
 	a.settle(m, Refused, cause)
 	return true
@@ -284,6 +291,6 @@ func (a *answers) giveUp() {
 type noReader struct{ origin connector.Origin }
 
 func (n noReader) Origin() connector.Origin                        { return n.origin }
-func (noReader) Read(context.Context) ([]connector.Message, error) { return nil, io.EOF }
+func (noReader) Read(context.Context) ([]connector.Message, error) { return nil, connector.ErrEnd }
 func (noReader) Commit(*connector.Message)                         {}
 func (noReader) Close(context.Context) error                       { return nil }

@@ -44,6 +44,7 @@ func newScene(t *testing.T, cfg Config, send func(context.Context, []*Item)) *sc
 
 func (s *scene) Send(ctx context.Context, items []*Item) { s.send(ctx, items) }
 func (s *scene) Retrying(*connector.Message, error)      {}
+func (s *scene) Skipped(*connector.Message)              {}
 func (s *scene) Failed(error)                            {}
 
 func (s *scene) Stored(msgs ...*connector.Message) {
@@ -146,7 +147,8 @@ func TestACrowdOfFailingKeysNeitherFloodsNorBlocks(t *testing.T) {
 		cfg := Config{Settings: Settings{Retry: Retry{Initial: 100 * time.Millisecond, Max: 100 * time.Millisecond}}}
 		tries := prometheus.NewCounter(prometheus.CounterOpts{Name: "tries"})
 		s := newScene(t, cfg, func(_ context.Context, items []*Item) {
-			if tries.Inc(); items[0].Lane == "well" {
+			tries.Inc()
+			if items[0].Lane == "well" {
 				items[0].Store()
 			} else {
 				items[0].Retry(errBusy, 0)
