@@ -2,7 +2,6 @@ package deadletter
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -115,14 +114,12 @@ func (s *stream) publish(ctx context.Context, conn *natsconn.Conn, id digest, le
 			m.Header.Set(jetstream.MsgIDHeader, fmt.Sprintf("%s-%d", whole, i+1))
 			m.Header.Set(pieceHeader, fmt.Sprintf(pieceFormat, whole, i+1, len(pieces)))
 		}
-		ack, err := ask[jetstream.PubAck](ctx, conn, m)
+		ack, err := jsapi.Publish(ctx, conn, m)
 		switch {
 		case errors.Is(err, nats.ErrNoResponders):
 			return s.noStream()
 		case err != nil:
-			return err
-		case ack.Stream == "":
-			return fmt.Errorf("what answered on %s is not a stream", s.subject)
+			return fmt.Errorf("dead_letter.subject %s: %w", s.subject, err)
 		}
 		if err := s.refuseOwn(ack.Stream); err != nil {
 			return err
@@ -175,34 +172,10 @@ func (a assembly) add(m *connector.Message) (letter []byte, whole bool) {
 }
 
 // find describes the stream that captures the subject.
-func (s *stream) find(ctx context.Context, conn *natsconn.Conn) (jetstream.StreamInfo, error) {
-	filter, _ := json.Marshal(map[string]string{"subject": s.subject}) // strings always encode
-	found, err := ask[struct {
-		Streams []jetstream.StreamInfo `json:"streams"`
-	}](ctx, conn, &nats.Msg{Subject: "$JS.API.STREAM.LIST", Data: filter})
-	if err != nil {
-		return jetstream.StreamInfo{}, err
+func (s *stream) find(ctx context.Context, conn *natsconn.Conn) (*jetstream.StreamInfo, error) {
+	info, err := jsapi.StreamFor(ctx, conn, s.subject)
+	if err == nil && info == nil {
+		return nil, s.noStream()
 	}
-	if len(found.Streams) == 0 {
-		return jetstream.StreamInfo{}, s.noStream()
-	}
-	return found.Streams[0], nil
-}
-
-// ask makes a request whose answer is JetStream's: a T, or an error.
-func ask[T any](ctx context.Context, conn *natsconn.Conn, request *nats.Msg) (answer T, err error) {
-	reply, err := conn.AskMsg(ctx, request)
-	if err != nil {
-		return answer, err
-	}
-	var refusal struct {
-		Error *jsapi.Error `json:"error"`
-	}
-	if err := errors.Join(json.Unmarshal(reply.Data, &refusal), json.Unmarshal(reply.Data, &answer)); err != nil {
-		return answer, fmt.Errorf("what answered on %s is not JetStream: %w", request.Subject, err)
-	}
-	if refusal.Error != nil {
-		return answer, fmt.Errorf("%s: %w", request.Subject, refusal.Error)
-	}
-	return answer, nil
+	return info, err
 }

@@ -6,7 +6,6 @@
 package jsapi
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -67,6 +66,8 @@ func Is(err error, codes ...jetstream.ErrorCode) bool {
 
 // Error is a refusal by the server.
 type Error struct {
+	// Status is as in HTTP: 400 blames the request, and 503 the moment.
+	Status      int                 `json:"code"`
 	Code        jetstream.ErrorCode `json:"err_code"`
 	Description string              `json:"description"`
 }
@@ -110,13 +111,5 @@ func call[Reply any](ctx context.Context, conn *natsconn.Conn, subject string, r
 	case err != nil:
 		return nil, err
 	}
-	var failure struct{ Error *Error }
-	if bytes.Contains(data, []byte(`"error"`)) && json.Unmarshal(data, &failure) == nil && failure.Error != nil {
-		return nil, failure.Error
-	}
-	reply := new(Reply)
-	if err := json.Unmarshal(data, reply); err != nil {
-		return nil, fmt.Errorf("reply to %s: %w", subject, err)
-	}
-	return reply, nil
+	return Decode[Reply](data)
 }
