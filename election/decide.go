@@ -69,9 +69,9 @@ func (r *runner) beatIfDue(now time.Time) {
 		} else if c.ctx.Err() == nil && c.resting.Sub(now) < c.rest-firstRest {
 			r.spare = c.digest.appendTo(r.spare)
 		}
-		if e := c.entry; e.taken && e.node != r.id {
+		if e := c.entry; e.node != r.id {
 			deadline := r.view.deadline(e)
-			overdue = overdue || now.After(deadline) && !r.view.heard.After(deadline)
+			overdue = overdue || now.After(deadline) && !r.view.vacant(e)
 		}
 	}
 	// Half a tick early rather than most of one late.

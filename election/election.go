@@ -7,7 +7,8 @@
 // order, a whole lease pass without a sign of it. So no clocks need agree, and
 // the bucket may have any TTL or none. The keys themselves are created, renewed
 // and deleted at their revision, as Choria Stream Replicator does, and its
-// nodes can share a bucket with these.
+// nodes can share a bucket with these. A key that anyone but its holder removes
+// is not taken until that holder must have stopped.
 //
 // No lease stops a frozen process or bytes already sent: work that must never
 // overlap its successor's has to be fenced where it writes.
@@ -104,15 +105,16 @@ func New(nc *nats.Conn, opts Options) (*Elector, error) {
 	if err != nil {
 		return nil, fmt.Errorf("register the election's metrics: %w", err)
 	}
+	id := nuid.Next()
 	return &Elector{
 		nc:        nc,
 		opts:      opts,
-		id:        nuid.Next(),
+		id:        id,
 		started:   time.Now(),
 		log:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("bucket", opts.Bucket),
 		metrics:   metrics,
 		changed:   wake.New(),
-		view:      newView(opts.Lease),
+		view:      newView(id, opts.Lease),
 		presence:  presence{lease: opts.Lease},
 		campaigns: map[string]*campaign{},
 	}, nil

@@ -6,12 +6,13 @@ import (
 )
 
 // foreignPatience is the least silence after which a key is taken from another
-// program. Choria Stream Replicator renews about twice a second.
+// program. Choria Stream Replicator renews every 250 to 750 ms, and stops when that fails.
 const foreignPatience = 2 * time.Second
 
 // view is what this process knows of the bucket. It is told the time, which is
 // always this machine's.
 type view struct {
+	self    string // this process's id
 	entries map[string]*entry
 	peers   map[string]*peer // by process id; this process is not among them
 	// patience is the silence allowed to a holder that has stated no lease.
@@ -21,16 +22,22 @@ type view struct {
 	heard time.Time
 	// since is when this process last got through to the bucket after failing
 	// to. Silence before then may have been the bucket's fault, and is not counted.
-	since time.Time
+	since   time.Time
+	arrival arrival
 }
 
 // entry is the last known state of a key.
 type entry struct {
 	holder
+	digest   digest
 	revision uint64
 	seen     time.Time
 	// doubted marks what an earlier watch showed. It may have expired since.
 	doubted bool
+	// missed says that the watch may have passed over a later write to the key.
+	missed bool
+	// suspects is set while the key is removed.
+	suspects suspects
 	// busy is when it may be written again, if the last write is not answered first.
 	busy time.Time
 	// refused is since when the bucket has denied that this is the key's revision.
@@ -46,14 +53,14 @@ type peer struct {
 	gone         bool      // it has left, and runs no work
 }
 
-func newView(lease time.Duration) view {
-	return view{entries: map[string]*entry{}, peers: map[string]*peer{}, patience: max(lease, foreignPatience)}
+func newView(self string, lease time.Duration) view {
+	return view{self: self, entries: map[string]*entry{}, peers: map[string]*peer{}, patience: max(lease, foreignPatience)}
 }
 
 func (v *view) entry(key string) *entry {
 	e := v.entries[key]
 	if e == nil {
-		e = &entry{}
+		e = &entry{digest: digestOf(key)}
 		v.entries[key] = e
 	}
 	return e
@@ -64,11 +71,17 @@ func (e *entry) observe(h holder, revision uint64, at time.Time) bool {
 	if revision < e.revision {
 		return false
 	}
-	e.doubted = false
 	if revision == e.revision {
+		e.doubted = false
 		return false
 	}
+	if h.removed {
+		e.suspects = e.suspectsOfRemoval()
+	} else {
+		e.suspects = suspects{}
+	}
 	changed := e.holder != h
+	e.doubted, e.missed = false, false
 	e.holder, e.revision, e.seen, e.refused = h, revision, at, time.Time{}
 	return changed
 }
@@ -116,8 +129,11 @@ func (v *view) restart(recreated bool, now time.Time) {
 	}
 }
 
-// deadline is when a taken key's holder must have stopped, unless it is heard again.
+// deadline is when the key's holder must have stopped, unless it is heard again. It is zero if there is none to wait for.
 func (v *view) deadline(e *entry) time.Time {
+	if !e.taken {
+		return v.removalDeadline(e)
+	}
 	last, patience := later(e.seen, v.since), v.patience
 	if p := v.peers[e.node]; p != nil {
 		if p.gone {
@@ -132,7 +148,10 @@ func (v *view) deadline(e *entry) time.Time {
 }
 
 // vacant reports whether nobody can be working under the key.
-func (v *view) vacant(e *entry) bool { return !e.taken || v.heard.After(v.deadline(e)) }
+func (v *view) vacant(e *entry) bool {
+	deadline := v.deadline(e)
+	return deadline.IsZero() || v.heard.After(deadline)
+}
 
 // responsive reports whether the peer can be expected to take a key now.
 func (p *peer) responsive(now time.Time) bool { return !p.gone && now.Sub(p.seen) < p.Lease/2 }

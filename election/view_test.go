@@ -24,7 +24,7 @@ func TestWhenAKeyBecomesVacant(t *testing.T) {
 		"handed to a peer that never claims it":      {holder{taken: true, node: "peer"}, func(v *view) { beatAt(v, 10) }, 5},
 		"not written again in a new bucket":          {ours, func(v *view) { v.restart(true, at(3)); beatAt(v, 10) }, 8},
 	} {
-		v := newView(MinLease)
+		v := newView("self", MinLease)
 		beatAt(&v, 0)
 		e := v.entry(key)
 		e.observe(c.holder, 1, start)

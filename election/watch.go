@@ -111,6 +111,9 @@ func (r *runner) adopt(w *watch) {
 	defer r.mu.Unlock()
 	if old := r.watch; old == nil {
 		w.first = true
+		// The watch clears lastWriteGone if it delivers that write.
+		recentlyWritten := w.info.State.LastSeq > 0 && w.info.TimeStamp.Sub(w.info.State.LastTime) < foreignPatience
+		r.view.arrival = arrival{at: w.asked, lastWriteGone: recentlyWritten}
 	} else {
 		recreated := !w.info.Created.Equal(old.info.Created) || w.info.State.LastSeq < old.revision
 		r.view.restart(recreated, w.asked)
@@ -141,11 +144,14 @@ func (r *runner) deliver(msg *nats.Msg, now time.Time) bool {
 		w.skipped = now
 	}
 	w.delivered, w.revision, w.owed = meta.Sequence.Consumer, meta.Sequence.Stream, time.Time{}
+	if w.first && w.revision == w.info.State.LastSeq {
+		r.view.arrival.lastWriteGone = false
+	}
 
 	key := strings.TrimPrefix(msg.Subject, r.keys)
 	id, isPresence := strings.CutPrefix(key, presencePrefix)
 	if !isPresence {
-		return r.view.entry(key).observe(decodeHolder(msg), meta.Sequence.Stream, w.written(meta, now))
+		return r.observeKey(key, decodeHolder(msg), w.written(meta, now))
 	}
 	if deleted(msg.Header) {
 		// A marker that the server leaves on expiry says nothing about the process.
@@ -163,6 +169,16 @@ func (r *runner) deliver(msg *nats.Msg, now time.Time) bool {
 		r.view.heard = w.echoed
 	}
 	return true
+}
+
+// observeKey records the watch's latest write, and reports whether the key's holder changed.
+func (r *runner) observeKey(key string, h holder, written time.Time) bool {
+	if h.taken && h.node == "" && r.view.arrival.at.Sub(written) < foreignPatience {
+		r.view.arrival.foreignActive = true
+	}
+	e := r.view.entry(key)
+	e.missed = r.watch.skipped.After(e.seen)
+	return e.observe(h, r.watch.revision, written)
 }
 
 // written returns a time on this machine by which a message had been stored, so

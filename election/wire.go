@@ -14,17 +14,19 @@ import (
 )
 
 const (
-	// holderHeader is "<process id> <term>". A key without it is another program's.
+	// holderHeader is "<process id> <term>", and on a release only the id. A write without it is another program's.
 	holderHeader    = "Choria-SR-Holder"
 	operationHeader = "KV-Operation"
 )
 
-// holder is what a key says. The zero value is a key that is deleted or was never there.
+// holder is what a key says. The zero value is a key that its holder released, or that was never there.
 type holder struct {
 	taken bool
-	host  string
-	node  string // empty for another program
-	term  uint64 // 0 in a key that has been handed to node, which has yet to claim it
+	// removed marks a key that has expired, or was deleted by someone who may not be its holder.
+	removed bool
+	host    string
+	node    string // empty for another program
+	term    uint64 // 0 in a key that has been handed to node, which has yet to claim it
 }
 
 // deleted reports whether a message in the bucket marks its key as gone.
@@ -34,7 +36,7 @@ func deleted(h nats.Header) bool {
 
 func decodeHolder(msg *nats.Msg) holder {
 	if deleted(msg.Header) {
-		return holder{}
+		return holder{removed: msg.Header.Get(holderHeader) == ""}
 	}
 	h := holder{taken: true, host: string(msg.Data)}
 	node, text, _ := strings.Cut(msg.Header.Get(holderHeader), " ")
@@ -44,10 +46,10 @@ func decodeHolder(msg *nats.Msg) holder {
 	return h
 }
 
-// encode returns the message that makes a key say h.
-func (h holder) encode() *nats.Msg {
+// encode returns the message that makes a key say h. writer is the id of the process that sends it.
+func (h holder) encode(writer string) *nats.Msg {
 	if !h.taken {
-		return &nats.Msg{Header: nats.Header{operationHeader: {"DEL"}}}
+		return &nats.Msg{Header: nats.Header{operationHeader: {"DEL"}, holderHeader: {writer}}}
 	}
 	return &nats.Msg{
 		Header: nats.Header{holderHeader: {h.node + " " + strconv.FormatUint(h.term, 10)}},

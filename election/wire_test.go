@@ -40,7 +40,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add("", []byte(`{"stream":"KV_A","seq":3}`))
 	f.Fuzz(func(t *testing.T, header string, data []byte) {
 		msg := &nats.Msg{Header: nats.Header{holderHeader: {header}}, Data: data}
-		if h := decodeHolder(msg); !h.taken || decodeHolder(h.encode()) != h {
+		if h := decodeHolder(msg); !h.taken || decodeHolder(h.encode("writer")) != h {
 			t.Errorf("holder %+v", h)
 		}
 		if b, err := decodeBeat(data); err == nil && (b.Lease <= 0 || len(digestSet(b.Wants)) > len(b.Wants)/digestSize) {

@@ -43,9 +43,7 @@ func (r *runner) beat(now time.Time) {
 
 // farewell deletes the presence key, which tells the others that no work runs here.
 func (r *runner) farewell(now time.Time) {
-	msg := holder{}.encode()
-	msg.Header.Set(holderHeader, r.id)
-	r.send(presencePrefix+r.id, msg, write{sent: now})
+	r.send(presencePrefix+r.id, holder{}.encode(r.id), write{sent: now})
 }
 
 // put makes the key say h, provided that it is still at the revision last seen.
@@ -59,7 +57,7 @@ func (r *runner) put(key string, e *entry, h holder, now time.Time) bool {
 }
 
 func (r *runner) putAt(w write) {
-	msg := w.holder.encode()
+	msg := w.holder.encode(r.id)
 	msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(w.expected, 10))
 	w.entry.busy = w.sent.Add(r.presence.lease)
 	r.send(w.key, msg, w)
