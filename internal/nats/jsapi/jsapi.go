@@ -44,6 +44,10 @@ const (
 	UnknownBatch      jetstream.ErrorCode = 10208
 	TooManyBatches    jetstream.ErrorCode = 10211
 
+	ClusterUnavailable jetstream.ErrorCode = 10008
+	StreamMismatch     jetstream.ErrorCode = 10060
+	MaxBytesRequired   jetstream.ErrorCode = 10113
+
 	consumerNotFound jetstream.ErrorCode = 10014
 	messageNotFound  jetstream.ErrorCode = 10037
 	ackLimitTooHigh  jetstream.ErrorCode = 10121

@@ -140,7 +140,9 @@ func (c *Conn) Err() error { return context.Cause(c.life) }
 // lock, so it frees a call that is stuck in a write.
 func (c *Conn) Abort(cause error) {
 	c.end(classify(c.where, cmp.Or(cause, nats.ErrConnectionClosed)))
-	_ = c.socket.Close()
+	if c.socket != nil { // one from [Reconnecting.Current] has none of its own
+		_ = c.socket.Close()
+	}
 }
 
 // Inbox returns a new prefix for reply subjects. It is short, since a reply

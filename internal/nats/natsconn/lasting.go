@@ -33,6 +33,7 @@ var errNotYet = errors.New("not connected yet")
 //
 // When ctx ends it makes no more attempts, and a stuck server can no longer hold
 // up a call. A healthy connection stays usable until the caller closes it.
+// Reach JetStream on it through [Adopt], which heeds the URL's domain or api_prefix.
 func Lasting(ctx context.Context, e config.Endpoint, name string, log *slog.Logger) (*nats.Conn, error) {
 	opts, via, err := clientOptions(e, name)
 	if err != nil {
@@ -60,7 +61,8 @@ func Lasting(ctx context.Context, e config.Endpoint, name string, log *slog.Logg
 	opts.DisconnectedErrCB = k.failed
 	opts.AsyncErrorCB = func(nc *nats.Conn, _ *nats.Subscription, err error) {
 		if errors.Is(err, nats.ErrPermissionViolation) {
-			err = parseDenial(err, "")
+			k.current.denied(err)
+			err = parseDenial(err, k.api)
 		}
 		k.warn("NATS connection reports a fault", err)
 	}
@@ -92,6 +94,8 @@ type keeper struct {
 	tried     chan struct{}
 	triedOnce sync.Once
 	socket    atomic.Pointer[lastingSocket]
+	// current holds what [Reconnecting.Current] has given out.
+	current connSet
 	// lastWarning is used only by callbacks, which nats.go runs one at a time.
 	lastWarning string
 }
