@@ -20,6 +20,7 @@ import (
 
 	"github.com/streamreplicator/sr/idtrack"
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 const (
@@ -53,7 +54,8 @@ type Advisor struct {
 	table *idtrack.Table
 	flow  [sha256.Size]byte
 
-	js jetstream.JetStream
+	// conn is Conn, with the routing that its URL asks for.
+	conn *natsconn.Reconnecting
 	// streams listen for advisories. It is empty while that is unknown.
 	streams []*jetstream.StreamInfo
 	// recalled says that streams and stored are up to date, and blind that the account may not look.
@@ -78,6 +80,7 @@ func New(table *idtrack.Table, opts Options) *Advisor {
 
 // Run delivers events as they come, until ctx ends. No failure stops it or holds up the table.
 func (a *Advisor) Run(ctx context.Context) {
+	a.conn = natsconn.Adopt(a.Conn)
 	retry := backoff.Policy{Initial: 100 * time.Millisecond, Max: 2 * time.Second}
 	var warnedAt time.Time
 	merged := a.table.Stats().Merged
@@ -111,7 +114,7 @@ func (a *Advisor) Run(ctx context.Context) {
 
 func (a *Advisor) deliver(ctx context.Context, events []idtrack.Event) error {
 	switch {
-	case !a.Conn.IsConnected():
+	case !a.conn.IsConnected():
 		a.Failed(events[0].Kind)
 		return nats.ErrDisconnected
 	case a.Reliable:
@@ -125,7 +128,8 @@ func (a *Advisor) deliver(ctx context.Context, events []idtrack.Event) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := a.Conn.Publish(subject(a.Subject, e, true), a.body(e, a.eventID(e))); err != nil {
+		msg := &nats.Msg{Subject: subject(a.Subject, e, true), Data: a.body(e, a.eventID(e))}
+		if err := a.conn.PublishMsg(msg); err != nil {
 			if !a.giveUp(e, err) {
 				return err
 			}
@@ -137,7 +141,7 @@ func (a *Advisor) deliver(ctx context.Context, events []idtrack.Event) error {
 	// Waiting for the server keeps a burst to the pace of the link.
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if err := a.Conn.FlushWithContext(ctx); err != nil {
+	if err := a.conn.FlushWithContext(ctx); err != nil {
 		return fmt.Errorf("the last advisories may be lost: %w", err)
 	}
 	return nil

@@ -227,3 +227,15 @@ func TestAStreamThatCannotBeReadStillGetsThem(t *testing.T) {
 	awaitDelivery(t, table)
 	requireStories(t, site, []string{"n1"}, "new timeout expire")
 }
+
+func TestAStreamThatMayNotBePulledFromStillGetsThem(t *testing.T) {
+	t.Parallel()
+	site := natstest.Server(t, natstest.Client(nats.UserInfo("admin", "a")), natstest.Config(
+		`authorization { users: [{user: admin, password: a}, {user: sr, password: s, permissions: {publish: {deny: "$JS.API.CONSUMER.MSG.NEXT.>"}}}] }`))
+	site.Stream(adviceStream("advice.>"))
+	site.Publish("advice.junk", nil, nil)
+	table := liveAndDie("n1")
+	start(t, "nats://sr:s@"+site.Nodes[0].Addr, table, true)
+	awaitDelivery(t, table)
+	requireStories(t, site, []string{"n1"}, "new timeout expire")
+}

@@ -3,7 +3,6 @@ package advisor
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,11 +14,9 @@ import (
 	"github.com/segmentio/ksuid"
 
 	"github.com/streamreplicator/sr/idtrack"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
-
-// errTooLarge is the server's code for a message above a stream's max_msg_size.
-const errTooLarge jetstream.ErrorCode = 10054
 
 var errNoListener = errors.New("no stream listens on its subject")
 
@@ -65,10 +62,9 @@ func (a *Advisor) store(ctx context.Context, events []idtrack.Event) error {
 }
 
 // storeWave publishes all of wave, then waits for the answers, and notes in a.stored what needs no repeat.
-// jetstream.PublishMsgAsync would leave its subscription on the shared connection after each term.
 func (a *Advisor) storeWave(ctx context.Context, wave []outgoing) (failure error) {
-	inbox := a.Conn.NewInbox() + "."
-	answers, err := a.Conn.SubscribeSync(inbox + "*")
+	inbox := a.conn.NewInbox() + "."
+	answers, err := a.conn.SubscribeSync(inbox + "*")
 	if err != nil {
 		return err
 	}
@@ -104,7 +100,8 @@ func (a *Advisor) storeWave(ctx context.Context, wave []outgoing) (failure error
 				break
 			}
 		} else if i, err := strconv.Atoi(strings.TrimPrefix(answer.Subject, inbox)); err == nil && i >= 0 && i < len(wave) {
-			settle(wave[i], refusal(answer.Data))
+			_, err := jsapi.DecodeAck(answer)
+			settle(wave[i], err)
 		}
 	}
 	return failure
@@ -121,11 +118,11 @@ func (a *Advisor) publish(ctx context.Context, o outgoing, reply string) error {
 			msg.Subject = single
 		} else {
 			a.unheard = true
-			return cmp.Or(a.Conn.PublishMsg(msg), errNoListener) // a plain subscriber may still want it
+			return cmp.Or(a.conn.PublishMsg(msg), errNoListener) // a plain subscriber may still want it
 		}
 	}
 	msg.Reply = reply
-	return a.Conn.PublishMsg(msg)
+	return a.conn.PublishMsg(msg)
 }
 
 func (a *Advisor) listenedFor(subject string) bool {
@@ -134,27 +131,10 @@ func (a *Advisor) listenedFor(subject string) bool {
 	})
 }
 
-// refusal returns nil for the answer that a message is stored.
-func refusal(answer []byte) error {
-	var ack struct {
-		Stream string              `json:"stream"`
-		Error  *jetstream.APIError `json:"error"`
-	}
-	err := json.Unmarshal(answer, &ack)
-	switch {
-	case ack.Error != nil:
-		return ack.Error
-	case err != nil || ack.Stream == "":
-		return jetstream.ErrInvalidJSAck
-	}
-	return nil
-}
-
 // giveUp counts a failure, and reports whether no retry can deliver this one advisory, which must then not hold up the others.
 func (a *Advisor) giveUp(e idtrack.Event, err error) bool {
 	a.Failed(e.Kind)
-	refused, _ := errors.AsType[*jetstream.APIError](err)
-	if !errors.Is(err, nats.ErrMaxPayload) && !errors.Is(err, errNoListener) && (refused == nil || refused.ErrorCode != errTooLarge) {
+	if !errors.Is(err, nats.ErrMaxPayload) && !errors.Is(err, errNoListener) && !jsapi.Is(err, jsapi.MessageTooLarge) {
 		return false
 	}
 	a.Dropped()

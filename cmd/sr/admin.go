@@ -13,7 +13,6 @@ import (
 	"github.com/choria-io/fisk"
 	"github.com/nats-io/jsm.go/natscontext"
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/internal/base/backoff"
@@ -37,7 +36,7 @@ func (a *adminConnection) addFlags(cmd *fisk.CmdClause) {
 }
 
 // connect returns connections that last, or the reason why one cannot be made now. Close them with [closeAll].
-func (a *adminConnection) connect(ctx context.Context, log *slog.Logger) ([]jetstream.JetStream, error) {
+func (a *adminConnection) connect(ctx context.Context, log *slog.Logger) ([]*natsconn.Reconnecting, error) {
 	given := slices.DeleteFunc([]string{a.server, a.config, a.context}, func(flag string) bool { return flag == "" })
 	switch {
 	case len(given) > 1:
@@ -83,8 +82,8 @@ func samplingSources(path string) ([]config.Endpoint, error) {
 	return sources, nil
 }
 
-func (a *adminConnection) connectTo(ctx context.Context, log *slog.Logger, endpoints ...config.Endpoint) ([]jetstream.JetStream, error) {
-	var sites []jetstream.JetStream
+func (a *adminConnection) connectTo(ctx context.Context, log *slog.Logger, endpoints ...config.Endpoint) ([]*natsconn.Reconnecting, error) {
+	var sites []*natsconn.Reconnecting
 	for _, endpoint := range endpoints {
 		if a.choria.JWTFile != "" {
 			endpoint.Choria = &a.choria
@@ -99,7 +98,7 @@ func (a *adminConnection) connectTo(ctx context.Context, log *slog.Logger, endpo
 	return sites, nil
 }
 
-func connectLasting(ctx context.Context, endpoint config.Endpoint, log *slog.Logger) (jetstream.JetStream, error) {
+func connectLasting(ctx context.Context, endpoint config.Endpoint, log *slog.Logger) (*natsconn.Reconnecting, error) {
 	// A lasting connection would keep trying, where a mistyped address or password should end the command.
 	trial := natsconn.NewPool("sr admin", nil)
 	_, err := trial.Get(ctx, endpoint)
@@ -116,40 +115,42 @@ func connectLasting(ctx context.Context, endpoint config.Endpoint, log *slog.Log
 			return nil, err
 		}
 	}
-	return jetstream.New(conn)
+	return natsconn.Adopt(conn), nil
 }
 
-func (a *adminConnection) connectByContext(ctx context.Context, log *slog.Logger) ([]jetstream.JetStream, error) {
+func (a *adminConnection) connectByContext(ctx context.Context, log *slog.Logger) ([]*natsconn.Reconnecting, error) {
 	saved, err := natscontext.New(a.context, true)
 	if err != nil {
 		return nil, fmt.Errorf("NATS context: %w", err)
 	}
+	site, err := a.connectSaved(ctx, saved, log)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case saved.JSDomain() != "":
+		site = site.Via("$JS." + saved.JSDomain() + ".API.")
+	case saved.JSAPIPrefix() != "":
+		site = site.Via(strings.TrimSuffix(saved.JSAPIPrefix(), ".") + ".")
+	}
+	return []*natsconn.Reconnecting{site}, nil
+}
+
+func (a *adminConnection) connectSaved(ctx context.Context, saved *natscontext.Context, log *slog.Logger) (*natsconn.Reconnecting, error) {
 	if a.choria.JWTFile != "" {
-		return a.connectTo(ctx, log, config.Endpoint{URL: saved.ServerURL(), TLS: &config.TLS{CA: saved.CA(), Cert: saved.Certificate(), Key: saved.Key()}})
+		tls := &config.TLS{CA: saved.CA(), Cert: saved.Certificate(), Key: saved.Key()}
+		return connectLasting(ctx, config.Endpoint{URL: saved.ServerURL(), TLS: tls, Choria: &a.choria}, log)
 	}
 	conn, err := saved.Connect(nats.Name("sr admin"), nats.MaxReconnects(-1))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", natsurl.Redact(saved.ServerURL()), err)
 	}
-	var site jetstream.JetStream
-	switch {
-	case saved.JSDomain() != "":
-		site, err = jetstream.NewWithDomain(conn, saved.JSDomain())
-	case saved.JSAPIPrefix() != "":
-		site, err = jetstream.NewWithAPIPrefix(conn, saved.JSAPIPrefix())
-	default:
-		site, err = jetstream.New(conn)
-	}
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return []jetstream.JetStream{site}, nil
+	return natsconn.Adopt(conn), nil
 }
 
-func closeAll(sites []jetstream.JetStream) {
+func closeAll(sites []*natsconn.Reconnecting) {
 	for _, site := range sites {
-		site.Conn().Close()
+		site.Close()
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -14,12 +13,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/streamreplicator/sr/advisor"
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+	"github.com/streamreplicator/sr/internal/nats/streamread"
 )
 
 // advisorySearch is sr admin advisories.
@@ -62,15 +63,15 @@ func (a *advisorySearch) run(ctx context.Context, out io.Writer, log *slog.Logge
 	defer closeAll(sites)
 
 	var found []storedAdvisory
-	last := map[jetstream.JetStream]uint64{} // of each site that has the stream
+	last := map[*natsconn.Reconnecting]uint64{} // of each site that has the stream
 	for _, site := range sites {
-		sequence, err := a.read(ctx, site, 0, false, func(batch []storedAdvisory) error {
-			found = append(found, batch...)
+		sequence, err := a.read(ctx, site, 0, false, func(match storedAdvisory) error {
+			found = append(found, match)
 			return nil
 		})
 		if err == nil {
 			last[site] = sequence
-		} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
+		} else if !jsapi.Is(err, jsapi.StreamNotFound) {
 			return fmt.Errorf("read stream %s: %w", a.stream, err)
 		}
 	}
@@ -92,49 +93,58 @@ func (a *advisorySearch) run(ctx context.Context, out io.Writer, log *slog.Logge
 }
 
 // tail prints what comes after a sequence, through any outage, until ctx ends or printing fails.
-func (a *advisorySearch) tail(ctx context.Context, site jetstream.JetStream, after uint64, out io.Writer) (printErr error) {
+func (a *advisorySearch) tail(ctx context.Context, site *natsconn.Reconnecting, after uint64, out io.Writer) (printErr error) {
 	for printErr == nil && ctx.Err() == nil {
 		var err error
-		after, err = a.read(ctx, site, after, true, func(batch []storedAdvisory) error {
-			printErr = a.print(out, batch)
+		after, err = a.read(ctx, site, after, true, func(match storedAdvisory) error {
+			printErr = a.print(out, []storedAdvisory{match})
 			return printErr
 		})
 		a.log.Debug("reading advisories again", "error", err)
 		_ = backoff.Sleep(ctx, 250*time.Millisecond)
-		if stream, err := site.Stream(ctx, a.stream); err == nil && stream.CachedInfo().State.LastSeq < after {
-			after = 0 // it was recreated
-		}
 	}
 	return printErr
 }
 
 // read hands over the matches after a sequence, or from --since after 0, and returns the last sequence read.
-func (a *advisorySearch) read(ctx context.Context, site jetstream.JetStream, after uint64, endless bool, take func([]storedAdvisory) error) (uint64, error) {
-	var from jetstream.ConsumerConfig
-	if after > 0 {
-		from.DeliverPolicy, from.OptStartSeq = jetstream.DeliverByStartSequencePolicy, after+1
-	} else if a.since > 0 {
-		from.DeliverPolicy, from.OptStartTime = jetstream.DeliverByStartTimePolicy, &a.start
-	}
-	reader, err := advisor.NewReader(ctx, site, a.stream, from)
+func (a *advisorySearch) read(ctx context.Context, site *natsconn.Reconnecting, after uint64, endless bool, take func(storedAdvisory) error) (uint64, error) {
+	conn, err := site.Current()
 	if err != nil {
 		return after, err
 	}
-	defer reader.Close()
-	// A busy stream has no end, so a listing stops at what was there when it began.
-	for left := reader.Left; err == nil && (endless || min(left, reader.Left) > 0); {
-		var batch []storedAdvisory
-		err = reader.Pull(ctx, func(msg *nats.Msg) {
-			left -= min(left, 1)
-			if advisory, err := advisor.Parse(msg.Data); err != nil {
-				a.log.Warn("passed over a message that is not an advisory", "sequence", reader.Last, "error", err)
-			} else if a.value == "" || advisory.Value == a.value {
-				batch = append(batch, storedAdvisory{advisory, a.stream, msg.Subject})
-			}
-		})
-		err = errors.Join(err, take(batch))
+	defer conn.Release()
+	stream := jsapi.Stream{Conn: conn, Name: a.stream}
+	info, err := stream.Info(ctx)
+	if err != nil {
+		return after, err
 	}
-	return max(after, reader.Last), err
+	if info.State.LastSeq < after {
+		after = 0 // it was recreated
+	}
+	selected := streamread.Range{From: after + 1}
+	if after == 0 && a.since > 0 {
+		selected.Since = a.start
+	}
+	// A busy stream has no end, so a listing stops at what was there when it began.
+	last := info.State.LastSeq
+	if endless {
+		last = streamread.Endless
+	} else if info.State.Msgs == 0 {
+		return last, nil
+	}
+	err = streamread.Read(ctx, stream, selected, last, func(m *connector.Message) error {
+		after = m.Position.Seq
+		advisory, err := advisor.Parse(m.Data)
+		if err != nil {
+			a.log.Warn("passed over a message that is not an advisory", "sequence", after, "error", err)
+			return nil
+		}
+		if a.value != "" && advisory.Value != a.value {
+			return nil
+		}
+		return take(storedAdvisory{advisory, a.stream, m.Subject})
+	})
+	return after, err
 }
 
 func (a *advisorySearch) print(w io.Writer, advisories []storedAdvisory) error {

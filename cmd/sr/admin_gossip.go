@@ -37,13 +37,13 @@ func (g *gossipWatch) run(ctx context.Context, out io.Writer, log *slog.Logger) 
 	defer closeAll(sites)
 	messages := make(chan *nats.Msg, nats.DefaultMaxChanLen)
 	for _, site := range sites {
-		if _, err := site.Conn().ChanSubscribe(idtrack.GossipPrefix+">", messages); err != nil {
+		if _, err := site.ChanSubscribe(idtrack.GossipPrefix+">", messages); err != nil {
 			return err
 		}
 		// A refused subscription would otherwise look like a quiet fleet.
-		if err := site.Conn().Flush(); err != nil {
+		if err := site.Flush(); err != nil {
 			return err
-		} else if err := site.Conn().LastError(); errors.Is(err, nats.ErrPermissionViolation) {
+		} else if err := site.LastError(); errors.Is(err, nats.ErrPermissionViolation) {
 			return err
 		}
 	}

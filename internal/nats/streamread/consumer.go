@@ -25,6 +25,8 @@ type Range struct {
 	Filter string
 	// From is the first sequence.
 	From uint64
+	// Since, if set, takes the place of From in a [Feed]: the first message is the first stored from then on.
+	Since time.Time
 	// HeadersOnly may leave the bodies out.
 	HeadersOnly bool
 	// Ahead is how many bytes a [Scan] may read ahead; 0 for a few MiB.
@@ -76,6 +78,9 @@ func newConsumer(ctx context.Context, stream jsapi.Stream, r Range) (*jetstream.
 		Replicas:          1,
 		MemoryStorage:     true,
 		InactiveThreshold: lifetime,
+	}
+	if !r.Since.IsZero() {
+		cfg.DeliverPolicy, cfg.OptStartSeq, cfg.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, &r.Since
 	}
 	info, err := stream.PutConsumer(ctx, cfg)
 	if jsapi.Is(err, jsapi.ReplicasMustMatch, jsapi.NoTier) { // an interest stream, or an account for replicated assets alone
