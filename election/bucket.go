@@ -4,56 +4,63 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
 const (
 	maxReplicas = 3
-
-	// An account may demand a size limit of each stream.
-	errCodeMaxBytesRequired jetstream.ErrorCode = 10113
-	requiredMaxBytes                            = 64 << 20
+	// requiredMaxBytes is the bucket's size in an account that demands a limit of each stream.
+	requiredMaxBytes = 64 << 20
+	// longestDuplicateWindow is what a NATS client gives a bucket, unless the TTL is shorter.
+	longestDuplicateWindow = 2 * time.Minute
 )
 
 // describeBucket returns the bucket's stream, which it creates if need be.
-func describeBucket(ctx context.Context, js jetstream.JetStream, opts Options) (*jetstream.StreamInfo, error) {
-	stream, err := js.Stream(ctx, "KV_"+opts.Bucket)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if err := createBucket(ctx, js, opts); err != nil {
-			return nil, fmt.Errorf("create it: %w", err)
-		}
-		stream, err = js.Stream(ctx, "KV_"+opts.Bucket)
+func describeBucket(ctx context.Context, bucket jsapi.Stream, opts Options) (*jetstream.StreamInfo, error) {
+	info, err := bucket.Info(ctx)
+	if !jsapi.Is(err, jsapi.StreamNotFound) {
+		return info, err
 	}
-	if err != nil {
-		return nil, err
+	if err := createBucket(ctx, bucket, opts); err != nil {
+		return nil, fmt.Errorf("create it: %w", err)
 	}
-	return stream.CachedInfo(), nil
+	return bucket.Info(ctx)
 }
 
 // createBucket asks for fewer replicas until the servers agree.
-func createBucket(ctx context.Context, js jetstream.JetStream, opts Options) error {
-	cfg := jetstream.KeyValueConfig{
-		Bucket: opts.Bucket, Description: "Leader election", TTL: ttlFor(opts.Lease), Replicas: maxReplicas,
+func createBucket(ctx context.Context, bucket jsapi.Stream, opts Options) error {
+	ttl := ttlFor(opts.Lease)
+	cfg := jetstream.StreamConfig{
+		Name:              bucket.Name,
+		Description:       "Leader election",
+		Subjects:          []string{"$KV." + opts.Bucket + ".>"},
+		Replicas:          maxReplicas,
+		MaxAge:            ttl,
+		Duplicates:        min(ttl, longestDuplicateWindow),
+		MaxMsgsPerSubject: 1,
+		Discard:           jetstream.DiscardNew,
+		AllowRollup:       true,
+		AllowDirect:       true,
+		DenyDelete:        true,
 	}
 	for {
-		_, err := js.CreateKeyValue(ctx, cfg)
-		_, refused := errors.AsType[*jetstream.APIError](err)
+		_, err := bucket.Create(ctx, cfg)
+		_, refused := errors.AsType[*jsapi.Error](err)
 		switch {
-		case err == nil, errors.Is(err, jetstream.ErrBucketExists):
+		case err == nil, jsapi.Is(err, jsapi.StreamExists):
 			return nil
-		case hasCode(err, errCodeMaxBytesRequired) && cfg.MaxBytes == 0:
+		case jsapi.Is(err, jsapi.MaxBytesRequired) && cfg.MaxBytes == 0:
 			cfg.MaxBytes = requiredMaxBytes
-		case refused && cfg.Replicas > 1 && !unavailable(err):
+		case jsapi.Is(err, jsapi.ClusterUnavailable): // which says nothing about its size
+			return err
+		case refused && cfg.Replicas > 1:
 			cfg.Replicas--
 		default:
 			return err
 		}
 	}
-}
-
-// unavailable reports that a cluster has no leader just now, which says nothing about its size.
-func unavailable(err error) bool {
-	const errCodeClusterNotAvailable jetstream.ErrorCode = 10008
-	return hasCode(err, errCodeClusterNotAvailable)
 }

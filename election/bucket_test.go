@@ -140,7 +140,7 @@ func TestAnAccountThatMayNotWatchStillElects(t *testing.T) {
 		a, b = b, a
 	}
 	natstest.Eventually(t, natstest.Patience, "the reason", func() bool {
-		return b.Err() != nil && strings.Contains(b.Err().Error(), "Permissions Violation")
+		return b.Err() != nil && strings.Contains(b.Err().Error(), "may not publish to $JS.API.CONSUMER.CREATE")
 	})
 	a.crash()
 	b.holds(1)

@@ -29,6 +29,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 const (
@@ -61,7 +62,7 @@ type Options struct {
 
 // Elector campaigns for any number of keys in one bucket.
 type Elector struct {
-	nc      *nats.Conn
+	nc      *natsconn.Reconnecting
 	opts    Options
 	id      string // tells this process from others on the host
 	started time.Time
@@ -107,7 +108,7 @@ func New(nc *nats.Conn, opts Options) (*Elector, error) {
 	}
 	id := nuid.Next()
 	return &Elector{
-		nc:        nc,
+		nc:        natsconn.Adopt(nc),
 		opts:      opts,
 		id:        id,
 		started:   time.Now(),

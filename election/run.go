@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 const (
@@ -24,7 +23,6 @@ const (
 // meanwhile: what is to be sent waits in the outbox.
 type runner struct {
 	*Elector
-	js       jetstream.JetStream
 	keys     string // the subject prefix of the bucket
 	inbox    string // the subject prefix of acks and watches
 	messages chan *nats.Msg
@@ -44,12 +42,8 @@ type runner struct {
 // returned: it then releases their keys. Work that is still running loses its
 // lease. It returns an error only if the connection is closed first.
 func (e *Elector) Run(ctx context.Context) error {
-	js, err := jetstream.New(e.nc)
-	if err != nil {
-		return fmt.Errorf("election: %w", err)
-	}
 	r := &runner{
-		Elector: e, js: js, keys: "$KV." + e.opts.Bucket + ".", inbox: e.nc.NewInbox() + ".",
+		Elector: e, keys: "$KV." + e.opts.Bucket + ".", inbox: e.nc.NewInbox() + ".",
 		messages: make(chan *nats.Msg, inboxSize), pending: map[string]write{},
 	}
 	acks, err := e.nc.ChanSubscribe(r.inbox+"ack.*", r.messages)
@@ -111,7 +105,7 @@ func (r *runner) loop(ctx context.Context, done func() bool) {
 
 func (r *runner) receive(msg *nats.Msg, now time.Time) (changed bool) {
 	if r.watch != nil && msg.Sub.Subject == r.watch.subject {
-		return r.deliver(msg, now)
+		return r.pushed(msg, now)
 	}
 	if w, ok := r.pending[msg.Subject]; ok {
 		delete(r.pending, msg.Subject)
@@ -162,6 +156,9 @@ func (r *runner) judgeHealth(connected bool, lastErr error, now time.Time) {
 		problem = "not connected"
 	case now.Sub(r.faultAt) > max(requestTimeout, r.opts.Lease)+time.Second: // nothing more exact has been said
 		problem = fmt.Sprintf("no write is answered within the lease of %v", r.presence.lease)
+		if w != nil && w.imported {
+			problem += " (check that the account imports $KV.> under the api_prefix)"
+		}
 	default:
 		return
 	}

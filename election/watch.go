@@ -2,8 +2,6 @@ package election
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -12,6 +10,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
 const (
@@ -22,18 +21,27 @@ const (
 
 // watch is a consumer that delivers the bucket's keys, then each write, in order.
 type watch struct {
-	subject string
-	info    *jetstream.StreamInfo
-	asked   time.Time // when info arrived
-	first   bool      // of this process
-	abandon context.CancelFunc
+	subject  string
+	info     *jetstream.StreamInfo
+	asked    time.Time // when info arrived
+	first    bool      // of this process
+	imported bool      // the bucket is in another account
+	abandon  context.CancelFunc
 
 	running   bool      // the consumer exists, as far as is known
-	delivered uint64    // the consumer's sequence
+	delivered uint64    // a push consumer's sequence
 	revision  uint64    // the bucket's
 	skipped   time.Time // when it last passed over a write that had been replaced
+	skippedTo uint64    // the revision of that write
 	echoed    time.Time // when this process sent the last of its beats that was delivered
 	owed      time.Time // since when it has delivered nothing, though a beat was stored
+}
+
+// update is a write to the bucket, as a watch delivers it.
+type update struct {
+	msg      *nats.Msg
+	revision uint64
+	stored   time.Time // by the server's clock
 }
 
 // current reports whether the watch has shown all that the bucket held when it began.
@@ -54,10 +62,6 @@ func (r *runner) keepWatching(ctx context.Context) {
 		} else if err := r.watchOnce(ctx); err == nil {
 			failures = 0
 		} else if ctx.Err() == nil {
-			// A request that the account may not make gets no answer, only an error on the connection.
-			if last := r.nc.LastError(); errors.Is(last, nats.ErrPermissionViolation) {
-				err = fmt.Errorf("%w: %w", err, last)
-			}
 			r.mu.Lock()
 			r.report(err, time.Now())
 			r.mu.Unlock()
@@ -72,37 +76,21 @@ func (r *runner) watchOnce(ctx context.Context) error {
 	defer abandon()
 	asking, cancel := context.WithTimeout(ctx, max(requestTimeout, r.opts.Lease))
 	defer cancel()
-	info, err := describeBucket(asking, r.js, r.opts)
+	conn, err := r.nc.Current()
 	if err != nil {
 		return err
 	}
-	w := &watch{subject: r.inbox + "watch." + nuid.Next(), info: info, asked: time.Now(), abandon: abandon}
-	sub, err := r.nc.ChanSubscribe(w.subject, r.messages)
+	defer conn.Release()
+	bucket := jsapi.Stream{Conn: conn, Name: "KV_" + r.opts.Bucket}
+	info, err := describeBucket(asking, bucket, r.opts)
 	if err != nil {
 		return err
 	}
-	// The server removes the consumer soon after.
-	defer sub.Unsubscribe() //nolint:errcheck // fails only on a closed connection
-	r.adopt(w)
-	_, err = r.js.CreatePushConsumer(asking, info.Config.Name, jetstream.ConsumerConfig{
-		Description:       "sr election",
-		DeliverSubject:    w.subject,
-		DeliverPolicy:     jetstream.DeliverLastPerSubjectPolicy,
-		FilterSubject:     r.keys + ">",
-		AckPolicy:         jetstream.AckNonePolicy,
-		InactiveThreshold: 5 * time.Second,
-		MemoryStorage:     true,
-		Replicas:          1,
-	})
-	r.mu.Lock()
-	w.running, w.owed, r.unwatchable = err == nil && ctx.Err() == nil, time.Time{}, err != nil
-	r.mu.Unlock()
-	r.changed.Raise()
-	if err != nil {
-		return fmt.Errorf("create a consumer, without which a takeover waits for the TTL: %w", err)
+	w := &watch{subject: r.inbox + "watch." + nuid.Next(), info: info, asked: time.Now(), imported: conn.Imported(), abandon: abandon}
+	if w.imported {
+		return r.pull(ctx, asking, bucket, w)
 	}
-	<-ctx.Done()
-	return nil
+	return r.push(ctx, asking, bucket, w)
 }
 
 // adopt makes w the watch whose messages count.
@@ -132,18 +120,13 @@ func (r *runner) adopt(w *watch) {
 	r.changed.Raise()
 }
 
-// deliver takes in a message from the watch, and reports whether it calls for a decision.
-func (r *runner) deliver(msg *nats.Msg, now time.Time) bool {
-	w := r.watch
-	meta, err := msg.Metadata()
-	if err != nil || meta.Sequence.Consumer != w.delivered+1 {
-		w.replace()
-		return false
+// deliver takes in a write from the watch, and reports whether it calls for a decision.
+func (r *runner) deliver(u update, now time.Time) bool {
+	w, msg := r.watch, u.msg
+	if u.revision != w.revision+1 {
+		w.skipped, w.skippedTo = now, u.revision-1
 	}
-	if meta.Sequence.Stream != w.revision+1 {
-		w.skipped = now
-	}
-	w.delivered, w.revision, w.owed = meta.Sequence.Consumer, meta.Sequence.Stream, time.Time{}
+	w.revision, w.owed = u.revision, time.Time{}
 	if w.first && w.revision == w.info.State.LastSeq {
 		r.view.arrival.lastWriteGone = false
 	}
@@ -151,7 +134,7 @@ func (r *runner) deliver(msg *nats.Msg, now time.Time) bool {
 	key := strings.TrimPrefix(msg.Subject, r.keys)
 	id, isPresence := strings.CutPrefix(key, presencePrefix)
 	if !isPresence {
-		return r.observeKey(key, decodeHolder(msg), w.written(meta, now))
+		return r.observeKey(key, decodeHolder(msg), w.written(u, now))
 	}
 	if deleted(msg.Header) {
 		// A marker that the server leaves on expiry says nothing about the process.
@@ -162,7 +145,7 @@ func (r *runner) deliver(msg *nats.Msg, now time.Time) bool {
 		return false
 	}
 	if id != r.id {
-		return r.view.observeBeat(id, b, w.written(meta, now))
+		return r.view.observeBeat(id, b, w.written(u, now))
 	}
 	// A skipped write may have been a peer's beat, whose replacement is yet to come.
 	if w.echoed = r.started.Add(b.Sent); w.echoed.After(w.skipped) {
@@ -177,22 +160,23 @@ func (r *runner) observeKey(key string, h holder, written time.Time) bool {
 		r.view.arrival.foreignActive = true
 	}
 	e := r.view.entry(key)
-	e.missed = r.watch.skipped.After(e.seen)
+	// What had been replaced before the watch began hides nothing: it showed each key as it then was.
+	e.missed = r.watch.skippedTo > max(e.revision, r.watch.info.State.LastSeq)
 	return e.observe(h, r.watch.revision, written)
 }
 
 // written returns a time on this machine by which a message had been stored, so
 // that a process which starts long after a crash need not wait out a lease. It
 // compares only readings of the clock of the server that leads the bucket.
-func (w *watch) written(meta *nats.MsgMetadata, now time.Time) time.Time {
-	stored := meta.Timestamp
+func (w *watch) written(u update, now time.Time) time.Time {
+	stored := u.stored
 	if c := w.info.Cluster; c != nil && len(c.Replicas) > 0 {
 		if c.LeaderSince == nil {
 			return now
 		}
 		stored = later(stored, *c.LeaderSince)
 	}
-	if !w.first || meta.Sequence.Stream > w.info.State.LastSeq || !stored.Before(w.info.TimeStamp) {
+	if !w.first || u.revision > w.info.State.LastSeq || !stored.Before(w.info.TimeStamp) {
 		return now
 	}
 	return w.asked.Add(stored.Sub(w.info.TimeStamp))

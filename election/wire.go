@@ -99,28 +99,3 @@ func digestSet(wants []byte) map[digest]bool {
 	}
 	return set
 }
-
-// decodeAck returns the revision that a write was stored at.
-func decodeAck(msg *nats.Msg) (uint64, error) {
-	if len(msg.Data) == 0 {
-		return 0, jetstream.ErrNoStreamResponse
-	}
-	var ack struct {
-		Error    *jetstream.APIError `json:"error"`
-		Sequence uint64              `json:"seq"`
-	}
-	switch err := json.Unmarshal(msg.Data, &ack); {
-	case err != nil:
-		return 0, err
-	case ack.Error != nil:
-		return 0, ack.Error
-	case ack.Sequence == 0:
-		return 0, jetstream.ErrInvalidJSAck
-	}
-	return ack.Sequence, nil
-}
-
-func hasCode(err error, code jetstream.ErrorCode) bool {
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refusal.ErrorCode == code
-}

@@ -36,8 +36,7 @@ func FuzzEscape(f *testing.F) {
 
 func FuzzDecode(f *testing.F) {
 	f.Add("node 7", []byte(`{"host":"a","lease":1,"sent":2,"wants":"AAAAAQ=="}`))
-	f.Add("node x", []byte(`{"error":{"err_code":10071}}`))
-	f.Add("", []byte(`{"stream":"KV_A","seq":3}`))
+	f.Add("node x", []byte(`{"lease":0}`))
 	f.Fuzz(func(t *testing.T, header string, data []byte) {
 		msg := &nats.Msg{Header: nats.Header{holderHeader: {header}}, Data: data}
 		if h := decodeHolder(msg); !h.taken || decodeHolder(h.encode("writer")) != h {
@@ -45,9 +44,6 @@ func FuzzDecode(f *testing.F) {
 		}
 		if b, err := decodeBeat(data); err == nil && (b.Lease <= 0 || len(digestSet(b.Wants)) > len(b.Wants)/digestSize) {
 			t.Errorf("beat %+v", b)
-		}
-		if revision, err := decodeAck(msg); (revision == 0) != (err != nil) {
-			t.Errorf("revision %d with %v", revision, err)
 		}
 	})
 }

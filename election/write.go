@@ -3,11 +3,14 @@ package election
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
 // write is a message to the bucket that awaits its answer.
@@ -65,7 +68,7 @@ func (r *runner) putAt(w write) {
 
 // answered takes in the bucket's answer to w, and reports whether it calls for a decision.
 func (r *runner) answered(w write, msg *nats.Msg, now time.Time) bool {
-	revision, err := decodeAck(msg)
+	ack, err := jsapi.DecodeAck(msg)
 	if w.entry == nil {
 		return r.beatAnswered(w, err, now)
 	}
@@ -73,13 +76,13 @@ func (r *runner) answered(w write, msg *nats.Msg, now time.Time) bool {
 	if err == nil {
 		e.busy = time.Time{}
 		c := r.campaigns[w.key]
-		return e.observe(w.holder, revision, now) || c == nil || c.tenure == nil
+		return e.observe(w.holder, ack.Seq, now) || c == nil || c.tenure == nil
 	}
 	e.busy = now.Add(r.presence.tick())
 	switch {
-	case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequenceConstant), errors.Is(err, jetstream.ErrNoStreamResponse):
+	case jsapi.Is(err, jsapi.WriteInFlight), errors.Is(err, nats.ErrNoResponders):
 		// A rival's write is being replicated, or the beats will report an outage.
-	case !hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence):
+	case !jsapi.Is(err, jsapi.WrongLastSequence):
 		r.report(err, now)
 	case w.expected != 0 && w.expected == e.revision:
 		// No watch is told that a key has expired or been purged.
@@ -96,10 +99,14 @@ func (r *runner) beatAnswered(w write, err error, now time.Time) bool {
 		return false
 	}
 	if err != nil {
+		unheard := errors.Is(err, nats.ErrNoResponders)
+		if unheard {
+			err = fmt.Errorf("no stream takes %s>, so the bucket has no leader or is gone: %w", r.keys, err)
+		}
 		if r.presence.held == nil {
 			r.report(err, now)
 		}
-		if errors.Is(err, jetstream.ErrNoStreamResponse) && r.watch.running && w.sent.After(r.watch.asked) {
+		if unheard && r.watch.running && w.sent.After(r.watch.asked) {
 			r.watch.replace() // the bucket may have been deleted
 		}
 		return false

@@ -15,11 +15,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 // The headers on every heartbeat. Configured headers cannot replace them.
@@ -45,7 +46,7 @@ type Options struct {
 
 // Publisher publishes a site's heartbeats.
 type Publisher struct {
-	js       jetstream.JetStream
+	conn     *natsconn.Reconnecting
 	log      *slog.Logger
 	subjects []subject
 	paused   prometheus.Gauge
@@ -64,17 +65,15 @@ func New(nc *nats.Conn, cfg config.Heartbeats, opts Options) (*Publisher, error)
 	if nc == nil {
 		return nil, errors.New("heartbeats need a connection")
 	}
-	js, err := jetstream.New(nc)
-	if err != nil {
-		return nil, fmt.Errorf("heartbeats: %w", err)
-	}
 	if opts.Host == "" {
-		if opts.Host, err = os.Hostname(); err != nil {
+		host, err := os.Hostname()
+		if err != nil {
 			return nil, fmt.Errorf("name this host for heartbeats: %w", err)
 		}
+		opts.Host = host
 	}
 	m := newMetrics(opts.Site, opts.Host)
-	p := &Publisher{js: js, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), paused: m.paused}
+	p := &Publisher{conn: natsconn.Adopt(nc), log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), paused: m.paused}
 	for _, s := range cfg.Subjects {
 		if s.Interval <= 0 {
 			return nil, fmt.Errorf("heartbeat %q has no interval", s.Subject)
@@ -134,16 +133,28 @@ func (p *Publisher) publish(ctx context.Context, s subject) {
 func (p *Publisher) store(ctx context.Context, msg *nats.Msg) error {
 	ctx, cancel := context.WithTimeout(ctx, ackTimeout)
 	defer cancel()
-	// The client would keep the message while it reconnects, and send it when
-	// it is stale and another node may lead. So wait here instead.
-	for nc := p.js.Conn(); !nc.IsConnected(); {
-		if backoff.Sleep(ctx, 20*time.Millisecond) != nil {
-			return errors.Join(nats.ErrDisconnected, nc.LastError())
-		}
+	conn, err := p.awaitConn(ctx)
+	if err != nil {
+		return err
 	}
-	_, err := p.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
-	if errors.Is(err, jetstream.ErrNoStreamResponse) {
+	defer conn.Release()
+	_, err = jsapi.Publish(ctx, conn, msg)
+	if errors.Is(err, nats.ErrNoResponders) {
 		return fmt.Errorf("no stream listens on the subject, or it has no leader: %w", err)
 	}
 	return err
+}
+
+// awaitConn waits out a reconnection. The client would keep a message meanwhile,
+// and send it when it is stale and another node may lead.
+func (p *Publisher) awaitConn(ctx context.Context) (*natsconn.Conn, error) {
+	for {
+		conn, err := p.conn.Current()
+		if err == nil {
+			return conn, nil
+		}
+		if backoff.Sleep(ctx, 20*time.Millisecond) != nil {
+			return nil, err
+		}
+	}
 }
