@@ -146,7 +146,7 @@ func (e *Election) validate(mistake Report) {
 		mistake("bucket", "may hold only letters, digits, _ and -")
 	}
 	if e.URL != "" || e.Server != nil {
-		validateOwnJetStream(within(mistake, "url"), Endpoint{URL: e.URL, Server: e.Server})
+		validateNATSEnd(within(mistake, "url"), Endpoint{URL: e.URL, Server: e.Server})
 	}
 	if e.Lease != 0 && e.Lease < leastLease {
 		mistake("lease", "must be at least %v", leastLease)

@@ -23,9 +23,6 @@ func (f flowCheck) ends() {
 	if f.SourceSettings != nil && f.Discovers() {
 		f.mistake("stream", "can have a * only when the source is NATS")
 	}
-	if f.Advisory != nil && f.Advisory.Reliable && f.SourceSettings == nil && namesOtherJetStream(f.SourceURL) {
-		f.mistake("advisory.reliable", "needs a source_url without domain or api_prefix, since it reads the stream of advisories")
-	}
 }
 
 // end checks one end, and gives it its TLS and Choria blocks. The site's are for
@@ -73,19 +70,6 @@ func validateNATSEnd(mistake Report, e Endpoint) {
 	case server.Kind() == reflect.Pointer && server.IsNil():
 		mistake("", "has an embedded server that is a nil %T", e.Server)
 	}
-}
-
-// validateOwnJetStream is for an election or heartbeats, which use the JetStream of the servers that they connect to.
-func validateOwnJetStream(mistake Report, e Endpoint) {
-	validateNATSEnd(mistake, e)
-	if namesOtherJetStream(e.URL) {
-		mistake("", "cannot have domain or api_prefix, which are for a flow's two ends")
-	}
-}
-
-func namesOtherJetStream(url string) bool {
-	list, _ := natsurl.Parse(url) // a faulty one is reported by itself
-	return list.APIPrefix != ""
 }
 
 // selfFeeding catches a stream copied onto itself. Whether different addresses

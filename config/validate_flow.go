@@ -183,12 +183,9 @@ func (f flowCheck) election() {
 	if f.LeaderElectionName == "" {
 		return
 	}
-	switch {
-	case f.site.Election.URL != "" || f.site.Election.Server != nil:
-	case f.SourceSettings != nil && f.TargetSettings != nil:
+	hasOwnPlace := f.site.Election.URL != "" || f.site.Election.Server != nil
+	if !hasOwnPlace && f.SourceSettings != nil && f.TargetSettings != nil {
 		f.mistake("leader_election_name", "needs election.url at the top level, since neither end is NATS")
-	case namesOtherJetStream(f.site.ElectionEndpoint(f.Flow).URL):
-		f.mistake("leader_election_name", "needs election.url at the top level, since no election is held through a domain or an api_prefix")
 	}
 	key := "SR_" + f.Name + "_" + strings.ReplaceAll(f.Stream, "*", "")
 	if isName(key) && !electionKey.MatchString(key) {

@@ -17,7 +17,7 @@ const (
 
 func (c *Config) validateHeartbeats(mistake Report) {
 	h := c.Heartbeats
-	validateOwnJetStream(within(mistake, "url"), h.Endpoint())
+	validateNATSEnd(within(mistake, "url"), h.Endpoint())
 	inherit(&h.TLS, c.TLS, within(mistake, "tls"))
 	inherit(&h.Choria, c.Choria, within(mistake, "choria"))
 	if h.LeaderElection && isWord(c.Name) && !electionKey.MatchString("SR_"+c.Name+"_HB") {

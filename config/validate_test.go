@@ -121,11 +121,8 @@ func TestRules(t *testing.T) {
 		oneFlow("name: ü", "leader_election_name: x"):                           "election's key",
 		between("feed://a", "sink://b", "tables: a", "leader_election_name: x"): "needs election.url",
 
-		between("east?creds=x", "west"):                       "did you mean credentials?",
-		between("a?domain=b", "a?api_prefix=$JS.b.API"):       "feed its own source",
-		between("a?domain=b", "a", "leader_election_name: x"): "needs election.url",
-		oneFlow() + "election: {url: 'a?domain=b'}":           "election.url: cannot have domain",
-		between("a?domain=b", "a", "inspect_field: c", "inspect_duration: 1h", "advisory: {subject: d, reliable: true}"): "advisory.reliable: needs",
+		between("east?creds=x", "west"):                 "did you mean credentials?",
+		between("a?domain=b", "a?api_prefix=$JS.b.API"): "feed its own source",
 
 		between("east?credential=x", "west"):                     "did you mean credentials?",
 		between("nats://east,nats://north", "north:4222"):        "line 5: streams[0].target_url: …feed its own source",

@@ -19,21 +19,22 @@ import (
 
 // The headings of docs/permissions.md.
 const (
-	mayConnect     = "Every connection"
-	mayRead        = "Reading a limits stream"
-	mayAck         = "Reading a work queue or an interest stream"
-	mayDiscover    = "Finding streams by pattern"
-	mayWrite       = "Writing exactly once"
-	mayCreate      = "Creating the target"
-	mayOnlyPublish = "Publishing only"
-	maySweep       = "Keeping a bucket in step"
-	mayCheck       = "sr check"
-	mayElect       = "Election"
-	mayGossip      = "Sampling"
-	mayAdvise      = "Advisories"
-	mayRecall      = "Reliable advisories"
-	mayBeat        = "Heartbeats"
-	maySetAside    = "Dead letters on a subject"
+	mayConnect       = "Every connection"
+	mayRead          = "Reading a limits stream"
+	mayAck           = "Reading a work queue or an interest stream"
+	mayDiscover      = "Finding streams by pattern"
+	mayWrite         = "Writing exactly once"
+	mayCreate        = "Creating the target"
+	mayOnlyPublish   = "Publishing only"
+	maySweep         = "Keeping a bucket in step"
+	mayCheck         = "sr check"
+	mayElect         = "Election"
+	mayElectImported = "Election through an import"
+	mayGossip        = "Sampling"
+	mayAdvise        = "Advisories"
+	mayRecall        = "Reliable advisories"
+	mayBeat          = "Heartbeats"
+	maySetAside      = "Dead letters on a subject"
 )
 
 // documentedPermissions joins the manual's lists under these headings into a permissions block.

@@ -10,6 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
@@ -114,13 +118,32 @@ func (j *Job) checkElection(ctx context.Context, at config.Endpoint) []connector
 	default:
 		detail = "exists, with no TTL"
 	}
+	key := "$KV." + name + "." + election.HeartbeatKey(j.Config.Name)
 	if err == nil {
-		err = conn.MayPublish(ctx, "$KV."+name+"."+election.HeartbeatKey(j.Config.Name))
+		err = conn.MayPublish(ctx, key)
+	}
+	if err == nil && conn.Imported() && !isImported(ctx, conn, info, key) {
+		missing := fmt.Errorf("%s: a write to %s does not reach it", name, key)
+		return []connector.Finding{finding.Failure(what, missing, "import $KV.> under the api_prefix")}
 	}
 	if err != nil {
 		err = fmt.Errorf("%s: %w", name, err)
 	}
 	return []connector.Finding{judge(what, err, "create the bucket and let the user read and write it, or name another under election", "%s %s", name, detail)}
+}
+
+// isImported reports whether a write to a key reaches its bucket, or true if there is no bucket
+// to try. The write names another stream, so the bucket refuses it and stores nothing.
+func isImported(ctx context.Context, conn *natsconn.Conn, bucket *jetstream.StreamInfo, key string) bool {
+	if bucket == nil {
+		return true
+	}
+	// Without the import, the write passes for an API call that nobody answers.
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	write := &nats.Msg{Subject: key, Header: nats.Header{jetstream.ExpectedStreamHeader: {"not-" + bucket.Config.Name}}}
+	_, err := jsapi.Publish(ctx, conn, write)
+	return jsapi.Is(err, jsapi.StreamMismatch)
 }
 
 func (j *Job) checkAdvisories(ctx context.Context, flow *config.Flow) []connector.Finding {
