@@ -14,17 +14,19 @@ import (
 )
 
 const (
-	// holderHeader is "<process id> <term>". A key without it is another program's.
+	// holderHeader is "<process id> <term>", and on a release only the id. A write without it is another program's.
 	holderHeader    = "Choria-SR-Holder"
 	operationHeader = "KV-Operation"
 )
 
-// holder is what a key says. The zero value is a key that is deleted or was never there.
+// holder is what a key says. The zero value is a key that its holder released, or that was never there.
 type holder struct {
 	taken bool
-	host  string
-	node  string // empty for another program
-	term  uint64 // 0 in a key that has been handed to node, which has yet to claim it
+	// removed marks a key that has expired, or was deleted by someone who may not be its holder.
+	removed bool
+	host    string
+	node    string // empty for another program
+	term    uint64 // 0 in a key that has been handed to node, which has yet to claim it
 }
 
 // deleted reports whether a message in the bucket marks its key as gone.
@@ -34,7 +36,7 @@ func deleted(h nats.Header) bool {
 
 func decodeHolder(msg *nats.Msg) holder {
 	if deleted(msg.Header) {
-		return holder{}
+		return holder{removed: msg.Header.Get(holderHeader) == ""}
 	}
 	h := holder{taken: true, host: string(msg.Data)}
 	node, text, _ := strings.Cut(msg.Header.Get(holderHeader), " ")
@@ -44,10 +46,10 @@ func decodeHolder(msg *nats.Msg) holder {
 	return h
 }
 
-// encode returns the message that makes a key say h.
-func (h holder) encode() *nats.Msg {
+// encode returns the message that makes a key say h. writer is the id of the process that sends it.
+func (h holder) encode(writer string) *nats.Msg {
 	if !h.taken {
-		return &nats.Msg{Header: nats.Header{operationHeader: {"DEL"}}}
+		return &nats.Msg{Header: nats.Header{operationHeader: {"DEL"}, holderHeader: {writer}}}
 	}
 	return &nats.Msg{
 		Header: nats.Header{holderHeader: {h.node + " " + strconv.FormatUint(h.term, 10)}},
@@ -96,29 +98,4 @@ func digestSet(wants []byte) map[digest]bool {
 		set[digest(binary.BigEndian.Uint32(wants))] = true
 	}
 	return set
-}
-
-// decodeAck returns the revision that a write was stored at.
-func decodeAck(msg *nats.Msg) (uint64, error) {
-	if len(msg.Data) == 0 {
-		return 0, jetstream.ErrNoStreamResponse
-	}
-	var ack struct {
-		Error    *jetstream.APIError `json:"error"`
-		Sequence uint64              `json:"seq"`
-	}
-	switch err := json.Unmarshal(msg.Data, &ack); {
-	case err != nil:
-		return 0, err
-	case ack.Error != nil:
-		return 0, ack.Error
-	case ack.Sequence == 0:
-		return 0, jetstream.ErrInvalidJSAck
-	}
-	return ack.Sequence, nil
-}
-
-func hasCode(err error, code jetstream.ErrorCode) bool {
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refusal.ErrorCode == code
 }

@@ -3,11 +3,14 @@ package election
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
 // write is a message to the bucket that awaits its answer.
@@ -43,9 +46,7 @@ func (r *runner) beat(now time.Time) {
 
 // farewell deletes the presence key, which tells the others that no work runs here.
 func (r *runner) farewell(now time.Time) {
-	msg := holder{}.encode()
-	msg.Header.Set(holderHeader, r.id)
-	r.send(presencePrefix+r.id, msg, write{sent: now})
+	r.send(presencePrefix+r.id, holder{}.encode(r.id), write{sent: now})
 }
 
 // put makes the key say h, provided that it is still at the revision last seen.
@@ -59,7 +60,7 @@ func (r *runner) put(key string, e *entry, h holder, now time.Time) bool {
 }
 
 func (r *runner) putAt(w write) {
-	msg := w.holder.encode()
+	msg := w.holder.encode(r.id)
 	msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(w.expected, 10))
 	w.entry.busy = w.sent.Add(r.presence.lease)
 	r.send(w.key, msg, w)
@@ -67,7 +68,7 @@ func (r *runner) putAt(w write) {
 
 // answered takes in the bucket's answer to w, and reports whether it calls for a decision.
 func (r *runner) answered(w write, msg *nats.Msg, now time.Time) bool {
-	revision, err := decodeAck(msg)
+	ack, err := jsapi.DecodeAck(msg)
 	if w.entry == nil {
 		return r.beatAnswered(w, err, now)
 	}
@@ -75,13 +76,13 @@ func (r *runner) answered(w write, msg *nats.Msg, now time.Time) bool {
 	if err == nil {
 		e.busy = time.Time{}
 		c := r.campaigns[w.key]
-		return e.observe(w.holder, revision, now) || c == nil || c.tenure == nil
+		return e.observe(w.holder, ack.Seq, now) || c == nil || c.tenure == nil
 	}
 	e.busy = now.Add(r.presence.tick())
 	switch {
-	case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequenceConstant), errors.Is(err, jetstream.ErrNoStreamResponse):
+	case jsapi.Is(err, jsapi.WriteInFlight), errors.Is(err, nats.ErrNoResponders):
 		// A rival's write is being replicated, or the beats will report an outage.
-	case !hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence):
+	case !jsapi.Is(err, jsapi.WrongLastSequence):
 		r.report(err, now)
 	case w.expected != 0 && w.expected == e.revision:
 		// No watch is told that a key has expired or been purged.
@@ -98,10 +99,14 @@ func (r *runner) beatAnswered(w write, err error, now time.Time) bool {
 		return false
 	}
 	if err != nil {
+		unheard := errors.Is(err, nats.ErrNoResponders)
+		if unheard {
+			err = fmt.Errorf("no stream takes %s>, so the bucket has no leader or is gone: %w", r.keys, err)
+		}
 		if r.presence.held == nil {
 			r.report(err, now)
 		}
-		if errors.Is(err, jetstream.ErrNoStreamResponse) && r.watch.running && w.sent.After(r.watch.asked) {
+		if unheard && r.watch.running && w.sent.After(r.watch.asked) {
 			r.watch.replace() // the bucket may have been deleted
 		}
 		return false
