@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
@@ -86,7 +87,7 @@ func (r *runner) pull(ctx, asking context.Context, bucket jsapi.Stream, w *watch
 
 // pulled takes in a delivery of the pull consumer.
 func (r *runner) pulled(m *connector.Message) {
-	msg := &nats.Msg{Subject: m.Subject, Header: nats.Header(m.Header), Data: m.Data}
+	msg := &nats.Msg{Subject: m.Subject, Header: header.Decode(m.RawHeader), Data: m.Data}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	changed := r.deliver(update{msg: msg, revision: m.Position.Seq, stored: m.Time}, time.Now())
