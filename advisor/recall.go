@@ -12,6 +12,7 @@ import (
 	"github.com/segmentio/ksuid"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
@@ -91,7 +92,7 @@ func (a *Advisor) recall(ctx context.Context, conn *natsconn.Conn, info *jetstre
 	}
 	stream := jsapi.Stream{Conn: conn, Name: info.Config.Name}
 	return streamread.Read(ctx, stream, recent, info.State.LastSeq, func(m *connector.Message) error {
-		a.noteStored(m.Header.Get(jetstream.MsgIDHeader), from)
+		a.noteStored(header.Get(m.RawHeader, jetstream.MsgIDHeader), from)
 		return nil
 	})
 }

@@ -9,6 +9,9 @@ import (
 // SubscribeRaw calls receive for each message on subject, until unsubscribe has returned.
 // It is called by the goroutine that reads the socket, so it must not block or use the connection.
 func (c *Conn) SubscribeRaw(subject string, receive func(*Delivery)) (unsubscribe func(), err error) {
+	if c.socket == nil {
+		return c.subscribeReencoded(subject, receive)
+	}
 	id := c.socket.tap.add(receive)
 	if err := c.write([]byte("SUB " + subject + " " + id + "\r\n")); err != nil {
 		return nil, err

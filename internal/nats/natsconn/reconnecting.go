@@ -42,6 +42,7 @@ func (r *Reconnecting) PublishMsg(m *nats.Msg) error { return r.Conn.PublishMsg(
 
 // Current returns a [Conn] that is lost when the connection next loses its
 // server, or an error if it has none now. Give it back with [Conn.Release].
+// It has no socket of its own, so it cannot send [Frames] or find the line limit.
 func (r *Reconnecting) Current() (*Conn, error) {
 	c := &Conn{
 		Conn: r.Conn, where: "NATS", api: r.api, log: orSilent(nil),
