@@ -1,16 +1,12 @@
 package natstest
 
 import (
-	"bufio"
-	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
@@ -27,26 +23,38 @@ type Node struct {
 
 	t        testing.TB
 	settings *settings
-	embedded *server.Server
-	process  *exec.Cmd
+	// config is the part of the configuration that has no address of ours.
+	config    string
+	clustered bool
+	embedded  *server.Server
+	process   *exec.Cmd
+	// exited is closed when the process has ended.
+	exited chan struct{}
 }
 
-func newNode(t testing.TB, name, cluster string, set *settings) *Node {
+func newNode(t testing.TB, name string, set *settings) *Node {
 	t.Helper()
-	n := &Node{Name: name, Addr: FreeAddr(t), Dir: t.TempDir(), t: t, settings: set}
+	n := &Node{Name: name, Dir: t.TempDir(), t: t, settings: set}
 	store := n.Dir
 	if set.diskSize > 0 {
 		n.Disk = NewDisk(t, set.diskSize)
 		store = n.Disk.Dir
 	}
-	text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {\nstore_dir: %q\n%s}\n%s\n",
-		name, n.Addr, store, set.jetStream, cluster)
+	n.config = fmt.Sprintf("jetstream {\nstore_dir: %q\n%s}\n", store, set.jetStream)
 	for _, more := range set.config {
-		text += more() + "\n"
+		n.config += more() + "\n"
 	}
-	Must(t, os.WriteFile(n.ConfigFile(), []byte(text), 0o600))
 	t.Cleanup(n.Kill)
 	return n
+}
+
+// place gives the server a new address, and writes its configuration.
+func (n *Node) place(cluster string) {
+	n.t.Helper()
+	n.Addr = FreeAddr(n.t)
+	n.clustered = cluster != ""
+	text := fmt.Sprintf("server_name: %s\nlisten: %q\n%s\n%s", n.Name, n.Addr, cluster, n.config)
+	Must(n.t, os.WriteFile(n.ConfigFile(), []byte(text), 0o600))
 }
 
 // ConfigFile is the path of the server's configuration, which each start reads again.
@@ -71,56 +79,6 @@ func (n *Node) Embedded() *server.Server { return n.embedded }
 // Running reports whether the server was started and not stopped since.
 func (n *Node) Running() bool { return n.embedded != nil || n.process != nil }
 
-// Start starts a stopped server, and waits until it takes clients.
-func (n *Node) Start() {
-	n.t.Helper()
-	switch {
-	case n.Running():
-	case n.settings.binary != "":
-		n.startProcess()
-	default:
-		n.startEmbedded()
-	}
-}
-
-func (n *Node) startEmbedded() {
-	n.t.Helper()
-	options, err := server.ProcessConfigFile(n.ConfigFile())
-	Must(n.t, err)
-	options.NoSigs, options.NoLog = true, true
-	for _, change := range n.settings.tune {
-		change(options)
-	}
-	n.embedded, err = server.NewServer(options)
-	Must(n.t, err)
-	n.embedded.Start()
-	if !n.embedded.ReadyForConnections(Patience) {
-		n.t.Fatalf("server %s did not start on %s", n.Name, n.Addr)
-	}
-}
-
-func (n *Node) startProcess() {
-	n.t.Helper()
-	log, err := os.OpenFile(n.logFile(), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	Must(n.t, err)
-	defer log.Close()
-
-	cmd := Command(n.settings.binary, "--config", n.ConfigFile())
-	cmd.Stderr = log
-	Must(n.t, cmd.Start())
-	n.process = cmd
-	Retry(n.t, "starting "+n.settings.binary, func(ctx context.Context) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", n.Addr)
-		if err != nil {
-			return fmt.Errorf("%w\n%s", err, n.Log())
-		}
-		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(attemptTime))
-		_, err = bufio.NewReader(conn).ReadString('\n')
-		return err
-	})
-}
-
 // Stop shuts the server down in good order.
 func (n *Node) Stop() { n.end(syscall.SIGINT) }
 
@@ -141,7 +99,7 @@ func (n *Node) end(signal os.Signal) {
 	}
 	if n.process != nil {
 		_ = n.process.Process.Signal(signal)
-		_ = n.process.Wait()
+		<-n.exited
 	}
 	n.embedded, n.process = nil, nil
 }

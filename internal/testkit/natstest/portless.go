@@ -16,7 +16,8 @@ func Portless(t testing.TB, options ...Option) (*Site, *server.Server) {
 	for _, option := range append(options, Tune(func(o *server.Options) { o.DontListen = true })) {
 		option(&set)
 	}
-	node := newNode(t, "n1", "", &set)
+	node := newNode(t, "n1", &set)
+	node.place("")
 	node.Start()
 
 	conn, err := nats.Connect("", append(set.client, nats.InProcessServer(node.embedded), nats.Timeout(Patience))...)

@@ -83,18 +83,11 @@ func Cluster(t testing.TB, size int, options ...Option) *Site {
 		option(&set)
 	}
 
-	var routes []string
-	if size > 1 {
-		for range size {
-			routes = append(routes, FreeAddr(t))
-		}
-	}
 	s := &Site{t: t}
 	for i := range size {
-		node := newNode(t, fmt.Sprintf("%s-%d", set.name, i+1), clusterBlock(set.name, routes, i), &set)
-		node.Start()
-		s.Nodes = append(s.Nodes, node)
+		s.Nodes = append(s.Nodes, newNode(t, fmt.Sprintf("%s-%d", set.name, i+1), &set))
 	}
+	Must(t, s.startOnFreePorts(set.name))
 
 	client := append([]nats.Option{
 		nats.MaxReconnects(-1),
