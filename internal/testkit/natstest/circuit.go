@@ -19,9 +19,10 @@ const (
 type circuit struct {
 	link           *Link
 	client, server net.Conn
-	held           atomic.Pointer[chan struct{}] // closed on release
-	broken         chan struct{}
-	breaking       sync.Once
+	// requests holds up what the client sends, and replies what the server does.
+	requests, replies gate
+	broken            chan struct{}
+	breaking          sync.Once
 }
 
 // packet is the result of one read. One with no data is the end of the stream.
@@ -32,15 +33,30 @@ type packet struct {
 	spent []byte
 }
 
+// gate stops one direction of a circuit while it is shut.
+type gate struct {
+	opened atomic.Pointer[chan struct{}]
+}
+
+func (g *gate) shut() {
+	opened := make(chan struct{})
+	g.opened.CompareAndSwap(nil, &opened)
+}
+
+func (g *gate) open() {
+	if opened := g.opened.Swap(nil); opened != nil {
+		close(*opened)
+	}
+}
+
 func (c *circuit) hold() {
-	gate := make(chan struct{})
-	c.held.CompareAndSwap(nil, &gate)
+	c.requests.shut()
+	c.replies.shut()
 }
 
 func (c *circuit) release() {
-	if gate := c.held.Swap(nil); gate != nil {
-		close(*gate)
-	}
+	c.requests.open()
+	c.replies.open()
 }
 
 func (c *circuit) cut() {
@@ -51,13 +67,13 @@ func (c *circuit) cut() {
 
 func (c *circuit) run() {
 	var running sync.WaitGroup
-	carry := func(from, to net.Conn, count *atomic.Int64) {
+	carry := func(from, to net.Conn, count *atomic.Int64, g *gate) {
 		packets, free := make(chan packet, maxPackets), make(chan []byte, maxSlabs)
 		running.Go(func() { c.collect(from, packets, free, count) })
-		running.Go(func() { c.deliver(to, packets, free) })
+		running.Go(func() { c.deliver(to, packets, free, g) })
 	}
-	carry(c.client, c.server, &c.link.sent)
-	carry(c.server, c.client, &c.link.received)
+	carry(c.client, c.server, &c.link.sent, &c.requests)
+	carry(c.server, c.client, &c.link.received, &c.replies)
 	running.Wait()
 }
 
@@ -97,7 +113,7 @@ func (c *circuit) collect(from net.Conn, packets chan<- packet, free <-chan []by
 }
 
 // deliver goes on after a failed write: the receiver is dead, but what it sent is still on its way.
-func (c *circuit) deliver(to net.Conn, packets <-chan packet, free chan<- []byte) {
+func (c *circuit) deliver(to net.Conn, packets <-chan packet, free chan<- []byte, g *gate) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for p := range packets {
@@ -108,9 +124,12 @@ func (c *circuit) deliver(to net.Conn, packets <-chan packet, free chan<- []byte
 			case <-c.broken:
 			}
 		}
-		if gate := c.held.Load(); gate != nil {
+		if trap := c.link.trap.Load(); trap != nil && to == c.server {
+			trap.inspect(c, p.data)
+		}
+		if opened := g.opened.Load(); opened != nil {
 			select {
-			case <-*gate:
+			case <-*opened:
 			case <-c.broken:
 			}
 		}

@@ -20,6 +20,7 @@ type Link struct {
 	sent      atomic.Int64
 	received  atomic.Int64
 	accepted  atomic.Int64
+	trap      atomic.Pointer[Trap]
 	running   sync.WaitGroup
 
 	mu       sync.Mutex
