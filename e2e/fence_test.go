@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +15,8 @@ import (
 
 func TestKilledWritersBytesArriveAfterItsSuccessorHasStarted(t *testing.T) {
 	t.Parallel()
+	const size = 5000
+	const appendToBatch = ".1.$FI"
 	for name, c := range map[string]struct {
 		replicas  int
 		newLeader bool
@@ -27,74 +28,76 @@ func TestKilledWritersBytesArriveAfterItsSuccessorHasStarted(t *testing.T) {
 			t.Parallel()
 			p := pairOf(t, natstest.Server(t), natstest.Cluster(t, c.replicas))
 			p.source.Stream(orders())
-			link := p.linkTo("target", 0)
-			first := p.replicate(fmt.Sprint("target_replicas: ", c.replicas))
-			p.fill(1, 50)
-			p.expect(1, 50)
-
-			link.Hold()
-			sent := link.Sent()
-			p.source.Fill("orders.new", 51, 200, 5000)
-			natstest.Eventually(t, natstest.Patience, "bytes on the link", func() bool { return link.Sent() > sent+5000 })
+			cfg := orders()
+			cfg.Replicas = c.replicas
+			p.target.Stream(cfg)
+			p.source.Fill("orders.new", 1, 200, size)
+			sends := overhearSends(t, p.target, "orders.new", 150)
+			trap := p.linkTo("target", 0).HoldAt(natstest.Payload(150, size))
+			first := p.replicate()
+			trap.Wait(t)
 			first.Kill()
+			p.target.WaitFor("ORDERS", 1)
 
 			p.targetURL = p.target.URL()
 			p.replicate()
 			p.expect(1, 200)
 			if c.newLeader {
-				p.target.StepDown("ORDERS")
-				p.target.Leader("ORDERS")
+				replaceLeader(t, p.target)
 			}
-			link.Heal()
-			natstest.Eventually(t, natstest.Patience, "the link to empty", func() bool { return link.Open() == 0 })
+			trap.Drain(t)
+			if late := sends.wait(2); !strings.HasSuffix(late.Reply, appendToBatch) {
+				t.Fatalf("the late copy was not part of an open batch: its reply subject is %s", late.Reply)
+			}
 			p.fill(201, 210)
 			p.expect(1, 210)
 		})
 	}
 }
 
+// replaceLeader waits until another server leads ORDERS.
+func replaceLeader(t *testing.T, site *natstest.Site) {
+	t.Helper()
+	was := site.Leader("ORDERS")
+	natstest.Eventually(t, natstest.Patience, "another leader", func() bool {
+		site.StepDown("ORDERS")
+		return site.Leader("ORDERS") != was
+	})
+}
+
 // A batch that the target has not yet seen cannot be ended, so its first message has to be refused.
 func TestWriterKilledWithItsFirstCopyOnTheLink(t *testing.T) {
 	t.Parallel()
-	const size = 500_000
-	// Beside a busy writer, the first copy is sent again under other guards.
-	for name, c := range map[string]struct {
-		sends                     int
-		crowded, successorCrowded bool
-	}{
-		"alone":                             {1, false, false},
-		"crowded, first try":                {1, true, true},
-		"crowded, last try":                 {5, true, true},
-		"crowded, last try, and then quiet": {5, true, false},
-		"quiet, and then crowded":           {1, false, true},
+	for name, c := range map[string]struct{ crowded, successorCrowded bool }{
+		"alone":                   {false, false},
+		"crowded":                 {true, true},
+		"crowded, and then quiet": {true, false},
+		"quiet, and then crowded": {false, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := ordersPair(t, 0)
 			p.target.Stream(orders())
-			var crowded atomic.Bool
-			crowded.Store(c.crowded)
-			repeat(t, 5*time.Millisecond, func() {
-				if crowded.Load() {
-					_ = p.target.Conn.Publish("orders.first", []byte(foreignBody))
+			crowd := func(crowded bool) (stop func()) {
+				if !crowded {
+					return func() {}
 				}
-			})
-			p.source.Fill("orders.first", 1, 1, size)
-			link := p.linkTo("target", 200*time.Millisecond)
+				p.target.Publish("orders.first", nil, []byte(foreignBody))
+				return startForeignWriter(t, p.target, "orders.first", 5*time.Millisecond)
+			}
+			sends := overhearSends(t, p.target, "orders.first", 1)
+			quieten := crowd(c.crowded)
+			p.source.Fill("orders.first", 1, 1, 100)
+			trap := p.linkTo("target", 20*time.Millisecond).HoldAt(natstest.Payload(1, 100))
 			doomed := p.replicate()
-			natstest.Eventually(t, natstest.Patience, "the copy on the link", func() bool {
-				// An earlier try may be lucky, and then there is no other.
-				return link.Sent() > c.sends*size || p.target.Info("ORDERS").State.Bytes > size
-			})
-			link.Hold()
+			trap.Wait(t)
 			doomed.Kill()
+			quieten()
 
-			crowded.Store(c.successorCrowded)
-			p.linkTo("target", 20*time.Millisecond)
+			crowd(c.successorCrowded)
 			p.fill(2, 10)
 			p.replicate()
 			p.target.Expect("ORDERS", "orders.new", 2, 10)
-			link.Heal()
-			natstest.Eventually(t, natstest.Patience, "the link to empty", func() bool { return link.Open() == 0 })
+			sends.drainLate(trap)
 			p.fill(11, 11)
 			p.target.Expect("ORDERS", "orders.new", 2, 11)
 			natstest.Must(t, natstest.Audit(copiedNumbers(p.target), 1, 11))
@@ -148,6 +151,7 @@ func TestManySitesIntoOneSubjectBesideABusyWriter(t *testing.T) {
 
 	for last := each; last <= rounds*each; last += each {
 		var running []*srtest.Process
+		before := target.Count("ORDERS")
 		for i, source := range sources {
 			source.Fill("orders.new", last-each+1, last, 100)
 			running = append(running, replicate(t, srtest.Config(site(i), srtest.Flow("ORDERS", source.URL(), link.URL()))))
@@ -155,6 +159,9 @@ func TestManySitesIntoOneSubjectBesideABusyWriter(t *testing.T) {
 		for i, sr := range running {
 			natstest.Eventually(t, natstest.Patience, "the copies of "+site(i), func() bool { return len(copies()[site(i)]) >= last })
 			sr.Kill()
+		}
+		if target.Count("ORDERS") <= before+sites*each {
+			t.Fatal("the competing writer stored nothing while the sites copied")
 		}
 	}
 	stopWriter()
@@ -176,20 +183,40 @@ func TestResumesBehindManyForeignMessages(t *testing.T) {
 	p.target.Expect("ORDERS", "orders.ours", 1, 110)
 }
 
-// Started together beside a writer that lets some guards pass, the two may come in under different guards.
+// A competing writer comes between the two, so each sends the first copy under a precondition of its own.
 func TestRivalsStartTogetherBesideAnotherWriter(t *testing.T) {
 	t.Parallel()
-	for interval := 5 * time.Millisecond; interval <= 20*time.Millisecond; interval += 5 * time.Millisecond {
-		t.Run(interval.String(), func(t *testing.T) {
-			p := ordersPair(t, 0)
+	for name, c := range map[string]struct {
+		subject string
+		// first is the process whose copy arrives first.
+		first int
+	}{
+		"on the same subject, the earlier first": {"orders.new", 0},
+		"on the same subject, the later first":   {"orders.new", 1},
+		"on another subject, the earlier first":  {"orders.theirs", 0},
+		"on another subject, the later first":    {"orders.theirs", 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := ordersPair(t, 20)
 			p.target.Stream(orders())
-			p.linkTo("target", 20*time.Millisecond)
-			startForeignWriter(t, p.target, sharedSubject, interval)
-			traffic := startTraffic(t, p.source, 5*time.Millisecond)
-			p.replicate()
-			p.replicate()
-			waitForCopyAfter(t, p.target, 300)
-			traffic.finish(p.target)
+			sends := overhearSends(t, p.target, "orders.new", 1)
+			holdFirstCopy := func() *natstest.Trap {
+				trap := p.linkTo("target", 0).HoldAt(natstest.Payload(1, 100))
+				p.replicate()
+				trap.Wait(t)
+				return trap
+			}
+			earlier := holdFirstCopy()
+			p.target.Publish(c.subject, nil, []byte(foreignBody))
+			traps := []*natstest.Trap{earlier, holdFirstCopy()}
+
+			traps[c.first].Release()
+			sends.wait(1)
+			traps[1-c.first].Release()
+			sends.wait(2)
+			p.fill(21, 30)
+			natstest.Eventually(t, natstest.Patience, "payload 30", func() bool { return p.target.Newest("ORDERS", "") == 30 })
+			natstest.Must(t, natstest.Audit(copiedNumbers(p.target), 1, 30))
 		})
 	}
 }

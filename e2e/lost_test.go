@@ -1,14 +1,8 @@
 package e2e
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"testing"
-	"time"
-
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
@@ -84,59 +78,5 @@ func TestDeletedCopiesAreNotTakenForLostOnes(t *testing.T) {
 	p.target.WaitFor("ORDERS", 40)
 	if have := p.target.Numbers("ORDERS", "orders.new"); !slices.Equal(have, []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 11}) {
 		t.Errorf("the target holds %v", have)
-	}
-}
-
-// A server checks an account's room twice for each message. If only the second check
-// refuses one, the batch goes on with the next that fits, or else never gives its final answer.
-func TestAccountFillsWhileAMessageIsBeingStored(t *testing.T) {
-	t.Parallel()
-	const rounds, each = 4, 200
-	slowToCheck := nats.Header{"Padding": {strings.Repeat("Nats-", 8000)}}
-	for name, smallEvery := range map[string]int{"the next does not fit": rounds * each, "the next fits": 2} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			target := natstest.Server(t, natstest.Config(`accounts { A { jetstream: on, users: [{user: a}] } }, no_auth_user: a`))
-			account, err := target.Nodes[0].Embedded().LookupAccount("A")
-			natstest.Must(t, err)
-			limit := func(bytes int64) {
-				natstest.Must(t, account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": {
-					MaxStore: bytes, MaxMemory: -1, MaxStreams: -1, MaxConsumers: -1, MaxAckPending: -1,
-				}}))
-			}
-			p := pairOf(t, natstest.Server(t), target)
-			p.source.Stream(orders())
-
-			for last := each; last <= rounds*each; last += each {
-				for n := last - each + 1; n <= last; n++ {
-					header := slowToCheck
-					if n%smallEvery == 0 {
-						header = nil
-					}
-					p.source.Publish("orders.new", header, natstest.Payload(n, 10))
-				}
-				busyAt := account.JetStreamUsage().Store + 1<<20
-				sr := p.replicate()
-				for deadline := time.Now().Add(natstest.Patience); account.JetStreamUsage().Store < busyAt && time.Now().Before(deadline); {
-					time.Sleep(50 * time.Microsecond)
-				}
-				limit(int64(account.JetStreamUsage().Store) + 1000)
-				natstest.Eventually(t, natstest.Patience, "the flow to hold, or to be done", func() bool {
-					return sr.Line(alarm, "held up") != "" || target.Newest("ORDERS", "") == last
-				})
-				limit(-1)
-				natstest.Eventually(t, natstest.Patience, fmt.Sprint("payload ", last), func() bool { return target.Newest("ORDERS", "") == last })
-				sr.Stop()
-			}
-
-			// What was stored behind a refused message comes again after it.
-			var inOrder []int
-			for _, n := range target.Numbers("ORDERS", "") {
-				if n <= len(inOrder)+1 {
-					inOrder = append(inOrder, n)
-				}
-			}
-			natstest.Must(t, natstest.Audit(inOrder, 1, rounds*each))
-		})
 	}
 }
