@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"sync"
@@ -27,13 +28,19 @@ const (
 type traffic struct {
 	t      *testing.T
 	source *natstest.Site
-	stop   func()
+	// only, unless it is empty, is the subject of every payload.
+	only string
+	stop func()
 	// stored belongs to the publisher until stop has returned.
 	stored int
 }
 
 func startTraffic(t *testing.T, source *natstest.Site, interval time.Duration) *traffic {
-	tr := &traffic{t: t, source: source}
+	return startTrafficOn(t, source, interval, "")
+}
+
+func startTrafficOn(t *testing.T, source *natstest.Site, interval time.Duration, only string) *traffic {
+	tr := &traffic{t: t, source: source, only: only}
 	tr.stop = repeat(t, interval, func() {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
@@ -51,20 +58,27 @@ func (tr *traffic) publishNext(ctx context.Context) error {
 	if n%200 == 0 {
 		size = largePayload
 	}
-	_, err := tr.source.JS.Publish(ctx, subject, natstest.Payload(n, size), jetstream.WithMsgID(strconv.Itoa(n)))
+	_, err := tr.source.JS.Publish(ctx, cmp.Or(tr.only, subject), natstest.Payload(n, size), jetstream.WithMsgID(strconv.Itoa(n)))
 	if err == nil {
 		tr.stored = n
 	}
 	return err
 }
 
-// finish ends the traffic, and requires that the target comes to hold all of it, once and in order.
-func (tr *traffic) finish(target *natstest.Site) {
+// end stops the traffic with a payload on its own subject, and returns that one's number.
+func (tr *traffic) end() int {
 	tr.t.Helper()
 	tr.stop()
 	for last := tr.stored/3*3 + 3; tr.stored < last; {
 		natstest.Retry(tr.t, "publishing the last payloads", tr.publishNext)
 	}
+	return tr.stored
+}
+
+// finish ends the traffic, and requires that the target comes to hold all of it, once and in order.
+func (tr *traffic) finish(target *natstest.Site) {
+	tr.t.Helper()
+	tr.end()
 	for newest := 0; newest < tr.stored; {
 		newest = waitForCopyAfter(tr.t, target, newest)
 	}
