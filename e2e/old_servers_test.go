@@ -85,3 +85,34 @@ func TestIntegrationOldSourceKeepsTheFloorAndIsRecreated(t *testing.T) {
 		p.expect(101, 120)
 	})
 }
+
+func TestIntegrationHeaderLinesArriveByteForByteOnOldServers(t *testing.T) {
+	onOldServers(t, func(t *testing.T, binary string) { testHeaderLines(t, natstest.Binary(binary)) })
+}
+
+// 2.10 stores a status on the first line of a header block, and the current server takes it off.
+func TestIntegrationStatusLineIsNotDroppedInSilence(t *testing.T) {
+	onOldServers(t, func(t *testing.T, binary string) {
+		p := pairOf(t, natstest.Server(t, natstest.Binary(binary)), natstest.Server(t))
+		p.source.Stream(orders())
+		publishLines(p.source, 1, oddBlocks()["a status"].lines)
+		stored := strings.TrimSuffix(string(p.source.Raw("ORDERS", 1).Header), "\r\n")
+		p.fill(2, 2)
+		config := p.config(toFile(t)...)
+		sr := replicate(t, config)
+		natstest.Eventually(t, natstest.Patience, "payload 2", func() bool { return p.target.Newest("ORDERS", "") == 2 })
+
+		arrived := string(p.target.Raw("ORDERS", 1).Header)
+		if strings.HasPrefix(arrived, stored) {
+			exits(t, 0, byFile(t, "verify", config), "matches: 2 messages")
+		} else if sr.Line(alarm) == "" {
+			t.Logf("%q arrived as %q, with no warning", stored, arrived)
+			exits(t, 1, byFile(t, "verify", config), "source sequence 1,")
+		}
+	})
+}
+
+// On these releases a restored stream keeps the creation time of its original.
+func TestIntegrationOldTargetSeededFromABackup(t *testing.T) {
+	onOldServers(t, func(t *testing.T, binary string) { testSeededTarget(t, natstest.Binary(binary)) })
+}
