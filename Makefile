@@ -4,6 +4,8 @@ ACTIONLINT_VERSION := v1.7.12
 NATS_CLI_VERSION := v0.5.0
 # The releases without fast batches that the fallback is tested against.
 OLD_NATS_VERSIONS := v2.10.27 v2.12.15
+# The last release, whose checkpoints and headers must still resume exactly.
+RELEASED_COMMIT := 2dcaa6b169fc81e75810f31dc97b196eeaf7499b
 
 VERSION ?= $(shell packaging/version.sh)
 # Extra flags for go test, such as -race.
@@ -23,6 +25,7 @@ ACTIONLINT := $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)/actionlint
 OLD_NATS := $(OLD_NATS_VERSIONS:%=$(TOOLS)/nats-server-%/nats-server)
 PROMTOOL := $(or $(shell command -v promtool),$(TOOLS)/promtool/usr/bin/promtool)
 NATS_CLI := $(TOOLS)/natscli-$(NATS_CLI_VERSION)/nats
+RELEASED_SR := $(TOOLS)/sr-$(RELEASED_COMMIT)/sr
 ALL_TAGS := integration,soak
 
 # Tests that mostly wait run side by side, however few the cores. Results are not
@@ -49,8 +52,9 @@ lint: $(GOLANGCI_LINT) $(ACTIONLINT)
 	$(ACTIONLINT) .github/workflows/*.yml
 
 # Tests against outside programs. They are named TestIntegration* and carry the build tag.
-integration: $(NATS_CLI) $(OLD_NATS) $(PROMTOOL)
-	NATS_CLI=$(NATS_CLI) PROMTOOL=$(PROMTOOL) OLD_NATS_SERVERS='$(OLD_NATS)' $(GO_TEST) -timeout 30m -tags integration -run '^TestIntegration' ./...
+integration: $(NATS_CLI) $(OLD_NATS) $(PROMTOOL) $(RELEASED_SR)
+	NATS_CLI=$(NATS_CLI) PROMTOOL=$(PROMTOOL) OLD_NATS_SERVERS='$(OLD_NATS)' RELEASED_SR=$(RELEASED_SR) \
+		$(GO_TEST) -timeout 30m -tags integration -run '^TestIntegration' ./...
 
 # One package at a time, so that each has the machine to itself.
 bench:
@@ -76,6 +80,15 @@ $(TOOLS)/golangci-lint-%/golangci-lint:
 
 $(TOOLS)/nats-server-%/nats-server:
 	GOBIN=$(@D) go install github.com/nats-io/nats-server/v2@$*
+
+$(TOOLS)/sr-%/sr:
+	@git cat-file -e '$*^{commit}' 2>/dev/null || \
+		{ echo "the released commit $* is not in this clone; if it is shallow, run: git fetch --unshallow" >&2; exit 1; }
+	rm -rf $(@D)
+	mkdir -p $(@D)/source
+	git archive $* | tar -x -C $(@D)/source
+	cd $(@D)/source && go build -buildvcs=false -o $@ ./cmd/sr
+	rm -rf $(@D)/source
 
 $(TOOLS)/natscli-%/nats:
 	GOBIN=$(@D) go install github.com/nats-io/natscli/nats@$*
