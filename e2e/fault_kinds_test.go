@@ -48,12 +48,12 @@ func linkFaults() []fault {
 
 // serverFaults kill the server that leads the stream at one end.
 func serverFaults(end string) []fault {
-	return []fault{{"kill a server of the " + end, func(s *storm) { s.bounce(s.site(end).Leader("ORDERS")) }}}
+	return []fault{{"kill a server of the " + end, func(s *storm) { s.bounce(s.site(end).Leader(s.stream)) }}}
 }
 
 // leaderFaults need a cluster at that end.
 func leaderFaults(end string) []fault {
-	return []fault{{"change the leader of the " + end, func(s *storm) { s.site(end).StepDown("ORDERS") }}}
+	return []fault{{"change the leader of the " + end, func(s *storm) { s.site(end).StepDown(s.stream) }}}
 }
 
 // electionFaults need several nodes.

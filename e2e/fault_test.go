@@ -46,7 +46,7 @@ func TestFaults(t *testing.T) {
 			t.Parallel()
 			s := newStorm(t, c.layout)
 			s.inflict(*faultsFlag, c.faults...)
-			s.traffic.finish(s.target)
+			s.finish()
 		})
 	}
 }
@@ -66,8 +66,14 @@ type layout struct {
 	foreignEvery time.Duration
 	// tight leaves no room on the target for sr's headers on the larger payloads.
 	tight bool
+	// targetRetention, unless it is limits, gives the target a consumer that takes each copy away.
+	targetRetention jetstream.RetentionPolicy
+	// hotKey makes each end a bucket with history 1, and each payload a value of one key.
+	hotKey bool
 	// roundTrip is to the target, and interval is between two payloads.
 	roundTrip, interval time.Duration
+	// farther is added to the round trip for each node after the first.
+	farther time.Duration
 }
 
 // storm is a flow under steady traffic, and the faults that a seed picks for it.
@@ -79,6 +85,10 @@ type storm struct {
 	nodes          []*stormNode
 	traffic        *traffic
 	elected        bool
+	stream         string
+	// consumer or values has the record of a target that does not keep its copies.
+	consumer *liveConsumer
+	values   *arrivals
 }
 
 // stormNode is one sr, with links of its own.
@@ -105,24 +115,22 @@ func newStorm(t *testing.T, l layout) *storm {
 		target: site(l.targetServers, l.targetBinary, natstest.JetStream(l.targetJetStream)),
 	}
 
-	cfg := orders()
-	cfg.Replicas = l.targetServers
-	if l.tight {
-		cfg.MaxMsgSize = largePayload + 60
+	subject := ""
+	if l.hotKey {
+		s.makeBuckets()
+		subject = hotKey
+	} else {
+		s.makeStreams(l)
 	}
-	s.target.Stream(cfg)
-	cfg = orders()
-	cfg.Replicas, cfg.Retention, cfg.Duplicates = l.sourceServers, l.retention, recovery
-	s.source.Stream(cfg)
 
-	for range max(l.nodes, 1) {
+	for i := range max(l.nodes, 1) {
 		p := pairOf(t, s.source, s.target)
 		port, monitor := srtest.Monitor(t)
 		node := &stormNode{monitor: port, links: map[string]*natstest.Link{
 			"source": p.linkTo("source", 2*time.Millisecond),
-			"target": p.linkTo("target", cmp.Or(l.roundTrip, 40*time.Millisecond)),
+			"target": p.linkTo("target", cmp.Or(l.roundTrip, 40*time.Millisecond)+time.Duration(i)*l.farther),
 		}}
-		node.config = p.config(l.settings...) + monitor + "profiling: true\n"
+		node.config = srtest.Config("EAST", srtest.Flow(s.stream, p.sourceURL, p.targetURL, l.settings...)) + monitor + "profiling: true\n"
 		node.Process = replicate(t, node.config)
 		s.nodes = append(s.nodes, node)
 	}
@@ -130,11 +138,50 @@ func newStorm(t *testing.T, l layout) *storm {
 		pairOf(t, s.source, s.target).waitStarted()
 	}
 
-	s.traffic = startTraffic(t, s.source, cmp.Or(l.interval, 4*time.Millisecond))
+	s.traffic = startTrafficOn(t, s.source, cmp.Or(l.interval, 4*time.Millisecond), subject)
 	if l.foreignEvery > 0 {
 		startForeignWriter(t, s.target, sharedSubject, l.foreignEvery)
 	}
 	return s
+}
+
+func (s *storm) makeStreams(l layout) {
+	s.stream = "ORDERS"
+	cfg := ordersWith(l.targetRetention)
+	cfg.Replicas = l.targetServers
+	if l.tight {
+		cfg.MaxMsgSize = largePayload + 60
+	}
+	s.target.Stream(cfg)
+	if l.targetRetention != jetstream.LimitsPolicy {
+		s.consumer = startConsumer(s.t, s.target, "")
+	}
+	cfg = ordersWith(l.retention)
+	cfg.Replicas = l.sourceServers
+	cfg.Duplicates = recovery
+	s.source.Stream(cfg)
+}
+
+func (s *storm) makeBuckets() {
+	s.stream = "KV_A"
+	_, err := s.source.JS.CreateKeyValue(s.t.Context(), jetstream.KeyValueConfig{Bucket: "A", Replicas: len(s.source.Nodes)})
+	natstest.Must(s.t, err)
+	s.values = watchedBucket(s.t, s.target)
+}
+
+// finish ends the traffic, and audits what the target has stored.
+func (s *storm) finish() {
+	s.t.Helper()
+	switch {
+	case s.consumer != nil:
+		s.consumer.expect(1, s.traffic.end())
+	case s.values != nil:
+		// A value that is stored while the test's client reconnects goes unseen, so the last must come later.
+		s.waitForProgress()
+		s.values.expectRising(s.traffic.end())
+	default:
+		s.traffic.finish(s.target)
+	}
 }
 
 // inflict deals count faults from a shuffled deck, so that every kind comes up before any comes again.
@@ -170,8 +217,15 @@ func (s *storm) pause(longest time.Duration) {
 
 func (s *storm) waitForProgress() {
 	s.t.Helper()
-	before := waitForCopyAfter(s.t, s.target, 0)
-	waitForCopyAfter(s.t, s.target, before)
+	switch {
+	case s.consumer != nil:
+		s.consumer.waitFor(s.consumer.newest() + 1)
+	case s.values != nil:
+		s.values.waitFor(s.values.newest() + 1)
+	default:
+		before := waitForCopyAfter(s.t, s.target, 0)
+		waitForCopyAfter(s.t, s.target, before)
+	}
 }
 
 // waitForTakeover waits for a payload that was published after the call, which the last leader cannot have sent.

@@ -64,6 +64,8 @@ func TestSoak(t *testing.T) {
 // TestSoakOfOtherPaths gives a share of the faults to each way of writing that default settings do not take.
 func TestSoakOfOtherPaths(t *testing.T) {
 	const ms = time.Millisecond
+	// Between two jobs so far apart, a process that has given way comes back to the durable.
+	const sparse = 3500 * ms
 	for name, l := range map[string]layout{
 		"no fast batches":         {settings: []string{"no_target_create: true"}, foreignEvery: 10 * ms, roundTrip: 2 * ms, interval: 20 * ms},
 		"ephemeral":               {settings: []string{"ephemeral: true"}, foreignEvery: 10 * ms},
@@ -72,13 +74,22 @@ func TestSoakOfOtherPaths(t *testing.T) {
 		"a crowded subject":       {foreignEvery: ms},
 		"rivals":                  {nodes: 2, foreignEvery: 10 * ms},
 		"rivals on a work queue":  {nodes: 2, retention: jetstream.WorkQueuePolicy},
+
+		"a work queue as the target":         {targetRetention: jetstream.WorkQueuePolicy},
+		"an interest target":                 {targetRetention: jetstream.InterestPolicy},
+		"a hot key":                          {hotKey: true},
+		"rivals into a work queue":           {nodes: 2, targetRetention: jetstream.WorkQueuePolicy},
+		"rivals into an interest stream":     {nodes: 2, targetRetention: jetstream.InterestPolicy},
+		"rivals on a hot key":                {nodes: 2, hotKey: true, interval: 2 * ms, roundTrip: 2 * ms, farther: 40 * ms},
+		"rivals on a sparse work queue":      {nodes: 2, retention: jetstream.WorkQueuePolicy, interval: sparse},
+		"rivals on a sparse interest stream": {nodes: 2, retention: jetstream.InterestPolicy, interval: sparse, settings: []string{"no_target_create: true"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			l.targetServers = 3
 			s := newStorm(t, l)
 			s.inflict(*faultsFlag/5, processFaults(), linkFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("target"))
-			s.traffic.finish(s.target)
+			s.finish()
 		})
 	}
 }
