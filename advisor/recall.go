@@ -85,7 +85,7 @@ func (a *Advisor) recall(ctx context.Context, conn *natsconn.Conn, info *jetstre
 	if info.State.Msgs == 0 || info.State.LastTime.Before(from) {
 		return nil
 	}
-	recent := streamread.Range{Since: from, HeadersOnly: true}
+	recent := connector.Range{Since: from, HeadersOnly: true}
 	// Older servers want a filter within the stream's subjects, and a transform stores under others.
 	if listens := info.Config.Subjects; len(listens) == 1 && info.Config.SubjectTransform == nil {
 		recent.Filter, _ = subjects.Intersect(listens[0], pattern(a.Subject))

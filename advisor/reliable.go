@@ -100,7 +100,7 @@ func (a *Advisor) storeWave(ctx context.Context, wave []outgoing) (failure error
 				break
 			}
 		} else if i, err := strconv.Atoi(strings.TrimPrefix(answer.Subject, inbox)); err == nil && i >= 0 && i < len(wave) {
-			_, err := jsapi.DecodeAck(answer)
+			_, err := jsapi.DecodeAck(answer.Header.Get("Status"), answer.Data)
 			settle(wave[i], err)
 		}
 	}

@@ -31,8 +31,8 @@ type Costs struct {
 
 // Screener is a [Writer] that must not be given some messages.
 type Screener interface {
-	// Loops reports whether m has been in the target before.
-	Loops(m *Message) bool
+	// Skips reports whether m is to be passed over, as one is that has been in the target before.
+	Skips(ctx context.Context, m *Message) (bool, error)
 }
 
 // Finisher is a [Writer] with work left when a flow that runs once has had everything confirmed.

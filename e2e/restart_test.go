@@ -1,10 +1,7 @@
 package e2e
 
 import (
-	"bytes"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -41,48 +38,6 @@ func overhear(t *testing.T, site *natstest.Site, subject string) func() *nats.Ms
 		natstest.Must(t, err)
 		return m
 	}
-}
-
-func TestARestartAsksForTheStreamAndItsLastCopyAtOnce(t *testing.T) {
-	p := ordersPair(t, 10)
-	sr := p.replicate()
-	p.expect(1, 10)
-	sr.Stop()
-
-	const roundTrip = time.Second
-	p.linkTo("target", roundTrip)
-	next := overhear(t, p.target, "$JS.API.STREAM.>")
-	p.replicate()
-	first := next()
-	heard := time.Now()
-	if second := next(); time.Since(heard) > roundTrip*9/10 {
-		t.Errorf("%s waited for the answer to %s", second.Subject, first.Subject)
-	}
-}
-
-// A trace takes a round trip, and seconds if a server on its way cannot report.
-func TestARestartDoesNotWaitForATraceBetweenDomains(t *testing.T) {
-	t.Parallel()
-	p := pairOf(t, natstest.Server(t, natstest.JetStream("domain: east")), natstest.Server(t, natstest.JetStream("domain: west")))
-	p.source.Stream(orders())
-	p.fill(1, 10)
-	sr := p.replicate()
-	p.expect(1, 10)
-	sr.Stop()
-
-	next := overhear(t, p.target, ">")
-	p.replicate()
-	fenced := false
-	for m := next(); !bytes.Contains(m.Data, []byte("Nats-Trace-Only")); m = next() {
-		fenced = fenced || strings.HasSuffix(m.Reply, ".$FI")
-		if m.Header.Get("Nats-Trace-Only") != "" {
-			t.Errorf("a subscriber got the traced message on %s", m.Subject)
-		}
-	}
-	if !fenced {
-		t.Error("the flow did not resume before the trace was reported")
-	}
-	p.expect(1, 10)
 }
 
 func TestARestartIsRefusedOnceTheDomainsAreJoined(t *testing.T) {

@@ -64,7 +64,7 @@ func (r *runner) pushed(msg *nats.Msg, now time.Time) bool {
 // pull feeds w until ctx ends or the consumer is lost. asking bounds the making of the consumer.
 func (r *runner) pull(ctx, asking context.Context, bucket jsapi.Stream, w *watch) error {
 	r.adopt(w)
-	feed, err := streamread.NewFeed(asking, bucket, streamread.Range{Filter: r.keys + ">"}, streamread.Options{})
+	feed, err := streamread.NewFeed(asking, bucket, connector.Range{Filter: r.keys + ">"}, streamread.Options{})
 	if err != nil {
 		return r.cannotWatch(w, err)
 	}

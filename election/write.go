@@ -68,7 +68,7 @@ func (r *runner) putAt(w write) {
 
 // answered takes in the bucket's answer to w, and reports whether it calls for a decision.
 func (r *runner) answered(w write, msg *nats.Msg, now time.Time) bool {
-	ack, err := jsapi.DecodeAck(msg)
+	ack, err := jsapi.DecodeAck(msg.Header.Get("Status"), msg.Data)
 	if w.entry == nil {
 		return r.beatAnswered(w, err, now)
 	}

@@ -47,9 +47,11 @@ func (w *dryWriter) Resume(ctx context.Context) error {
 	return nil
 }
 
-func (w *dryWriter) Loops(m *connector.Message) bool {
-	screener, ok := w.real.(connector.Screener)
-	return ok && screener.Loops(m)
+func (w *dryWriter) Skips(ctx context.Context, m *connector.Message) (bool, error) {
+	if screener, ok := w.real.(connector.Screener); ok {
+		return screener.Skips(ctx, m)
+	}
+	return false, nil
 }
 
 func (w *dryWriter) Write(msgs []*connector.Message) {

@@ -103,7 +103,8 @@ func (f *flow) env() connector.Env {
 func (f *flow) ends() (connector.Source, connector.Target) {
 	opts := jetstream.Options{
 		Conns: f.conns, Buffer: f.share, Observer: observer{f}, Remapped: f.hooks.Map != nil,
-		Selective: f.hooks.Map != nil || f.sampler != nil || f.config.MaxAge > 0 || f.deadLetters != nil,
+		DecodeHeaders: f.hooks.Map != nil || f.hooks.Result != nil || f.config.InspectHeader != "" || f.config.TargetSettings != nil,
+		Selective:     f.hooks.Map != nil || f.sampler != nil || f.config.MaxAge > 0 || f.deadLetters != nil,
 	}
 	if f.once != nil {
 		opts.Transient, opts.Spare = f.once.Transient, !f.once.Move

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
@@ -29,9 +31,10 @@ type attempt struct {
 	*flow
 	reader connector.Reader
 	writer connector.Writer
-	loops  func(*connector.Message) bool
-	window *window
-	fail   context.CancelCauseFunc
+	// screener is the writer, if it is one.
+	screener connector.Screener
+	window   *window
+	fail     context.CancelCauseFunc
 
 	// entries and out are reused for each batch.
 	entries []entry
@@ -77,9 +80,7 @@ func (f *flow) attempt(parent context.Context, source connector.Source, target c
 		a.window.overhead = costs.Overhead
 		a.window.throttle.roundTrip = costs.RoundTrip
 	}
-	if screener, ok := a.writer.(connector.Screener); ok {
-		a.loops = screener.Loops
-	}
+	a.screener, _ = a.writer.(connector.Screener)
 	opened()
 	f.health.started(a)
 	defer f.health.ended()
@@ -131,7 +132,7 @@ func (a *attempt) pump(ctx context.Context) error {
 		now := time.Now()
 		a.entries, a.out = a.entries[:0], a.out[:0]
 		for i := range msgs {
-			if err := a.admit(&msgs[i], now); err != nil {
+			if err := a.admit(ctx, &msgs[i], now); err != nil {
 				return err
 			}
 		}
@@ -158,14 +159,17 @@ func (a *attempt) finish(ctx context.Context) error {
 }
 
 // admit decides what becomes of a message, and queues what is to be written.
-func (a *attempt) admit(m *connector.Message, now time.Time) error {
+func (a *attempt) admit(ctx context.Context, m *connector.Message, now time.Time) error {
 	e := entry{msg: m, size: m.Size(), commits: true}
+	skips, err := a.skips(ctx, m)
 	switch {
+	case err != nil:
+		return &endError{targetEnd, err}
 	case m.Kind == connector.Marker:
 	case a.config.MaxAge > 0 && now.Sub(m.Time) > a.config.MaxAge && !m.Time.IsZero():
 		e.outcome = TooOld
 		a.sample(&e)
-	case a.loops != nil && a.loops(m):
+	case skips:
 		e.outcome = Skipped
 	default:
 		a.sample(&e)
@@ -194,12 +198,23 @@ func (a *attempt) admit(m *connector.Message, now time.Time) error {
 	return nil
 }
 
+func (a *attempt) skips(ctx context.Context, m *connector.Message) (bool, error) {
+	if a.screener == nil || m.Kind == connector.Marker {
+		return false, nil
+	}
+	return a.screener.Skips(ctx, m)
+}
+
 // partOf gives a mapping function's result what ties it to its source.
 func partOf(m *connector.Message, parts []connector.Message, i int) *connector.Message {
 	part := parts[i]
 	part.Position, part.Time, part.Kind, part.Part, part.Parts = m.Position, m.Time, connector.Fresh, 0, 0
 	if len(parts) > 1 {
 		part.Part, part.Parts = uint16(i+1), uint16(len(parts))
+	}
+	part.RawHeader = m.RawHeader
+	if !maps.EqualFunc(part.Header, m.Header, slices.Equal) { // the function's own take the place of the stored bytes
+		part.RawHeader = nil
 	}
 	if part.ID == "" {
 		part.ID = m.ID

@@ -187,7 +187,7 @@ func (w *window) drain(done []entry) (owed int) {
 	}
 	for i := range done {
 		// Messages are allocated in slabs, which must not keep the bodies alive.
-		done[i].msg.Data, done[i].msg.Header = nil, nil
+		done[i].msg.Data, done[i].msg.Header, done[i].msg.RawHeader = nil, nil, nil
 	}
 	return owed
 }

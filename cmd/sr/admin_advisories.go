@@ -121,7 +121,7 @@ func (a *advisorySearch) read(ctx context.Context, site *natsconn.Reconnecting, 
 	if info.State.LastSeq < after {
 		after = 0 // it was recreated
 	}
-	selected := streamread.Range{From: after + 1}
+	selected := connector.Range{From: after + 1}
 	if after == 0 && a.since > 0 {
 		selected.Since = a.start
 	}

@@ -6,26 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/finding"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
-
-// Unobserved is the [Observer] of an end that is not copied from.
-type Unobserved struct{}
-
-func (Unobserved) Missed(uint64)         {}
-func (Unobserved) ConsumerRecreated()    {}
-func (Unobserved) AckFailed()            {}
-func (Unobserved) MetadataUnparsable()   {}
-func (Unobserved) Rewound()              {}
-func (Unobserved) ReplayFrom() time.Time { return time.Time{} }
 
 // look opens env's source as a dry run does, which changes nothing.
 func look(ctx context.Context, env connector.Env, opts Options) (*reader, error) {
@@ -53,9 +44,9 @@ func (s *Source) Check(ctx context.Context) []connector.Finding {
 		return append(found, finding.Failure("source consumer", err, streamRemedy(err, "")))
 	}
 	defer r.Close(ctx)
-	state := &r.info.State
-	found = append(found, finding.OK("source stream", "%s has %d messages, and %s retention", name, state.Msgs, strings.ToLower(r.info.Config.Retention.String())))
-	if stored, err := r.storedSubjects(ctx); err == nil && r.filtered() && !overlap(stored, []string{s.env.Flow.FilterSubject}) {
+	state := &r.stream.Info.State
+	found = append(found, finding.OK("source stream", "%s has %d messages, and %s retention", name, state.Msgs, strings.ToLower(r.stream.Info.Config.Retention.String())))
+	if stored, err := r.StoredSubjects(ctx); err == nil && r.filtered() && !plan.Overlap(stored, []string{s.env.Flow.FilterSubject}) {
 		found = append(found, finding.Failure("source subjects",
 			fmt.Errorf("filter_subject %s matches none of %v", s.env.Flow.FilterSubject, stored), "correct filter_subject"))
 	}
@@ -77,13 +68,13 @@ func streamRemedy(err error, ifMissing string) string {
 
 func (r *reader) checkConsumer(ctx context.Context) connector.Finding {
 	const what = "source consumer"
-	flow, cfg, name := &r.env.Flow, &r.info.Config, DurableName(&r.env.Flow)
+	flow, cfg, name := &r.env.Flow, &r.stream.Info.Config, durable.Name(&r.env.Flow)
 	reads := name
 	if cfg.Retention == js.LimitsPolicy {
 		reads = "srCHECK" // like a temporary consumer's name
 	}
 	for _, call := range []string{"CREATE", "MSG.NEXT"} {
-		if err := r.stream.Conn.MayPublish(ctx, "$JS.API.CONSUMER."+call+"."+cfg.Name+"."+reads); err != nil {
+		if err := r.api.Conn.MayPublish(ctx, "$JS.API.CONSUMER."+call+"."+cfg.Name+"."+reads); err != nil {
 			return finding.Failure(what, err, "let the user publish to $JS.API.CONSUMER.> for this stream")
 		}
 	}
@@ -91,26 +82,26 @@ func (r *reader) checkConsumer(ctx context.Context) connector.Finding {
 	if cfg.Retention == js.LimitsPolicy && !flow.Ephemeral {
 		needed = 2
 	}
-	if r.durable != nil {
+	if r.durable.Consumer != nil {
 		needed = 0 // the flow may be running, and have both
 	}
-	if cfg.MaxConsumers > 0 && r.info.State.Consumers+needed > cfg.MaxConsumers {
-		return finding.Failure(what, fmt.Errorf("the flow needs %d, and the stream has %d of the %d that it allows", needed, r.info.State.Consumers, cfg.MaxConsumers),
+	if cfg.MaxConsumers > 0 && r.stream.Info.State.Consumers+needed > cfg.MaxConsumers {
+		return finding.Failure(what, fmt.Errorf("the flow needs %d, and the stream has %d of the %d that it allows", needed, r.stream.Info.State.Consumers, cfg.MaxConsumers),
 			"raise the stream's max_consumers")
 	}
 	if cfg.Retention == js.WorkQueuePolicy {
-		others, _ := r.stream.Consumers(ctx) // without the list, the flow finds out when it starts
+		others, _ := r.api.Consumers(ctx) // without the list, the flow finds out when it starts
 		for _, other := range others {
-			if other.Name != name && overlap(jsapi.Filters(other), []string{cmp.Or(flow.FilterSubject, ">")}) {
+			if other.Name != name && plan.Overlap(jsapi.Filters(other), []string{cmp.Or(flow.FilterSubject, ">")}) {
 				return finding.Failure(what, fmt.Errorf("consumer %s reads the same subjects, and a work queue allows only one", other.Name),
 					"remove it, narrow filter_subject, or use sr copy, which takes nothing off the queue")
 			}
 		}
 		return finding.Warning(what, "the flow takes each message off the work queue once it is copied", "use sr copy to leave the queue as it is")
 	}
-	switch floor := r.bookmark().Floor; {
-	case r.durable != nil:
-		return finding.OK(what, "%s stands after sequence %d of %d", name, floor, r.info.State.LastSeq)
+	switch floor := r.Checkpoint().Floor; {
+	case r.durable.Consumer != nil:
+		return finding.OK(what, "%s stands after sequence %d of %d", name, floor, r.stream.Info.State.LastSeq)
 	case flow.Ephemeral && cfg.Retention == js.LimitsPolicy:
 		return finding.OK(what, "none is kept; the target tells where the flow stands")
 	}

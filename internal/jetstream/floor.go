@@ -1,182 +1,175 @@
 package jetstream
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/connector/checkpoint"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
 )
+
+func newEpoch() string { return rand.Text()[:8] }
 
 // findFloor settles what the source alone knows of the flow's position: from
 // the durable, from this process's memory, or at a first start from the settings.
 func (r *reader) findFloor(ctx context.Context) error {
-	if err := r.loadDurable(ctx); err != nil {
-		return err
-	}
-	saved, err := bookmarkOf(r.durable)
+	stored, err := r.loadStored(ctx)
 	if err != nil {
 		return err
 	}
-	mark := r.bookmark()
-	remembered := mark.Source != ""
+	remembered, consumer := r.Checkpoint(), r.durable.Consumer
+	c, overtaken := resume.Newer(stored, remembered)
 	switch {
-	case saved != nil && (saved.Source != mark.Source || saved.Epoch != mark.Epoch || saved.Floor >= mark.Floor):
-		mark = *saved
-	case remembered:
-	case r.durable != nil:
-		mark, err = r.takeOver(ctx)
+	case c.Source != "":
+	case consumer != nil:
+		c, err = r.takeOver(ctx)
 	default:
-		mark, err = r.firstStart(ctx)
+		c, err = r.firstStart(ctx)
 	}
 	if err != nil {
 		return err
 	}
 
-	if r.durable != nil && !r.hasFilter(r.durable) {
-		mark.QuietFrom = 0 // it was quiet for another filter
+	// What was quiet under another filter is not now, and a queue's quiet stretch may hold schedules.
+	if r.how == byDurable || consumer != nil && !r.durable.HasFilter(consumer) {
+		c.QuietFrom = 0
 	}
-	last, changed, err := r.locateFloor(ctx, mark)
+	was := c.Floor
+	c, wentBack, err := resume.CheckFloor(ctx, r.stream, r.env.Flow.FilterSubject, c, stored, newEpoch())
 	if err != nil {
 		return err
 	}
-	if changed {
-		r.env.Logger.Warn("the source stream was recreated or restored", "was_at", mark.Floor, "going_on_after", last.Seq)
-		mark.Source, mark.Epoch, mark.Floor, mark.Last, mark.First = r.id, newEpoch(), last.Seq, last, min(mark.First, last.Seq+1)
-		r.missedTo, mark.QuietFrom, mark.unanchoredFrom = 0, 0, 0
-	} else if r.durable != nil && r.how != byDurable {
-		if passed := min(ackedThrough(r.durable), r.info.State.LastSeq); passed > mark.Floor {
-			mark.Floor, mark.QuietFrom, mark.unanchoredFrom = passed, 0, cmp.Or(mark.unanchoredFrom, mark.Floor+1)
-		}
+	if wentBack {
+		r.env.Logger.Warn("the source stream was recreated or restored", "was_at", was, "going_on_after", c.Floor)
+		r.missedTo = 0
 	}
-	r.edit(func(b *bookmark) { *b = mark })
+	r.Amend(func(position *checkpoint.Checkpoint) { *position = c })
+	if overtaken && !wentBack && r.keepsDurable && r.how != byDurable {
+		r.overtakenAt = time.Now()
+		return resume.Competitor(c.Floor)
+	}
 
-	// A queue's acks are its floor. Whatever it still holds is owed to the target.
-	r.at = point{Seq: mark.Floor}
-	if r.info.Config.Retention != js.LimitsPolicy && r.how == byDurable {
-		r.at = point{Seq: min(mark.Floor, mark.First-1)}
+	r.start, r.trusted = connector.Start{Exact: remembered.Source != ""}, c.Floor
+	if !r.keepsDurable || consumer != nil {
+		return nil
 	}
-	r.floorIsExact = remembered
-	if r.keepsDurable && r.durable == nil {
-		if remembered {
-			r.env.Logger.Warn("making the flow's consumer again", "consumer", DurableName(&r.env.Flow))
-			r.opts.Observer.ConsumerRecreated()
-		}
-		return r.createDurable(ctx)
+	if remembered.Source != "" {
+		r.env.Logger.Warn("making the flow's consumer again", "consumer", durable.Name(&r.env.Flow))
+		r.opts.Observer.ConsumerRecreated()
 	}
-	return nil
+	return r.durable.Create(ctx, c)
 }
 
-// noteNewest is for [bookmark.pass], since a marker is committed in place of the messages before it.
-func (r *reader) noteNewest(msgs []connector.Message) {
-	for i := len(msgs) - 1; i >= 0; i-- {
-		if m := &msgs[i]; m.Kind != connector.Marker {
-			r.mu.Lock()
-			r.newest = point{Seq: m.Position.Seq, Millis: m.Time.UnixMilli()}
-			r.mu.Unlock()
-			return
-		}
+// loadStored reads the durable, if the flow has any business with one.
+func (r *reader) loadStored(ctx context.Context) (stored resume.Stored, err error) {
+	limits := r.stream.Info.Config.Retention == js.LimitsPolicy
+	if r.opts.Transient && !r.keepsDurable || r.env.Flow.Ephemeral && limits {
+		return stored, nil
 	}
+	if err := r.durable.Load(ctx); err != nil || r.durable.Consumer == nil {
+		return stored, err
+	}
+	consumer := r.durable.Consumer
+	if r.how != byDurable {
+		stored.Passed = durable.AckedThrough(consumer)
+	} else if consumer.NumWaiting > 0 { // two readers would each get a part of the queue
+		return stored, errSecondReader(consumer.Name)
+	}
+	stored.Checkpoint, err = durable.Parse(consumer)
+	return stored, err
 }
 
-func newEpoch() string { return rand.Text()[:8] }
+func errSecondReader(consumer string) error {
+	return fmt.Errorf("%w, or was until a few seconds ago: it reads consumer %s too", connector.ErrRival, consumer)
+}
 
 // firstStart applies the start settings.
-func (r *reader) firstStart(ctx context.Context) (bookmark, error) {
-	flow, state := &r.env.Flow, r.info.State
+func (r *reader) firstStart(ctx context.Context) (checkpoint.Checkpoint, error) {
+	flow, info := &r.env.Flow, r.stream.Info
 	first, err := uint64(1), error(nil)
 	switch {
 	case flow.StartAtEnd:
-		first = state.LastSeq + 1
+		first = info.State.LastSeq + 1
 	case flow.StartSequence > 0:
 		first = flow.StartSequence
 	case flow.StartDelta > 0:
-		first, err = r.stream.SeqAt(ctx, r.info, r.sourceTime(time.Now()).Add(-flow.StartDelta))
+		first, err = r.stream.SeqAt(ctx, info, r.clock.at(time.Now()).Add(-flow.StartDelta))
 	case !flow.StartTime.IsZero():
-		first, err = r.stream.SeqAt(ctx, r.info, flow.StartTime)
+		first, err = r.stream.SeqAt(ctx, info, flow.StartTime)
 	}
-	if r.how == byDurable && r.info.Config.Retention == js.WorkQueuePolicy && first > max(state.FirstSeq, 1) {
-		return bookmark{}, errors.New("a work queue is read from its start, or the messages before would be acked without a copy; remove the flow's start setting")
+	if r.how == byDurable && info.Config.Retention == js.WorkQueuePolicy && first > max(info.State.FirstSeq, 1) {
+		err = errors.New("a work queue is read from its start, or the messages before would be acked without a copy; remove the flow's start setting")
 	}
-	mark := bookmark{Source: r.id, First: first, Floor: min(max(first, state.FirstSeq)-1, state.LastSeq), Guessed: true}
-	if mark.Floor == state.LastSeq && state.Msgs > 0 {
-		mark.Last = point{Seq: state.LastSeq, Millis: state.LastTime.UnixMilli()}
-	}
-	return mark, err
+	return resume.StartingAt(r.stream, first), err
 }
 
 // takeOver goes on from a durable that Choria Stream Replicator made.
-func (r *reader) takeOver(ctx context.Context) (bookmark, error) {
-	cfg := r.durable.Config
-	first, err := uint64(1), error(nil)
-	switch cfg.DeliverPolicy {
-	case js.DeliverAllPolicy:
-	case js.DeliverByStartSequencePolicy:
-		first = cfg.OptStartSeq
-	case js.DeliverByStartTimePolicy:
-		first, err = r.stream.SeqAt(ctx, r.info, *cfg.OptStartTime)
-	default:
-		first, err = r.stream.SeqAt(ctx, r.info, r.durable.Created)
-	}
-	floor := min(ackedThrough(r.durable), r.info.State.LastSeq)
+func (r *reader) takeOver(ctx context.Context) (checkpoint.Checkpoint, error) {
+	consumer := r.durable.Consumer
+	first, err := durable.FirstOf(ctx, r.api, r.stream.Info, consumer)
+	floor := min(durable.AckedThrough(consumer), r.stream.Info.State.LastSeq)
 	// What retention has removed since makes a time seem later than it was.
-	if r.durable.Delivered.Consumer > 0 {
+	if consumer.Delivered.Consumer > 0 {
 		first = min(first, floor+1)
 	}
-	r.env.Logger.Info("taking over an existing consumer", "consumer", r.durable.Name, "after", floor)
-	return bookmark{Source: r.id, First: max(first, 1), Floor: floor}, err
+	r.env.Logger.Info("taking over an existing consumer", "consumer", consumer.Name, "after", floor)
+	return checkpoint.Checkpoint{Source: r.stream.ID, First: max(first, 1), Floor: floor}, err
 }
 
-// ackedThrough is the sequence up to which a consumer has nothing left to do.
-func ackedThrough(c *js.ConsumerInfo) uint64 {
+// StartAt implements [connector.StreamReader].
+func (r *reader) StartAt(ctx context.Context, start connector.Start) error {
+	start.Exact = start.Exact || r.start.Exact
+	r.start, r.trusted = start, min(r.trusted, start.Checkpoint.Floor)
+	r.Amend(func(c *checkpoint.Checkpoint) { *c = start.Checkpoint })
+	return r.Save(ctx)
+}
+
+// Saved implements [connector.StreamReader].
+func (r *reader) Saved(ctx context.Context) (checkpoint.Checkpoint, error) {
+	if !r.keepsDurable {
+		return checkpoint.Checkpoint{}, nil
+	}
+	consumer, err := r.api.Consumer(ctx, durable.Name(&r.env.Flow))
 	switch {
-	case c.NumAckPending == 0:
-		return c.Delivered.Stream
-	case c.Config.MaxAckPending == 1: // the ack floor is 0 until the first ack, wherever it started
-		return max(c.Delivered.Stream, 1) - 1
+	case consumer == nil:
+		return checkpoint.Checkpoint{}, err
+	case consumer.Config.MaxAckPending == 1: // it is moved, not read
+		return durable.Position(consumer), nil
 	}
-	return c.AckFloor.Stream
+	return durable.Parse(consumer)
 }
 
-// verdict is what the target says of the flow's position.
-type verdict struct {
-	at     point
-	anchor anchor
-	// back says that the floor is not to be believed where it is above at.
-	back bool
-	// first replaces the flow's first sequence, unless it is 0.
-	first uint64
-	// exact says that at is a copy's own.
-	exact bool
+// Save implements [connector.StreamReader].
+func (r *reader) Save(ctx context.Context) error { return r.save(ctx, true) }
+
+// save moves the durable, and saves the checkpoint if that is due or all is asked for.
+func (r *reader) save(ctx context.Context, all bool) error {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	c := r.Checkpoint()
+	if r.keepsDurable {
+		return r.durable.Save(ctx, c, all)
+	}
+
+	// A flow without a durable shows on its temporary consumer what other flows need to find a loop.
+	shown := checkpoint.Checkpoint{Source: c.Source, First: c.First, Confirmed: checkpoint.Confirmation{Target: c.Confirmed.Target}, Reaches: c.Reaches}
+	feed := r.feed.Load()
+	if feed == nil || !r.isVisible() || shown.Confirmed.Target == "" || shown == r.shown {
+		return nil
+	}
+	if err := feed.Label(ctx, checkpoint.Key, shown.String()); err != nil {
+		return fmt.Errorf("labelling the flow's consumer: %w", err)
+	}
+	r.shown = shown
+	return nil
 }
 
-// settle moves the reader to where the target stands. It is saved before
-// anything is written, so that the next process comes to the same verdict.
-func (r *reader) settle(ctx context.Context, v verdict) error {
-	if v.back || v.at.compare(r.at) > 0 {
-		r.at = v.at
-	}
-	r.floorIsExact = r.floorIsExact || v.exact
-	r.edit(func(b *bookmark) {
-		if v.first > 0 {
-			b.First = v.first
-		}
-		if v.back {
-			b.Epoch = newEpoch()
-		}
-		if floor := v.at.whole(); v.back || floor > b.Floor {
-			if b.Floor, b.Last, b.QuietFrom = floor, v.at, 0; v.at.Part > 0 {
-				b.Last = point{Seq: floor}
-			}
-		}
-		b.Anchor, b.Guessed, b.unanchoredFrom = v.anchor, false, 0
-		if b.Anchor.Passed = 0; b.Floor > b.Anchor.Copied.Seq {
-			b.Anchor.Passed = b.Floor
-		}
-	})
-	return r.save(ctx, true)
-}
+// isVisible reports whether the flows that write this flow's source can read its checkpoint.
+func (r *reader) isVisible() bool { return r.keepsDurable || !r.env.Once && !r.env.DryRun }

@@ -1,48 +1,47 @@
 // Package jetstream reads and writes NATS JetStream streams.
 //
-// From one stream to another, the target holds each selected message once and
-// in source order, through kills, cut links, leader changes, frozen processes
-// and other writers. Three things give that:
+// From one stream to another, the target holds each selected message once and in source order,
+// through kills, cut links, leader changes, frozen processes and other writers.
+// docs/protocol.md explains how, and docs/guarantees.md lists every limit.
 //
-//   - Copies go in a fast batch that the server ends at the first gap, so the
-//     target always holds a prefix of what was sent (batch.go).
-//   - Each copy says where it came from, so the target itself tells where to go
-//     on (resume.go). The source's durable keeps a floor for when it cannot (bookmark.go).
-//   - A new writer ends its predecessor's batch, and begins with a write that
-//     fails if anybody else got there first (fence.go).
+// This package is the connector: it opens both ends, and joins the parts below it to NATS.
+// A [Source] and a [Target] open a reader and a writer for each attempt. Those meet only
+// through [connector.StreamReader].
 //
-// Where the target has discarded its newest copies, or cannot be read, a
-// message may be repeated; docs/guarantees.md lists every limit.
-//
-// A [Source] and a [Target] last as long as their flow, and open a reader and a
-// writer for each attempt. The files, by what they are about:
-//
-//   - Reading: source and reader; queue and acks for a stream that is read through its
-//     durable; losses for what retention took first; recall for one message by its sequence.
-//   - The position on the source: bookmark is what is saved, floor finds it, locate checks
-//     it against a restored stream, durable and upkeep save it, position shows it to commands.
-//   - Opening a target: target; create and listen for a missing stream or subject; joined
-//     for ends that hear each other; leader for which server to write to.
-//   - Resuming: resume decides, from what search finds and trail spares it. The
-//     exceptions are lost (the target lacks a confirmed copy), refill (it was purged),
-//     partial (a filtered sr copy came first) and repeats (the source is not a stream).
-//   - Writing: writer; encoder and strings make a copy; run is the life of one batch, batch
-//     its protocol, tail confirms its last few; alone does without batches; fence guards both.
-//   - Two-way flows: circle and reach stop a copy with no room for a mark from going round.
-//   - Buckets: tidy says when, and sweep and owners what, to purge after the source.
-//   - sr check: check_source, check_target and check_room.
+//   - provenance says what a copy looks like, whether it fits, and whose it is.
+//   - resume decides where a flow goes on, from facts that it reads through streamlog.
+//   - ingest is the write protocol, and driver carries it out.
+//   - durable saves the checkpoint, and queue has the rules for acknowledging.
+//   - plan says what a target is created with.
+//   - loop stops a bare copy from going round, and sweep removes what a bucket's source has purged.
+//   - sim runs resume, ingest, driver and queue against a model of a stream.
 package jetstream
 
 import (
 	"time"
 
-	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/buffer"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
-	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
-// Options are what the replicator gives a JetStream end besides its [connector.Env].
+var (
+	_ connector.Source       = (*Source)(nil)
+	_ connector.Lagger       = (*Source)(nil)
+	_ connector.Checker      = (*Source)(nil)
+	_ connector.StreamReader = (*reader)(nil)
+	_ connector.Backlogger   = (*reader)(nil)
+	_ connector.Recaller     = (*reader)(nil)
+	_ connector.Target       = (*Target)(nil)
+	_ connector.Checker      = (*Target)(nil)
+	_ connector.Writer       = (*writer)(nil)
+	_ connector.Resumer      = (*writer)(nil)
+	_ connector.Sizer        = (*writer)(nil)
+	_ connector.Screener     = (*writer)(nil)
+	_ connector.Finisher     = (*writer)(nil)
+)
+
+// Options are what a JetStream end is given besides its [connector.Env].
 type Options struct {
 	Conns *natsconn.Pool
 	// Buffer bounds how far a source reads ahead.
@@ -50,6 +49,8 @@ type Options struct {
 	// Observer is never nil.
 	Observer Observer
 
+	// DecodeHeaders says that something reads messages' headers by name.
+	DecodeHeaders bool
 	// Transient leaves no consumer behind: the position is the target's alone.
 	Transient bool
 	// Spare takes nothing off a work queue, and reads it by message get.
@@ -60,7 +61,7 @@ type Options struct {
 	Remapped bool
 }
 
-// Observer hears what happens at a JetStream source.
+// Observer hears what happens at a JetStream end.
 type Observer interface {
 	// Missed counts messages that retention removed before they were copied.
 	Missed(n uint64)
@@ -74,26 +75,12 @@ type Observer interface {
 	ReplayFrom() time.Time
 }
 
-// probeInterval is how often an idle end is asked whether it is still there.
-// The server forgets a batch after 10 s.
-const probeInterval = 3 * time.Second
+// Unobserved is the [Observer] of an end that is not copied from.
+type Unobserved struct{}
 
-// untilProbe is about probeInterval. It ends on a beat that all flows share, so
-// that a thousand idle ones wake the process, and its sockets, a few times a second.
-func untilProbe() time.Duration {
-	const beat = 250 * time.Millisecond
-	return time.Until(time.Now().Add(probeInterval + beat).Truncate(beat))
-}
-
-// DurableName is the name of a flow's consumer on its source.
-func DurableName(flow *config.Flow) string { return "SR_" + flow.Name }
-
-// kvKind is what [subjects.Bucket] calls a key-value bucket.
-const kvKind = "$KV"
-
-// sameKindOfBucket reports whether a flow copies a bucket into a bucket.
-func sameKindOfBucket(flow *config.Flow) bool {
-	from, _ := subjects.Bucket(flow.Stream)
-	to, _ := subjects.Bucket(flow.TargetStream)
-	return from != "" && from == to && flow.SourceSettings == nil
-}
+func (Unobserved) Missed(uint64)         {}
+func (Unobserved) ConsumerRecreated()    {}
+func (Unobserved) AckFailed()            {}
+func (Unobserved) MetadataUnparsable()   {}
+func (Unobserved) Rewound()              {}
+func (Unobserved) ReplayFrom() time.Time { return time.Time{} }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 )
 
 const (
@@ -17,12 +18,12 @@ const (
 // moveToLeader writes a long backlog straight to the stream's leader, if that is among the flow's
 // URLs. Any other server would pass each copy on, which costs the cluster a tenth more.
 func (w *writer) moveToLeader(ctx context.Context) {
-	endpoint := w.env.Flow.Target()
-	if !w.marks() || !w.fast || w.info.Cluster == nil || !strings.Contains(endpoint.URL, ",") || w.from.backlogBytes() < longBacklog {
+	endpoint, info := w.env.Flow.Target(), w.stream.Info
+	if w.source == nil || info == nil || info.Cluster == nil || !info.Config.AllowBatchPublish || !strings.Contains(endpoint.URL, ",") {
 		return
 	}
-	leader := w.info.Cluster.Leader
-	if leader == "" || leader == w.stream.Conn.ConnectedServerName() {
+	leader := info.Cluster.Leader
+	if leader == "" || leader == w.api.Conn.ConnectedServerName() || backlogBytes(w.source) < longBacklog {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
@@ -32,13 +33,14 @@ func (w *writer) moveToLeader(ctx context.Context) {
 		w.env.Logger.Debug("writing through a server that is not the stream's leader", "reason", err)
 		return
 	}
-	w.stream.Conn.Release()
-	w.stream.Conn = conn
+	w.api.Conn.Release()
+	w.api.Conn = conn
+	w.stream = streamlog.On(w.api, info)
 }
 
 // backlogBytes is about the size of what was after the floor when the source was opened.
-func (r *reader) backlogBytes() uint64 {
-	state := &r.info.State
-	count := min(state.Msgs, state.LastSeq-min(r.bookmark().Floor, state.LastSeq))
+func backlogBytes(source connector.StreamReader) uint64 {
+	state := &source.Stream().Info.State
+	count := min(state.Msgs, state.LastSeq-min(source.Checkpoint().Floor, state.LastSeq))
 	return count * (state.Bytes/max(state.Msgs, 1) + connector.Overhead)
 }

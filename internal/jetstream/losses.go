@@ -8,6 +8,8 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
@@ -18,11 +20,11 @@ const maxGaps = 64
 // gap is a run of sequences that the server passed over.
 type gap struct{ first, last, count uint64 }
 
-// losses holds gaps until the stream's state can say whether retention made
+// gaps holds gaps until the stream's state can say whether retention made
 // them. A filter or a delete makes gaps too, but those lie above the stream's start.
-type losses struct {
+type gaps struct {
 	mu   sync.Mutex
-	gaps []gap
+	list []gap
 }
 
 func (r *reader) filtered() bool {
@@ -35,47 +37,47 @@ func (r *reader) noteGap(first, last, waiting uint64) {
 	if filtered && waiting == 0 {
 		return // nothing that the flow wants was there to lose
 	}
-	l := &r.losses
+	l := &r.gaps
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch n := len(l.gaps); {
+	switch n := len(l.list); {
 	case n == 0:
 		r.nudge.Raise()
-		l.gaps = append(l.gaps, g)
+		l.list = append(l.list, g)
 	case filtered:
-		if g.count > l.gaps[0].count {
-			l.gaps[0] = g
+		if g.count > l.list[0].count {
+			l.list[0] = g
 		}
 	case n < maxGaps:
-		l.gaps = append(l.gaps, g)
+		l.list = append(l.list, g)
 	default:
-		l.gaps[n-1].last, l.gaps[n-1].count = last, l.gaps[n-1].count+g.count
+		l.list[n-1].last, l.list[n-1].count = last, l.list[n-1].count+g.count
 	}
 }
 
 // followsRemoval reports whether messages that the flow selects may be missing just before m.
 // A filter makes gaps too, so with one only what the stream had lost at opening counts.
 func (r *reader) followsRemoval(m *connector.Message) bool {
-	next, state := r.described+1, &r.info.State
+	next, state := r.described+1, &r.stream.Info.State
 	return m.Position.Seq > next && (!r.filtered() || next < state.FirstSeq || state.NumDeleted > 0 && m.Position.Seq <= state.LastSeq)
 }
 
 // reportLosses judges the gaps that have been noted.
 func (r *reader) reportLosses(ctx context.Context, feed *streamread.Feed) {
-	r.losses.mu.Lock()
-	gaps := r.losses.gaps
-	r.losses.gaps = nil
-	r.losses.mu.Unlock()
-	if len(gaps) == 0 {
+	r.gaps.mu.Lock()
+	noted := r.gaps.list
+	r.gaps.list = nil
+	r.gaps.mu.Unlock()
+	if len(noted) == 0 {
 		return
 	}
-	info, err := r.currentInfo(ctx)
+	info, err := r.stream.Current(ctx)
 	if err != nil {
 		return
 	}
 	seq, waiting := feed.Progress()
 	start := info.State.FirstSeq
-	for _, g := range gaps {
+	for _, g := range noted {
 		lost := g.last < start
 		if r.filtered() { // retention ends just there, or has overtaken the reader
 			lost = g.last+1 == start || start > seq && waiting > 0
@@ -88,14 +90,14 @@ func (r *reader) reportLosses(ctx context.Context, feed *streamread.Feed) {
 
 // reportEarlierLoss reports what retention took while the flow was not reading.
 func (r *reader) reportEarlierLoss() {
-	floor := max(r.bookmark().Floor, r.at.Seq, max(r.info.Config.FirstSeq, 1)-1)
-	if r.how == byDurable && !r.floorIsExact {
-		floor = max(floor, ackedThrough(r.durable)) // the flow's own acks removed those
+	floor := max(r.copiedTo, max(r.stream.Info.Config.FirstSeq, 1)-1)
+	if r.how == byDurable && !r.start.Exact {
+		floor = max(floor, durable.AckedThrough(r.durable.Consumer)) // the flow's own acks removed those
 	}
-	if start := r.info.State.FirstSeq; start > floor+1 {
-		r.reportLoss(r.info, gap{floor + 1, start - 1, start - 1 - floor})
+	if start := r.stream.Info.State.FirstSeq; start > floor+1 {
+		r.reportLoss(r.stream.Info, gap{floor + 1, start - 1, start - 1 - floor})
 	}
-	r.missedTo = max(r.missedTo, floor, max(r.info.State.FirstSeq, 1)-1)
+	r.missedTo = max(r.missedTo, floor, max(r.stream.Info.State.FirstSeq, 1)-1)
 }
 
 func (r *reader) reportLoss(info *js.StreamInfo, g gap) {
@@ -119,10 +121,10 @@ func (r *reader) reportLoss(info *js.StreamInfo, g gap) {
 func (r *reader) blameRetention(info *js.StreamInfo) bool {
 	cfg, state := &info.Config, &info.State
 	shared := cfg.Retention != js.LimitsPolicy && (r.filtered() || r.how != byDurable)
-	if !shared && !mirrorsSome(cfg) && cfg.MaxMsgsPerSubject <= 0 && !cfg.AllowRollup {
+	if !shared && !mirrorsSome(cfg) && !resume.Replaces(cfg) {
 		return true
 	}
-	oldest, lastCopied := state.FirstTime, time.UnixMilli(r.bookmark().Last.Millis)
+	oldest, lastCopied := state.FirstTime, time.UnixMilli(r.Checkpoint().Last.Millis)
 	if state.Msgs == 0 {
 		oldest = lastCopied
 	}
@@ -131,16 +133,9 @@ func (r *reader) blameRetention(info *js.StreamInfo) bool {
 		// Outside a bucket few are replaced, so a flow that far behind has more likely lost them.
 		expiring = expiring || info.TimeStamp.Sub(lastCopied) > cfg.MaxAge
 	}
-	return cfg.MaxAge > 0 && expiring || discarding(info)
+	return cfg.MaxAge > 0 && expiring || resume.AtLimit(info)
 }
 
 func mirrorsSome(cfg *js.StreamConfig) bool {
 	return cfg.Mirror != nil && (cfg.Mirror.FilterSubject != "" || len(cfg.Mirror.SubjectTransforms) > 0)
-}
-
-// discarding reports whether a stream is so full that it drops its oldest messages.
-func discarding(info *js.StreamInfo) bool {
-	cfg, state := &info.Config, &info.State
-	return cfg.Discard == js.DiscardOld &&
-		(cfg.MaxMsgs > 0 && state.Msgs >= uint64(cfg.MaxMsgs) || cfg.MaxBytes > 0 && state.Bytes >= uint64(cfg.MaxBytes)/2)
 }

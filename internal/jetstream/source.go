@@ -10,45 +10,50 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/connector/checkpoint"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
 )
 
-// Source is a stream to read.
+// Source is a stream to read. It holds what one attempt leaves for the next.
 type Source struct {
 	env  connector.Env
 	opts Options
 
-	// end is where a flow that runs once stops.
-	end    uint64
-	hasEnd bool
+	// end is where a flow that runs once stops, in the stream that endOf names.
+	end   uint64
+	endOf string
 	// missedTo keeps a loss from being counted again at each attempt.
-	missedTo   uint64
-	saidNoRoom bool
+	missedTo uint64
+	// overtakenAt is when another process was last found to have moved the floor.
+	overtakenAt              time.Time
+	saidNoRoom, saidSchedule bool
 
 	mu sync.Mutex
-	// mark outlives readers, and so also a durable that is deleted. It is
-	// empty until the source has been opened.
-	mark bookmark
-	// urgent says that the anchor must be saved before the floor may pass it.
-	urgent bool
+	// position outlives a durable that is deleted. It is zero until the source has been opened.
+	position checkpoint.Checkpoint
 }
 
 // NewSource describes the source of env's flow.
 func NewSource(env connector.Env, opts Options) *Source { return &Source{env: env, opts: opts} }
 
-func (s *Source) bookmark() bookmark {
+// Checkpoint implements [connector.StreamReader].
+func (s *Source) Checkpoint() checkpoint.Checkpoint {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.mark
+	return s.position
 }
 
-func (s *Source) edit(change func(*bookmark)) {
+// Amend implements [connector.StreamReader].
+func (s *Source) Amend(change func(*checkpoint.Checkpoint)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	change(&s.mark)
+	change(&s.position)
 }
 
 // connect finds the stream. The caller releases its connection.
@@ -59,15 +64,14 @@ func (s *Source) connect(ctx context.Context) (jsapi.Stream, *js.StreamInfo, err
 	}
 	stream := jsapi.Stream{Conn: conn, Name: s.env.Flow.Stream}
 	info, err := stream.Info(ctx)
+	if err == nil {
+		return stream, info, nil
+	}
+	conn.Release()
 	if jsapi.Is(err, jsapi.StreamNotFound) {
-		err = fmt.Errorf("stream %s does not exist; waiting for it", stream.Name)
-	} else if err != nil {
-		err = fmt.Errorf("stream %s: %w", stream.Name, err)
+		return stream, nil, fmt.Errorf("stream %s does not exist; waiting for it", stream.Name)
 	}
-	if err != nil {
-		conn.Release()
-	}
-	return stream, info, err
+	return stream, nil, fmt.Errorf("stream %s: %w", stream.Name, err)
 }
 
 // method is how a stream is read.
@@ -82,7 +86,7 @@ const (
 )
 
 // method also says whether the flow keeps a durable.
-func (s *Source) method(retention js.RetentionPolicy) (how method, durable bool) {
+func (s *Source) method(retention js.RetentionPolicy) (how method, keepsDurable bool) {
 	switch {
 	case retention == js.WorkQueuePolicy && (s.env.DryRun || s.opts.Spare):
 		return byGet, false
@@ -100,16 +104,21 @@ func (s *Source) method(retention js.RetentionPolicy) (how method, durable bool)
 // Open finds the flow's floor, and makes its durable if there is none. That is
 // done before the target is tried, since an interest stream keeps nothing until then.
 func (s *Source) Open(ctx context.Context) (connector.Reader, error) {
+	// A process that is still at work shows it within this time.
+	if err := backoff.Sleep(ctx, 2*saveInterval-time.Since(s.overtakenAt)); err != nil {
+		return nil, err
+	}
 	asked := time.Now()
 	stream, info, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Source: s, roundTrip: time.Since(asked), stream: stream, info: info, id: provenance.StreamID(stream.Name, info.Created), nudge: wake.New()}
-	r.noteClock(info.TimeStamp)
+	r := &reader{Source: s, api: stream, stream: streamlog.On(stream, info), roundTrip: time.Since(asked), nudge: wake.New()}
+	r.clock.set(info.TimeStamp)
 	r.how, r.keepsDurable = s.method(info.Config.Retention)
-	if !s.hasEnd || s.bookmark().Source != r.id {
-		s.end, s.hasEnd = info.State.LastSeq, true
+	r.durable = durable.Durable{Stream: stream, Source: info, Site: s.env.Site, Flow: &s.env.Flow, IsRead: r.how == byDurable}
+	if s.endOf != r.stream.ID {
+		s.end, s.endOf = info.State.LastSeq, r.stream.ID
 	}
 	if err := r.findFloor(ctx); err != nil {
 		stream.Conn.Release()
@@ -127,51 +136,39 @@ func (s *Source) Lag(ctx context.Context) (connector.Lag, error) {
 	}
 	defer stream.Conn.Release()
 
-	mark, state := s.bookmark(), info.State
-	if mark.Source == "" {
-		durable, err := stream.Consumer(ctx, DurableName(&s.env.Flow))
-		if saved, _ := bookmarkOf(durable); saved != nil {
-			mark = *saved
-			mark.Floor = max(mark.Floor, ackedThrough(durable))
-		} else if err != nil {
+	position, state := s.Checkpoint(), info.State
+	if position.Source == "" {
+		consumer, err := stream.Consumer(ctx, durable.Name(&s.env.Flow))
+		if err != nil {
 			return lag, err
 		}
+		position = durable.Position(consumer)
 	}
-	if mark.Source != provenance.StreamID(stream.Name, info.Created) {
+	if position.Source != provenance.StreamID(stream.Name, info.Created) {
 		return lag, errors.New("the flow has not found its position yet")
 	}
-	rest := streamread.Range{Filter: s.env.Flow.FilterSubject, From: max(mark.Floor+1, state.FirstSeq)}
+	rest := connector.Range{Filter: s.env.Flow.FilterSubject, From: max(position.Floor+1, state.FirstSeq)}
 	next, err := stream.Next(ctx, rest.Filter, rest.From)
 	if next == nil {
 		return lag, err
 	}
 	lag.Oldest, lag.Messages = next.Time, min(state.Msgs, max(state.LastSeq+1, rest.From)-rest.From)
-	switch how, _ := s.method(info.Config.Retention); {
+
+	how, _ := s.method(info.Config.Retention)
+	switch {
 	case how == byGet, rest.Filter == "" && state.NumDeleted == 0:
+		return lag, nil
 	case how == byDurable:
-		var durable *js.ConsumerInfo
-		if durable, err = stream.Consumer(ctx, DurableName(&s.env.Flow)); durable != nil {
-			lag.Messages = durable.NumPending + uint64(durable.NumAckPending)
+		consumer, err := stream.Consumer(ctx, durable.Name(&s.env.Flow))
+		if consumer != nil {
+			lag.Messages = consumer.NumPending + uint64(consumer.NumAckPending)
 		}
-	default:
-		var exact uint64
-		if exact, err = streamread.Count(ctx, stream, rest); jsapi.Is(err, jsapi.TooManyConsumers) {
-			return lag, nil
-		}
-		lag.Messages = exact
+		return lag, err
 	}
+	exact, err := streamread.Count(ctx, stream, rest)
+	if jsapi.Is(err, jsapi.TooManyConsumers) {
+		return lag, nil
+	}
+	lag.Messages = exact
 	return lag, err
-}
-
-// noteClock learns how the server's clock differs from ours, less the time
-// that its words take to arrive.
-func (r *reader) noteClock(server time.Time) {
-	if !server.IsZero() {
-		r.skew.Store(int64(time.Until(server)))
-	}
-}
-
-// sourceTime is the source's clock when it sent what arrived here at local.
-func (r *reader) sourceTime(local time.Time) time.Time {
-	return local.Add(time.Duration(r.skew.Load())).Round(0)
 }

@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"testing"
-	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -13,15 +12,6 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
-
-type deaf struct{}
-
-func (deaf) Missed(uint64)         {}
-func (deaf) ConsumerRecreated()    {}
-func (deaf) AckFailed()            {}
-func (deaf) MetadataUnparsable()   {}
-func (deaf) Rewound()              {}
-func (deaf) ReplayFrom() time.Time { return time.Time{} }
 
 func TestSourceContract(t *testing.T) {
 	connectortest.Source(t, func(t *testing.T) connectortest.Store {
@@ -41,7 +31,7 @@ func TestSourceContract(t *testing.T) {
 		return connectortest.Store{
 			Source: func(env connector.Env) connector.Source {
 				env.Flow.SourceURL = link.URL()
-				return NewSource(env, Options{Conns: conns, Buffer: budget.Join(), Observer: deaf{}})
+				return NewSource(env, Options{Conns: conns, Buffer: budget.Join(), Observer: Unobserved{}})
 			},
 			Append: func(first, last int) { site.Fill("orders.new", first, last, 50) },
 			Number: func(m *connector.Message) int { return natstest.Number(m.Data) },

@@ -9,6 +9,9 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
+	"github.com/streamreplicator/sr/internal/jetstream/ingest"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
 )
@@ -16,6 +19,8 @@ import (
 const (
 	// saveInterval is how often a flow that has work moves its durable.
 	saveInterval = 500 * time.Millisecond
+	// checkInterval is how often an end is asked whether it is still there.
+	checkInterval = 3 * time.Second
 	// maxUnanswered checks in a row may fail while nothing arrives; a change of leader costs one or two.
 	maxUnanswered = 2
 )
@@ -23,9 +28,9 @@ const (
 // startUpkeep looks after the position and the consumers while the flow runs.
 func (r *reader) startUpkeep(feed *streamread.Feed) {
 	ctx, cancel := context.WithCancel(context.Background())
-	unhear := r.stream.Conn.OnDenied(func(err *natsconn.DeniedError) {
+	unhear := r.api.Conn.OnDenied(func(err *natsconn.DeniedError) {
 		for _, prefix := range []string{"$JS.API.CONSUMER.MSG.NEXT.", "$JS.ACK."} {
-			if strings.HasPrefix(err.Subject, prefix+r.stream.Name+".") {
+			if strings.HasPrefix(err.Subject, prefix+r.api.Name+".") {
 				feed.Fail(fmt.Errorf("reading: %w", err))
 			}
 		}
@@ -38,8 +43,8 @@ func (r *reader) startUpkeep(feed *streamread.Feed) {
 			}
 		})
 	}
-	if r.acks != nil {
-		keep(r.acks.run)
+	if r.queue != nil {
+		keep(r.queue.acks.run)
 	}
 	keep(func(ctx context.Context) error { return r.upkeep(ctx, feed) })
 }
@@ -70,29 +75,32 @@ func (r *reader) upkeep(ctx context.Context, feed *streamread.Feed) error {
 			r.opts.Observer.AckFailed()
 			r.env.Logger.Debug("the position was not saved", "error", err)
 		}
-		if err != nil || time.Since(checked) >= probeInterval {
-			if checked, err = time.Now(), r.checkSource(ctx, feed, &checks); err != nil {
+		if err != nil || time.Since(checked) >= checkInterval {
+			checked = time.Now()
+			if err := r.checkSource(ctx, feed, &checks); err != nil {
 				return err
 			}
 		}
 
-		wait := untilProbe()
+		wait := time.Until(ingest.NextIdleCheck(time.Now()))
 		if r.opts.Buffer.Held() > 0 {
 			// A feed that is held up by the target asks for nothing, and so hears nothing.
-			if wait = time.Second; feed.Silence() > time.Second {
+			wait = time.Second
+			if feed.Silence() > time.Second {
 				if err := feed.Probe(ctx); err != nil {
 					return err
 				}
 			}
 		}
 		// A stream may force a lifetime on its consumers, and only a request counts as a sign of life.
-		if r.keepsDurable && r.acks == nil && r.durable.Config.InactiveThreshold > 0 {
-			wait = min(wait, r.durable.Config.InactiveThreshold/3)
-			if err := streamread.Touch(r.stream, r.durable.Name); err != nil {
+		if lifetime := r.idleLifetime(); lifetime > 0 {
+			wait = min(wait, lifetime/3)
+			if err := streamread.Touch(r.api, durable.Name(&r.env.Flow)); err != nil {
 				return err
 			}
 		}
-		if idle.Reset(wait); busy {
+		idle.Reset(wait)
+		if busy {
 			if err := backoff.Sleep(ctx, saveInterval); err != nil {
 				return err
 			}
@@ -106,47 +114,62 @@ type sourceChecks struct {
 	seq    uint64
 }
 
-// checkSource fails if the source has stopped answering, or if somebody has deleted the durable or
-// changed its filter; the next attempt repairs that. Heartbeats prove nothing: a temporary
+// idleLifetime is how long the server keeps a durable that is only moved, or 0 if that is for ever.
+func (r *reader) idleLifetime() time.Duration {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	if !r.keepsDurable || r.durable.IsRead {
+		return 0
+	}
+	return r.durable.Consumer.Config.InactiveThreshold
+}
+
+// checkSource fails if the source has stopped answering. Heartbeats prove nothing: a temporary
 // consumer goes on sending them from a server that is cut off from its cluster.
 func (r *reader) checkSource(ctx context.Context, feed *streamread.Feed, checks *sourceChecks) error {
-	if seq, _ := feed.Progress(); seq != checks.seq {
-		if *checks = (sourceChecks{seq: seq}); !r.keepsDurable {
-			return nil
+	seq, _ := feed.Progress()
+	moved := seq != checks.seq
+	if moved {
+		*checks = sourceChecks{seq: seq}
+	}
+	var unanswered, err error
+	switch {
+	case r.keepsDurable:
+		unanswered, err = r.checkDurable(ctx, feed)
+	case !moved:
+		var info *js.StreamInfo
+		if info, unanswered = r.stream.Current(ctx); info != nil {
+			r.clock.set(info.TimeStamp)
 		}
 	}
-	durable, err := r.askAfterSource(ctx)
-	if err != nil {
-		if checks.failed++; checks.failed > maxUnanswered {
-			return err
-		}
-		return nil
+	if unanswered == nil {
+		checks.failed = 0
+		return err
 	}
-	switch checks.failed = 0; {
-	case !r.keepsDurable:
-		return nil
-	case durable == nil:
-		return fmt.Errorf("%w: %s was deleted", streamread.ErrConsumerLost, r.durable.Name)
-	case !r.hasFilter(durable):
-		return fmt.Errorf("%w: the filter of %s was changed", streamread.ErrConsumerLost, r.durable.Name)
+	checks.failed++
+	if checks.failed > maxUnanswered {
+		return unanswered
 	}
-	r.noteClock(durable.TimeStamp)
-	feed.Learn(durable)
 	return nil
 }
 
-// askAfterSource asks about the durable, or for a flow that has none about the stream.
-func (r *reader) askAfterSource(ctx context.Context) (*js.ConsumerInfo, error) {
-	if !r.keepsDurable {
-		info, err := r.currentInfo(ctx)
-		if err == nil {
-			r.noteClock(info.TimeStamp)
-		}
-		return nil, err
+// checkDurable fails if somebody has deleted the durable, changed its filter or saved progress in it. The next attempt deals with that.
+func (r *reader) checkDurable(ctx context.Context, feed *streamread.Feed) (unanswered, err error) {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	name := r.durable.Consumer.Name
+	consumer, err := r.api.Consumer(ctx, name)
+	switch {
+	case err != nil:
+		return fmt.Errorf("consumer %s: %w", name, err), nil
+	case consumer == nil:
+		return nil, fmt.Errorf("%w: %s was deleted", streamread.ErrConsumerLost, name)
+	case !r.durable.HasFilter(consumer):
+		return nil, fmt.Errorf("%w: the filter of %s was changed", streamread.ErrConsumerLost, name)
+	case r.durable.Compare(consumer):
+		return nil, resume.Competitor(durable.Position(consumer).Floor)
 	}
-	durable, err := r.stream.Consumer(ctx, r.durable.Name)
-	if err != nil {
-		return nil, fmt.Errorf("consumer %s: %w", r.durable.Name, err)
-	}
-	return durable, nil
+	r.clock.set(consumer.TimeStamp)
+	feed.Learn(consumer)
+	return nil, nil
 }

@@ -68,7 +68,7 @@ func catchUp(ctx context.Context, stream jsapi.Stream, sequence uint64) (reached
 
 func digest(ctx context.Context, stream jsapi.Stream, last uint64) (string, error) {
 	hash := sha256.New()
-	err := streamread.Scan(ctx, stream, jetstream.LimitsPolicy, streamread.Range{}, last, func(m *connector.Message) error {
+	err := streamread.Scan(ctx, stream, jetstream.LimitsPolicy, connector.Range{}, last, func(m *connector.Message) error {
 		_, err := fmt.Fprintf(hash, "%s %d %s", m.Subject, len(m.Data), m.Data)
 		return err
 	})

@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -12,9 +13,10 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
-// content stands for a message where it has to be known without a mark.
+// content stands for a message where it has to be known without provenance headers.
 type content [sha256.Size]byte
 
 func contentOf(subject string, body []byte) content {
@@ -30,17 +32,22 @@ func (p *pair) wanted(original *connector.Message) content {
 	return contentOf(subject, p.body.Translate(subject, original.Data))
 }
 
-// stamping is how a copy says where it came from.
-type stamping int
+// making is how a message came to be on the target.
+type making int
 
 const (
-	marked stamping = iota
+	verbatim making = iota
+	// byFirstRelease has the publisher's headers in any order, and with their values trimmed.
+	byFirstRelease
 	byOldTool
 	bare
+	restored
+	// foreign is not from this source at all.
+	foreign
 )
 
 // difference says how a copy is not what the flow makes of original, or gives "".
-func (p *pair) difference(original, copied *connector.Message, how stamping) string {
+func (p *pair) difference(original, copied *connector.Message, how making) string {
 	subject := p.mapping.Apply(original.Subject)
 	switch {
 	case copied.Subject == subject, p.target.info.Config.SubjectTransform != nil:
@@ -53,50 +60,104 @@ func (p *pair) difference(original, copied *connector.Message, how stamping) str
 	case how != byOldTool || !bytes.Equal(copied.Data, original.Data):
 		return "the body differs"
 	}
-	plain := len(original.Header) == 0 && len(copied.Header) == 2 && len(copied.Header[provenance.SourceHeader]) == 1 && len(copied.Header[provenance.MarkHeader]) == 1
-	if how == byOldTool || how == marked && plain {
+	switch {
+	case how == byOldTool:
 		return ""
+	case how == restored && bytes.Equal(original.RawHeader, copied.RawHeader):
+		return ""
+	case how == restored:
+		return "the headers differ"
+	case how == verbatim && p.keepsEveryLine(original.RawHeader, copied.RawHeader):
+		return ""
+	case how == verbatim:
+		return cmp.Or(p.decodedDifference(original.RawHeader, copied.RawHeader, how), "the headers differ in their order or their bytes")
 	}
-	return p.headerDifference(original.Header, copied.Header, how)
+	return p.decodedDifference(original.RawHeader, copied.RawHeader, how)
 }
 
-// headerDifference compares headers in their inert form, which is the same whatever the target lets them do.
-func (p *pair) headerDifference(original, copied connector.Header, how stamping) string {
-	id := copied.Get(nats.MsgIdHdr)
-	if id != original.Get(nats.MsgIdHdr) && (how == bare || p.names.MadeID(id) || p.replays.MadeID(id)) {
-		copied = maps.Clone(copied)
-		delete(copied, nats.MsgIdHdr) // sr's own
+// keepsEveryLine reports whether a copy has the publisher's lines, byte for byte and in order, and no others but sr's own.
+func (p *pair) keepsEveryLine(original, copied []byte) bool {
+	firstLine := []byte(header.Start)
+	if len(original) > 0 {
+		firstLine = header.FirstLine(original)
 	}
-	want, have := connector.Header{}, connector.Header{}
-	provenance.HeaderRules{}.Translate(want, original)
-	provenance.HeaderRules{}.Translate(have, copied)
-	if how == bare {
-		provenance.DropRenamed(want)
-		provenance.DropRenamed(have)
-	} else {
-		for _, name := range []string{provenance.SourceHeader, provenance.MarkHeader} {
-			if have[name] = have[name][:len(have[name])-1]; len(have[name]) == 0 {
-				delete(have, name)
+	have := inertLines(copied)
+	dropLast := func(prefix string) {
+		for i, line := range slices.Backward(have) {
+			if strings.HasPrefix(line, prefix) {
+				have = slices.Delete(have, i, i+1)
+				return
 			}
 		}
 	}
+	dropLast(provenance.SourceHeader + ":")
+	dropLast(provenance.CopyHeader + ":")
+	if p.isOwnID(string(header.Last(copied, nats.MsgIdHdr))) && header.Get(copied, nats.MsgIdHdr) != header.Get(original, nats.MsgIdHdr) {
+		dropLast(provenance.MsgIDHeader + ":")
+	}
+	return bytes.Equal(header.FirstLine(copied), firstLine) && slices.Equal(have, inertLines(original))
+}
+
+func (p *pair) isOwnID(id string) bool { return p.names.MadeID(id) || p.replays.MadeID(id) }
+
+// inertLines gives a block's lines in their inert form, which is the same whatever the target lets a header do.
+func inertLines(block []byte) (lines []string) {
+	for line := range header.Lines(block) {
+		name, value, hasColon := header.Split(line)
+		if !hasColon {
+			lines = append(lines, string(line))
+		} else if inert := (provenance.HeaderRules{}).Rename(string(name), string(value)); inert != "" || len(name) == 0 {
+			lines = append(lines, inert+string(line[len(name):]))
+		}
+	}
+	return lines
+}
+
+// decodedDifference compares headers by name, for a copy that may have been through a client library's map.
+func (p *pair) decodedDifference(original, copied []byte, how making) string {
+	decoded := header.Decode(copied)
+	id := header.Get(copied, nats.MsgIdHdr)
+	if id != header.Get(original, nats.MsgIdHdr) && (how == bare || p.isOwnID(id)) {
+		delete(decoded, nats.MsgIdHdr)
+	}
+	want, have := inertByName(header.Decode(original)), inertByName(decoded)
+	if how == bare { // it may have had no room for the longer names
+		isRenamed := func(name string, _ []string) bool {
+			return name == provenance.MsgIDHeader || strings.HasPrefix(name, provenance.InertPrefix)
+		}
+		maps.DeleteFunc(want, isRenamed)
+		maps.DeleteFunc(have, isRenamed)
+	} else {
+		for _, name := range []string{provenance.SourceHeader, provenance.CopyHeader} {
+			have[name] = have[name][:len(have[name])-1]
+		}
+	}
 	for name, values := range want {
-		if !sameValues(name, values, have[name]) {
+		if !slices.Equal(values, have[name]) {
 			return fmt.Sprintf("the header %s differs", strings.TrimPrefix(name, provenance.InertPrefix))
 		}
-		delete(have, name)
 	}
-	for name := range have {
-		return fmt.Sprintf("the header %s was added", strings.TrimPrefix(name, provenance.InertPrefix))
+	for name, values := range have {
+		if len(values) > 0 && want[name] == nil {
+			return fmt.Sprintf("the header %s was added", strings.TrimPrefix(name, provenance.InertPrefix))
+		}
 	}
 	return ""
 }
 
-func sameValues(name string, want, have []string) bool {
-	if len(want) > 1 && (name == provenance.MsgIDHeader || strings.HasPrefix(name, provenance.InertPrefix)) {
-		// Two headers may have become this one, in either order.
-		want, have = slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(have))
+func inertByName(decoded map[string][]string) map[string][]string {
+	inert := map[string][]string{}
+	for name, values := range decoded {
+		for _, value := range values {
+			if renamed := header.EscapeName(provenance.HeaderRules{}.Rename(name, value)); renamed != "" {
+				inert[renamed] = append(inert[renamed], strings.TrimSpace(value))
+			}
+		}
 	}
-	// A client trims the values that it sends.
-	return slices.EqualFunc(want, have, func(a, b string) bool { return strings.TrimSpace(a) == strings.TrimSpace(b) })
+	for name, values := range inert {
+		if name == provenance.MsgIDHeader || strings.HasPrefix(name, provenance.InertPrefix) {
+			slices.Sort(values) // two headers may have become this one, in either order
+		}
+	}
+	return inert
 }

@@ -10,7 +10,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/jetstream"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 	"github.com/streamreplicator/sr/replicator"
@@ -145,10 +145,10 @@ func planRoute(ctx context.Context, pairs []*pair, only []string) (steps []*Step
 	slices.SortFunc(originals, func(a, b *js.ConsumerInfo) int { return cmp.Compare(a.Name, b.Name) })
 	for _, c := range originals {
 		// One that acks by flow control feeds a mirror or a source of the server's own.
-		if c.Config.Durable == "" || jetstream.IsReplicators(c) || c.Config.AckPolicy == js.AckFlowControlPolicy || len(only) > 0 && !slices.Contains(only, c.Name) {
+		if c.Config.Durable == "" || durable.IsReplicators(c) || c.Config.AckPolicy == js.AckFlowControlPolicy || len(only) > 0 && !slices.Contains(only, c.Name) {
 			continue
 		}
-		done, err := jetstream.DoneThrough(ctx, source.Stream, source.info, c)
+		done, err := durable.DoneThrough(ctx, source.Stream, source.info, c)
 		if err != nil {
 			return nil, fmt.Errorf("source: %w", err)
 		}
@@ -229,7 +229,7 @@ func inUse(c *js.ConsumerInfo) bool { return c.NumWaiting > 0 || c.PushBound }
 
 func (s *Step) settleExisting(ctx context.Context) error {
 	target := &s.pairs[0].target
-	done, err := jetstream.DoneThrough(ctx, target.Stream, target.info, s.existing)
+	done, err := durable.DoneThrough(ctx, target.Stream, target.info, s.existing)
 	if err != nil {
 		return fmt.Errorf("target: %w", err)
 	}

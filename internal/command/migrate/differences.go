@@ -10,6 +10,7 @@ import (
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/finding"
+	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
@@ -50,7 +51,7 @@ func (j *Job) differencesByStreams(ctx context.Context, flow *config.Flow) (foun
 	if err != nil {
 		return nil
 	}
-	if newest, _ := source.Last(ctx, flow.FilterSubject); newest != nil && newest.Header.Get(nats.MsgIdHdr) != "" && !flow.KeepMsgID {
+	if newest, _ := source.Last(ctx, flow.FilterSubject); newest != nil && header.Get(newest.RawHeader, nats.MsgIdHdr) != "" && !flow.KeepMsgID {
 		found = append(found, differs("publishers set Nats-Msg-Id, which copies carry as Choria-SR-Msg-Id; that tool left it in place",
 			"set keep_msg_id if something at the target reads it"))
 	}

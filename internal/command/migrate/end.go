@@ -13,6 +13,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
@@ -96,7 +97,7 @@ const (
 var errStop = errors.New("stop")
 
 // scan is [streamread.Scan], and goes on if the server drops a reader that had to wait.
-func (e *end) scan(ctx context.Context, r streamread.Range, last uint64, visit func(*connector.Message) error) error {
+func (e *end) scan(ctx context.Context, r connector.Range, last uint64, visit func(*connector.Message) error) error {
 	if r.HeadersOnly && last > r.From+longSearch {
 		if err := e.searches.Acquire(ctx, 1); err != nil {
 			return err
@@ -121,20 +122,13 @@ func (e *end) scan(ctx context.Context, r streamread.Range, last uint64, visit f
 	}
 }
 
-// backwards reads headers up to last, in ever larger stretches from the newest
-// to the oldest, until enough says so. Within a stretch it reads forwards.
-func (e *end) backwards(ctx context.Context, filter string, last uint64, visit func(*connector.Message), enough func() bool) error {
-	first := max(e.info.State.FirstSeq, 1)
-	for length := uint64(8); last >= first && !enough(); length *= 16 {
-		from := last + 1 - min(length, last+1-first)
-		err := e.scan(ctx, streamread.Range{Filter: filter, From: from, HeadersOnly: true}, last, func(m *connector.Message) error {
-			visit(m)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		last = from - 1
-	}
-	return nil
+// opened is the stream as it was when it was last asked about.
+func (e *end) opened() connector.Stream { return streamlog.On(e.Stream, e.info) }
+
+// backwards reads headers, from the newest to the oldest, until enough says so.
+func (e *end) backwards(ctx context.Context, filter string, visit func(*connector.Message) error, enough func() bool) error {
+	return streamlog.Backwards{
+		Filter: filter, Low: e.info.State.FirstSeq, High: e.info.State.LastSeq, Stretch: streamlog.FewSequences,
+		Visit: visit, Enough: func() (bool, error) { return enough(), nil },
+	}.Run(ctx, e.scan)
 }

@@ -8,6 +8,8 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jetstream/queue"
+	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
 // maxLookups is how many differences are found before the servers are no longer
@@ -51,6 +53,8 @@ func (v *verifier) excuse(ctx context.Context, m *connector.Message) (Reason, er
 		return beforeStart, nil
 	case flow.MaxAge > 0 && age > flow.MaxAge:
 		return tooOld, nil
+	case queue.IsSchedule(v.source.info, m):
+		return scheduled, nil
 	case flow.Samples():
 		return sampled, nil
 	case target.Retention != js.LimitsPolicy && v.target.info.State.LastSeq > 0 && (v.saved.Floor == 0 || m.Position.Seq <= v.saved.Floor || v.readTo < v.target.info.State.LastSeq):
@@ -108,11 +112,12 @@ func (v *verifier) wasReplaced(ctx context.Context, m *connector.Message) (bool,
 	if oldest == nil {
 		return false, err
 	}
-	stamp, ours := v.copyOf(oldest)
-	if ours && stamp.Seq <= m.Position.Seq || !ours && oldest.Position.Seq <= v.targetAt {
-		return false, nil
+	original, err := v.originalOf(ctx, oldest)
+	ours := original > 0
+	if err != nil || ours && original <= m.Position.Seq || !ours && oldest.Position.Seq <= v.targetAt {
+		return false, err
 	}
-	if limit := v.target.info.Config.MaxMsgsPerSubject; oldest.Header.Get(js.MsgRollup) == "" && limit != 1 {
+	if limit := v.target.info.Config.MaxMsgsPerSubject; header.Get(oldest.RawHeader, js.MsgRollup) == "" && limit != 1 {
 		counts, err := v.target.Subjects(ctx, subject)
 		if limit <= 0 || counts[subject] < uint64(limit) {
 			return false, err
@@ -122,7 +127,7 @@ func (v *verifier) wasReplaced(ctx context.Context, m *connector.Message) (bool,
 		if v.keptFrom == nil || len(v.keptFrom) >= maxUnmarked {
 			v.keptFrom = map[string]uint64{}
 		}
-		v.keptFrom[subject] = stamp.Seq
+		v.keptFrom[subject] = original
 	}
 	return true, nil
 }

@@ -12,14 +12,16 @@ import (
 
 // see accounts for one message of the target. late says that it came after the source's end was taken.
 func (v *verifier) see(ctx context.Context, m *connector.Message, late bool) error {
-	stamp, named := v.names.Stamp(m.Header)
+	stamp, how, err := v.identify(ctx, m)
 	switch {
-	case !named:
+	case err != nil:
+		return err
+	case stamp.Seq == 0:
 		return v.seeUnstamped(ctx, m)
-	case !v.fromThisLife(stamp) && stamp.Millis < v.source.info.Created.UnixMilli():
+	case how == foreign && v.origin.Postdates(stamp):
 		v.Unjudged[earlierLife]++
 		return nil
-	case !v.fromThisLife(stamp):
+	case how == foreign:
 		v.Unjudged[otherWriter]++
 		return nil
 	case stamp.Seq > v.Through && late:
@@ -38,18 +40,41 @@ func (v *verifier) see(ctx context.Context, m *connector.Message, late bool) err
 	if v.head == nil || v.head.Position.Seq != stamp.Seq {
 		return v.seeUnselected(ctx, m, stamp)
 	}
-	v.compare(v.head, m, stamp)
-	return v.next()
+	v.compare(v.head, m, stamp, how)
+	return v.next(ctx)
 }
 
-func (v *verifier) extra(m *connector.Message, stamp provenance.Stamp, why string) {
+func (v *verifier) extra(m *connector.Message, stamp provenance.Hop, why string) {
 	v.add(Difference{Kind: Extra, SourceSeq: stamp.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: why})
 }
 
-func (v *verifier) compare(original, copied *connector.Message, stamp provenance.Stamp) {
-	how := marked
-	if stamp.StreamID == "" {
-		how = byOldTool
+// identify reads what a message of the target says of its original, under the flow's names.
+func (v *verifier) identify(ctx context.Context, m *connector.Message) (provenance.Hop, making, error) {
+	if m.Position.Seq <= v.restoredTo {
+		return provenance.Hop{Seq: m.Position.Seq, Millis: m.Time.UnixMilli()}, restored, nil
+	}
+	c := v.names.CopyOf(m)
+	if c == nil {
+		return provenance.Hop{}, foreign, nil
+	}
+	if gave, err := v.origin.Gave(ctx, c.Hop); !gave {
+		return c.Hop, foreign, err
+	}
+	return c.Hop, makingOf(c.Hop), nil
+}
+
+func makingOf(hop provenance.Hop) making {
+	switch {
+	case hop.SourceID == "":
+		return byOldTool
+	case hop.Verbatim:
+		return verbatim
+	}
+	return byFirstRelease
+}
+
+func (v *verifier) compare(original, copied *connector.Message, stamp provenance.Hop, how making) {
+	if how == byOldTool {
 		v.Unjudged[oldHeaders]++
 	}
 	if v.target.info.Config.SubjectTransform != nil {
@@ -71,7 +96,7 @@ func (v *verifier) judge(original, copied *connector.Message, detail string) {
 }
 
 // seeUnselected judges a copy whose original the walk did not meet.
-func (v *verifier) seeUnselected(ctx context.Context, m *connector.Message, stamp provenance.Stamp) error {
+func (v *verifier) seeUnselected(ctx context.Context, m *connector.Message, stamp provenance.Hop) error {
 	state := &v.source.info.State
 	why := gone
 	switch {
@@ -96,7 +121,7 @@ func (v *verifier) passOver(ctx context.Context, seq uint64) error {
 		if err := v.lacks(ctx, v.head); err != nil {
 			return err
 		}
-		if err := v.next(); err != nil {
+		if err := v.next(ctx); err != nil {
 			return err
 		}
 	}

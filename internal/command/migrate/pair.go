@@ -11,10 +11,13 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/jetstream"
+	"github.com/streamreplicator/sr/connector/checkpoint"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
-	"github.com/streamreplicator/sr/internal/nats/streamread"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
@@ -23,19 +26,23 @@ type pair struct {
 	flow           config.Flow
 	site           string
 	source, target end
-	// sourceID and targetID name the streams' present lives.
+	// sourceID and targetID name the streams' present incarnations.
 	sourceID, targetID string
-	names, replays     provenance.Flow
-	mapping            subjects.Mapping
-	body               provenance.BodyRules
+	// origin knows the copies of the source's messages, and returns those of the target's.
+	origin, returns *provenance.Incarnation
+	names, replays  provenance.Names
+	mapping         subjects.Mapping
+	body            provenance.BodyRules
 	// cover matches the subject of every copy, and limit is the most that one can take.
 	cover string
 	limit int
+	// restoredTo is the sequence up to which the target holds the source's own messages.
+	restoredTo uint64
 	// unstamped says that the target has no copy under any names, where any would do.
 	unstamped bool
 	// durable is the flow's, or nil. saved is zero unless that is about this very source.
 	durable *js.ConsumerInfo
-	saved   jetstream.Saved
+	saved   checkpoint.Checkpoint
 }
 
 // openPair asks about the target first, so that the source has every message that it has a copy of.
@@ -47,11 +54,11 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 	if p.source, err = j.openSource(ctx, flow); err != nil {
 		return nil, err
 	}
-	p.sourceID, p.targetID = provenance.StreamID(flow.Stream, p.source.info.Created), provenance.StreamID(flow.TargetStream, p.target.info.Created)
-	if p.sourceID == p.targetID {
+	source, target := p.source.opened(), p.target.opened()
+	if streamlog.AreOne(source, target) {
 		return nil, fmt.Errorf("both ends are one stream, %s", flow.Stream)
 	}
-	p.mapping = subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream)
+	p.sourceID, p.targetID, p.mapping = source.ID, target.ID, plan.Mapping(flow)
 	p.body, p.limit = provenance.NewBodyRules(flow.Stream, flow.TargetStream), p.target.SizeLimit(p.target.info)
 	p.cover = p.mapping.Cover(cmp.Or(flow.FilterSubject, ">"))
 	oldToolDiffers := func(s string) bool { return p.mapping.Legacy(s) != p.mapping.Apply(s) }
@@ -59,57 +66,81 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 		p.cover = ">"
 	}
 
+	p.origin = provenance.NewIncarnation(source, "")
 	if j.AnyNames {
 		if err := p.adoptNames(ctx); err != nil {
 			return nil, fmt.Errorf("target: %w", err)
 		}
 	}
-	p.names, p.replays = provenance.NewFlow(p.site, p.flow.Name, flow.Stream).AfterOneOffs(flow), provenance.NewReplays(p.site, p.flow.Name, flow.Stream)
-	p.durable, err = p.source.Consumer(ctx, jetstream.DurableName(&p.flow))
+	p.names = provenance.NewNames(p.site, p.flow.Name, flow.Stream).AfterOneOffs(flow)
+	p.replays = provenance.NewReplays(p.site, p.flow.Name, flow.Stream)
+	p.durable, err = p.source.Consumer(ctx, durable.Name(&p.flow))
 	if err != nil && !errors.Is(err, natsconn.ErrDenied) {
 		return nil, fmt.Errorf("source: %w", err)
 	}
-	if saved := jetstream.SavedIn(p.durable); saved.Source == p.sourceID {
+	saved := durable.Position(p.durable)
+	if saved.Source == p.sourceID {
 		p.saved = saved
 	}
+	// A durable goes with its stream, so whatever id it names is one that this stream has had.
+	p.origin = provenance.NewIncarnation(source, saved.Source+" "+saved.Formerly)
+	p.returns = provenance.NewIncarnation(target, saved.Confirmed.Formerly)
+
+	streams := resume.Flow{Source: connector.SourceStream{Stream: source}, Target: target, Mapping: p.mapping}
+	last, err := streams.RestoredTo(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.restoredTo = last.Seq
+	if saved.Confirmed.Target == p.targetID {
+		p.restoredTo = max(last.Seq, saved.Confirmed.RestoredTo) // the source may have let go of them since
+	}
+	p.unstamped = p.unstamped && p.restoredTo == 0
 	return p, nil
 }
 
 // adoptNames takes the names on the target's newest copy from this source.
 func (p *pair) adoptNames(ctx context.Context) error {
 	p.unstamped = true
-	return p.target.backwards(ctx, p.cover, p.target.info.State.LastSeq, func(m *connector.Message) {
-		if hop, ok := provenance.LastHop(m.Header, p.flow.Stream); ok && p.fromThisLife(hop.Stamp) {
-			p.site, p.flow.Name, p.unstamped = hop.Site, hop.Name, false
+	adopt := func(m *connector.Message) error {
+		hop, ok := provenance.LastHop(m.RawHeader, p.flow.Stream)
+		if !ok {
+			return nil
 		}
-	}, func() bool { return !p.unstamped })
+		gave, err := p.origin.Gave(ctx, hop)
+		if gave {
+			p.site, p.flow.Name, p.unstamped = hop.Site, hop.Flow, false
+		}
+		return err
+	}
+	return p.target.backwards(ctx, p.cover, adopt, func() bool { return !p.unstamped })
 }
 
-// fromThisLife reports whether a copy under the flow's names is of a message of the source as it is now.
-func (p *pair) fromThisLife(stamp provenance.Stamp) bool {
-	if stamp.StreamID == p.sourceID {
-		return true
+// originalOf gives the source sequence of a message of the target, or 0 unless it is one of the flow's copies or was restored.
+func (p *pair) originalOf(ctx context.Context, m *connector.Message) (uint64, error) {
+	if m.Position.Seq <= p.restoredTo {
+		return m.Position.Seq, nil
 	}
-	info := p.source.info
-	if stamp.Millis >= info.Created.UnixMilli() {
-		return stamp.StreamID == "" // the old tool's; any other is from another site of the same name
+	c := p.names.CopyOf(m)
+	if c == nil {
+		return 0, nil
 	}
-	// A restored stream holds messages from before it was made.
-	return info.State.Msgs > 0 && stamp.Millis >= info.State.FirstTime.UnixMilli()
-}
-
-// copyOf reads the stamp of one of the flow's copies.
-func (p *pair) copyOf(m *connector.Message) (provenance.Stamp, bool) {
-	stamp, ok := p.names.Stamp(m.Header)
-	return stamp, ok && p.fromThisLife(stamp)
+	if gave, err := p.origin.Gave(ctx, c.Hop); !gave {
+		return 0, err
+	}
+	return c.Seq, nil
 }
 
 // loops reports whether the flow passes over a source message for having been in the target.
-func (p *pair) loops(m *connector.Message) bool {
-	return len(m.Header) > 0 && (provenance.HasBeenIn(m.Header, p.targetID) || provenance.HasBeenIn(m.Header, p.sourceID))
+func (p *pair) loops(ctx context.Context, m *connector.Message) (bool, error) {
+	if m.Position.Seq <= p.restoredTo { // whatever it has been through, the target has it
+		return false, nil
+	}
+	if provenance.CameRound(m.RawHeader, p.sourceID) {
+		return true, nil
+	}
+	return p.returns.Had(ctx, m)
 }
 
-// mayBeBare reports whether a message of either end is so large that its copy may have no mark.
-func (p *pair) mayBeBare(m *connector.Message) bool {
-	return streamread.Size(m)+p.names.Room() > p.limit
-}
+// mayBeBare reports whether a message of either end is so large that its copy may have no provenance headers.
+func (p *pair) mayBeBare(m *connector.Message) bool { return p.names.MayBeBare(m, p.limit) }

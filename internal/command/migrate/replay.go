@@ -1,10 +1,10 @@
 package migrate
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -16,8 +16,8 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/deadletter"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
-	"github.com/streamreplicator/sr/internal/nats/streamread"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
@@ -83,7 +83,7 @@ func (r *replay) report(l deadletter.Letter, fate Fate, cause error) {
 	r.tell(outcome)
 }
 
-func (r *replay) names() provenance.Flow {
+func (r *replay) names() provenance.Names {
 	return provenance.NewReplays(r.job.Config.Name, r.flow.Name, r.flow.Stream)
 }
 
@@ -102,15 +102,15 @@ func (r *replay) look(ctx context.Context) error {
 		return fmt.Errorf("target: %w", err)
 	}
 	names, limit := r.names(), target.SizeLimit(target.info)
-	return target.scan(ctx, streamread.Range{From: from, HeadersOnly: true}, target.info.State.LastSeq, func(m *connector.Message) error {
-		id := m.Header.Get(nats.MsgIdHdr)
-		switch stamp, ok := names.Stamp(m.Header); {
-		case ok:
-			origin := connector.Origin{Identity: stamp.StreamID}
-			r.done[origin.ID(&connector.Message{Position: connector.Position{Seq: stamp.Seq}, Time: time.UnixMilli(stamp.Millis), Part: stamp.Part})] = true
+	return target.scan(ctx, connector.Range{From: from, HeadersOnly: true}, target.info.State.LastSeq, func(m *connector.Message) error {
+		id := header.Get(m.RawHeader, nats.MsgIdHdr)
+		switch c := names.CopyOf(m); {
+		case c != nil:
+			origin := connector.Origin{Identity: c.SourceID}
+			r.done[origin.ID(&connector.Message{Position: connector.Position{Seq: c.Seq}, Time: time.UnixMilli(c.Millis), Part: c.Part})] = true
 		case r.flow.SourceSettings != nil && r.ids[id]:
 			r.done[id] = true
-		case streamread.Size(m)+names.Room() > limit && m.Header.Get(provenance.MarkHeader) == "":
+		case names.MayBeBare(m, limit) && header.Get(m.RawHeader, provenance.CopyHeader) == "":
 			whole, err := target.Get(ctx, m.Position.Seq)
 			if whole == nil {
 				return err
@@ -127,20 +127,21 @@ const replayBatch = "0000000"
 // message is the letter's, with the headers that say where it came from if there is room for them.
 func (r *replay) message(l deadletter.Letter) *connector.Message {
 	m := l.Message()
-	if r.flow.TargetSettings != nil {
+	if r.flow.TargetSettings != nil || r.flow.SourceSettings != nil {
 		return &m
 	}
-	header, names := maps.Clone(m.Header), r.names()
-	if header == nil {
-		header = connector.Header{}
+	m.Key, m.Op = "", connector.Put // a stream's messages go as they are
+	block := m.RawHeader
+	if block == nil {
+		block = header.Encode(m.Header)
 	}
-	if r.flow.SourceSettings == nil { // a stream's messages go as they are
-		m.Key, m.Op = "", connector.Put
-		header[provenance.SourceHeader] = append(slices.Clone(header[provenance.SourceHeader]), string(names.AppendSource(nil, &m)))
-		header[provenance.MarkHeader] = append(slices.Clone(header[provenance.MarkHeader]), provenance.PartMark(names.Mark(l.Identity, replayBatch), &m))
+	if block == nil {
+		block = []byte(header.Start + header.End)
 	}
-	if r.stream == nil || len(m.Data)+provenance.WireSize(header) <= r.stream.SizeLimit(r.stream.info) {
-		m.Header = header
+	block = slices.Clone(bytes.TrimSuffix(block, []byte(header.End)))
+	block = append(r.names().AppendHeaders(block, &m, provenance.Sending{SourceID: l.Identity, BatchID: replayBatch}), header.End...)
+	if r.stream == nil || provenance.Spare(len(block), len(m.Data), r.stream.SizeLimit(r.stream.info)) >= 0 {
+		m.RawHeader = block
 	}
 	return &m
 }
@@ -161,7 +162,7 @@ func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error
 		return Already, nil
 	}
 
-	if kind, _ := subjects.Bucket(r.stream.Name); kind != "$KV" && r.stream.info.Config.MaxMsgsPerSubject != 1 && l.Header.Get(js.MsgRollup) == "" {
+	if kind, _ := subjects.Bucket(r.stream.Name); kind != subjects.KeyValue && r.stream.info.Config.MaxMsgsPerSubject != 1 && l.Header.Get(js.MsgRollup) == "" {
 		return "", nil
 	}
 	newest, err := r.stream.Last(ctx, l.Subject)
@@ -169,9 +170,9 @@ func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error
 		return "", err
 	}
 	later := newest.Time.After(l.Time)
-	for _, names := range []provenance.Flow{r.names(), provenance.NewFlow(r.job.Config.Name, r.flow.Name, r.flow.Stream).AfterOneOffs(&r.flow)} {
-		if stamp, ok := names.Stamp(newest.Header); ok && stamp.StreamID == l.Identity {
-			later = stamp.Seq > l.Position.Seq
+	for _, names := range []provenance.Names{r.names(), provenance.NewNames(r.job.Config.Name, r.flow.Name, r.flow.Stream).AfterOneOffs(&r.flow)} {
+		if c := names.CopyOf(newest); c != nil && c.SourceID == l.Identity {
+			later = c.Seq > l.Position.Seq
 		}
 	}
 	if later {

@@ -13,7 +13,7 @@ import (
 // since. A keyed target cannot be asked, and would take the old value for new.
 func (r *replay) outdated(ctx context.Context, l deadletter.Letter) (Fate, error) {
 	kind, bucket := subjects.Bucket(l.Stream)
-	if kind != "$KV" || r.flow.SourceSettings != nil || l.Route != nil {
+	if kind != subjects.KeyValue || r.flow.SourceSettings != nil || l.Route != nil {
 		return "", nil
 	}
 	if r.bucket == nil {

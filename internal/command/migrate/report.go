@@ -58,6 +58,7 @@ const (
 	tooOld        Reason = "older than max_age"
 	beforeStart   Reason = "from before the flow's start"
 	cameFromThere Reason = "came from the target"
+	scheduled     Reason = "a schedule, which stays in the source's queue"
 	expired       Reason = "expired at the target"
 	consumed      Reason = "may have been consumed at the target"
 	replaced      Reason = "replaced at the target"

@@ -1,19 +1,21 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/jetstream"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/jetstream/queue"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
-	"github.com/streamreplicator/sr/internal/nats/streamread"
-	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // A consumer goes on at the target just after the last copy of a message that
@@ -79,12 +81,14 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 		return nil
 	}
 	t := &translation{pair: p, copied: newLadder(steps), firstBare: p.target.info.State.LastSeq + 1}
-	err := p.target.backwards(ctx, p.cover, p.target.info.State.LastSeq, func(m *connector.Message) {
-		if stamp, ok := p.copyOf(m); ok {
-			t.copied.add(link{stamp.Seq, m.Position.Seq})
-		} else if p.unstamped || p.mayBeBare(m) || provenance.HasBeenIn(m.Header, p.sourceID) {
+	err := p.target.backwards(ctx, p.cover, func(m *connector.Message) error {
+		original, err := p.originalOf(ctx, m)
+		if original > 0 {
+			t.copied.add(link{original, m.Position.Seq})
+		} else if p.unstamped || p.mayBeBare(m) || provenance.HasBeenIn(m.RawHeader, p.sourceID) {
 			t.firstBare = min(t.firstBare, m.Position.Seq)
 		}
+		return err
 	}, t.copied.complete)
 	if err != nil {
 		return fmt.Errorf("target: %w", err)
@@ -117,7 +121,7 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 // firstOwed is the first source sequence that the flow has yet to copy, or 0 if there is none or no telling.
 func (t *translation) firstOwed(ctx context.Context) (uint64, error) {
 	last := t.source.info.State.LastSeq
-	if t.unstamped && t.target.info.State.Msgs > 0 || t.flow.Samples() || t.saved.Target == t.targetID && t.saved.Floor >= last {
+	if t.unstamped && t.target.info.State.Msgs > 0 || t.flow.Samples() || t.saved.Confirmed.Target == t.targetID && t.saved.Floor >= last {
 		return 0, nil
 	}
 	_, owed, err := t.walk(ctx, t.copied.highest, last)
@@ -134,18 +138,28 @@ func (t *translation) findReturned(ctx context.Context, steps []*Step, onTarget 
 	if newest == nil {
 		return err
 	}
-	feedsSource := func(c *js.ConsumerInfo) bool { return jetstream.SavedIn(c).Target == t.sourceID }
-	if !t.loops(oldest) && !t.loops(newest) && !slices.ContainsFunc(onTarget, feedsSource) {
+	feedsSource := func(c *js.ConsumerInfo) bool { return durable.Position(c).Confirmed.Target == t.sourceID }
+	anyReturned := slices.ContainsFunc(onTarget, feedsSource)
+	for _, m := range []*connector.Message{oldest, newest} {
+		loops, err := t.loops(ctx, m)
+		if err != nil {
+			return err
+		}
+		anyReturned = anyReturned || loops
+	}
+	if !anyReturned {
 		return nil
 	}
 	if idle, err := t.onlyCopiesAhead(ctx, steps); idle || err != nil {
 		return err
 	}
 	t.returned = newLadder(steps)
-	return t.source.backwards(ctx, "", t.source.info.State.LastSeq, func(m *connector.Message) {
-		if seq := provenance.SeqIn(m.Header, t.target.Name, t.targetID); seq > 0 {
+	targetIDs := append(strings.Fields(t.saved.Confirmed.Formerly), t.targetID)
+	return t.source.backwards(ctx, "", func(m *connector.Message) error {
+		if seq := provenance.SeqIn(m.RawHeader, t.target.Name, targetIDs...); seq > 0 {
 			t.returned.add(link{m.Position.Seq, seq})
 		}
+		return nil
 	}, t.returned.complete)
 }
 
@@ -158,16 +172,17 @@ func (t *translation) onlyCopiesAhead(ctx context.Context, steps []*Step) (only 
 		if s.existing == nil {
 			return false, nil
 		}
-		done, err := jetstream.DoneThrough(ctx, t.target.Stream, t.target.info, s.existing)
+		done, err := durable.DoneThrough(ctx, t.target.Stream, t.target.info, s.existing)
 		if err != nil {
 			return false, err
 		}
 		from = min(from, done+1)
 	}
 	only = true
-	err = t.target.scan(ctx, streamread.Range{From: from, HeadersOnly: true}, last, func(m *connector.Message) error {
-		if _, only = t.copyOf(m); !only {
-			return errStop
+	err = t.target.scan(ctx, connector.Range{From: from, HeadersOnly: true}, last, func(m *connector.Message) error {
+		original, err := t.originalOf(ctx, m)
+		if only = original > 0; !only {
+			return cmp.Or(err, errStop)
 		}
 		return nil
 	})
@@ -180,7 +195,7 @@ func (t *translation) place(ctx context.Context, s *Step) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if owed > 0 && t.copied.highest.source < owed && (t.saved.Target != t.targetID || t.saved.Floor < done) {
+	if owed > 0 && t.copied.highest.source < owed && (t.saved.Confirmed.Target != t.targetID || t.saved.Floor < done) {
 		s.Action = Refuse
 		s.note("the copy is behind it: source sequence %d is not on the target yet; let the copy catch up", owed)
 	}
@@ -194,7 +209,7 @@ func (t *translation) place(ctx context.Context, s *Step) (uint64, error) {
 	// seen is how far the consumer has no business with the target's other messages.
 	seen := start - 1
 	if s.existing != nil {
-		if seen, err = jetstream.DoneThrough(ctx, t.target.Stream, t.target.info, s.existing); err != nil {
+		if seen, err = durable.DoneThrough(ctx, t.target.Stream, t.target.info, s.existing); err != nil {
 			return 0, err
 		}
 	}
@@ -215,10 +230,10 @@ func (t *translation) place(ctx context.Context, s *Step) (uint64, error) {
 // the last that it finds on the target without a mark, and the first that it does not find.
 func (t *translation) walk(ctx context.Context, from link, done uint64) (last link, owed uint64, err error) {
 	last = from
-	rest := streamread.Range{Filter: t.flow.FilterSubject, From: max(from.source+1, t.saved.First, t.flow.StartSequence), Ahead: 1 << 20}
+	rest := connector.Range{Filter: t.flow.FilterSubject, From: max(from.source+1, t.saved.First, t.flow.StartSequence), Ahead: 1 << 20}
 	err = t.source.scan(ctx, rest, min(done, t.source.info.State.LastSeq), func(m *connector.Message) error {
-		if t.passesOver(m) {
-			return nil
+		if passed, err := t.passesOver(ctx, m); passed || err != nil {
+			return err
 		}
 		for seq := last.target + 1; t.unstamped || t.mayBeBare(m); {
 			held, err := t.target.Next(ctx, t.mapping.Apply(m.Subject), seq)
@@ -226,7 +241,10 @@ func (t *translation) walk(ctx context.Context, from link, done uint64) (last li
 				return err
 			} else if held == nil {
 				break
-			} else if _, stamped := t.copyOf(held); stamped {
+			}
+			if original, err := t.originalOf(ctx, held); err != nil {
+				return err
+			} else if original > 0 {
 				break
 			}
 			if seq = held.Position.Seq + 1; t.difference(m, held, bare) == "" {
@@ -241,8 +259,11 @@ func (t *translation) walk(ctx context.Context, from link, done uint64) (last li
 }
 
 // passesOver reports whether the flow leaves a message out, whatever it copies before or after.
-func (t *translation) passesOver(m *connector.Message) bool {
-	return t.loops(m) || t.flow.MaxAge > 0 && time.Since(m.Time) > t.flow.MaxAge
+func (t *translation) passesOver(ctx context.Context, m *connector.Message) (bool, error) {
+	if t.flow.MaxAge > 0 && time.Since(m.Time) > t.flow.MaxAge || queue.IsSchedule(t.source.info, m) {
+		return true, nil
+	}
+	return t.loops(ctx, m)
 }
 
 // beginning places a consumer that is done with no copy. It passes over what
@@ -256,16 +277,16 @@ func (t *translation) beginning(ctx context.Context, s *Step) (uint64, error) {
 		start = min(start, t.copied.lowest.target)
 	}
 	firstCopied := max(t.copied.lowest.source, t.saved.First)
-	if t.copied.lowest.source == 0 && s.existing == nil && t.saved.Target == t.targetID && t.target.info.State.Msgs == 0 {
+	if t.copied.lowest.source == 0 && s.existing == nil && t.saved.Confirmed.Target == t.targetID && t.target.info.State.Msgs == 0 {
 		firstCopied = max(firstCopied, t.saved.Floor+1) // it has discarded all that was copied
 	}
 	if t.flow.Samples() || firstCopied <= s.SourceSeq {
 		return start, nil
 	}
-	before := streamread.Range{Filter: t.flow.FilterSubject, From: s.SourceSeq, HeadersOnly: true}
+	before := connector.Range{Filter: t.flow.FilterSubject, From: s.SourceSeq, HeadersOnly: true}
 	return start, t.source.scan(ctx, before, min(firstCopied-1, t.source.info.State.LastSeq), func(m *connector.Message) error {
-		if t.passesOver(m) || t.mayBeBare(m) || !matchesAny(jsapi.Filters(s.original), m.Subject) {
-			return nil
+		if passed, err := t.passesOver(ctx, m); passed || err != nil || t.mayBeBare(m) || !plan.Listens(jsapi.Filters(s.original), m.Subject) {
+			return err
 		}
 		s.Action = Refuse
 		s.note("it would miss source sequence %d, since the target's copies begin at %d; let it catch up at the source", m.Position.Seq, firstCopied)
@@ -279,19 +300,15 @@ func (t *translation) firstUnseen(ctx context.Context, s *Step, seen, start uint
 	if s.existing != nil {
 		filters = jsapi.Filters(s.existing)
 	}
-	err := t.target.scan(ctx, streamread.Range{From: seen + 1, HeadersOnly: true}, start-1, func(m *connector.Message) error {
-		if _, ours := t.copyOf(m); ours || !matchesAny(filters, m.Subject) {
-			return nil
+	err := t.target.scan(ctx, connector.Range{From: seen + 1, HeadersOnly: true}, start-1, func(m *connector.Message) error {
+		if original, err := t.originalOf(ctx, m); original > 0 || err != nil || !plan.Listens(filters, m.Subject) {
+			return err
 		}
-		if !provenance.HasBeenIn(m.Header, t.sourceID) {
+		if !provenance.HasBeenIn(m.RawHeader, t.sourceID) {
 			s.note("it goes on at a message that only the target has, and will repeat those after it")
 		}
 		start = m.Position.Seq
 		return errStop
 	})
 	return start, err
-}
-
-func matchesAny(filters []string, subject string) bool {
-	return slices.ContainsFunc(filters, func(filter string) bool { return subjects.Match(filter, subject) })
 }

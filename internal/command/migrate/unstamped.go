@@ -16,13 +16,13 @@ import (
 // seeUnstamped accounts for a message of the target that does not bear the flow's
 // names: a replay, a copy with no room for them, or another writer's.
 func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error {
-	if stamp, ok := v.replays.Stamp(m.Header); ok && stamp.StreamID == v.sourceID {
-		return v.seeReplay(ctx, m, stamp)
+	if c := v.replays.CopyOf(m); c != nil && c.SourceID == v.sourceID {
+		return v.seeReplay(ctx, m, c.Hop)
 	}
-	if hop, ok := provenance.LastHop(m.Header, v.flow.Stream); ok && hop.StreamID == v.sourceID {
+	if hop, ok := provenance.LastHop(m.RawHeader, v.flow.Stream); ok && hop.SourceID == v.sourceID {
 		return v.seeOtherFlows(ctx, m, hop)
 	}
-	if provenance.HasBeenIn(m.Header, v.sourceID) && v.job.AnyNames {
+	if provenance.HasBeenIn(m.RawHeader, v.sourceID) && v.job.AnyNames {
 		v.Unjudged[otherFlow]++
 		return nil
 	}
@@ -34,14 +34,14 @@ func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error
 		if v.head != nil && v.head.Position.Seq == m.Position.Seq {
 			v.sourceAt, v.targetAt = m.Position.Seq, m.Position.Seq
 			v.judge(v.head, m, v.difference(v.head, m, bare))
-			return v.next()
+			return v.next(ctx)
 		}
 	}
 	large := v.mayBeBare(m)
 	if (large || v.unstamped) && v.head != nil && v.difference(v.head, m, bare) == "" {
 		v.Matched++
 		v.sourceAt, v.targetAt = v.head.Position.Seq, m.Position.Seq
-		return v.next()
+		return v.next(ctx)
 	}
 	if large {
 		c := contentOf(m.Subject, m.Data)
@@ -62,7 +62,7 @@ func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error
 func (v *verifier) seeOtherFlows(ctx context.Context, m *connector.Message, hop provenance.Hop) error {
 	v.Unjudged[otherFlow]++
 	flow, cfg := &v.flow, v.job.Config
-	intended := !v.job.AnyNames && hop.Site == cfg.Name && slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.Name == hop.Name })
+	intended := !v.job.AnyNames && hop.Site == cfg.Name && slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.Name == hop.Flow })
 	selective := v.unsure || flow.Samples() || flow.MaxAge > 0
 	// Where copies replace one another, or are consumed, this one need not have a twin.
 	target := &v.target.info.Config
@@ -74,13 +74,13 @@ func (v *verifier) seeOtherFlows(ctx context.Context, m *connector.Message, hop 
 	original, err := v.source.Get(ctx, hop.Seq)
 	if original != nil && subjects.Match(cmp.Or(flow.FilterSubject, ">"), original.Subject) && v.mapping.Apply(original.Subject) == m.Subject {
 		v.repeats = append(v.repeats, Difference{
-			Kind: Extra, SourceSeq: hop.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: "repeated: " + hop.Site + "/" + hop.Name + " has copied it too",
+			Kind: Extra, SourceSeq: hop.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: "repeated: " + hop.Site + "/" + hop.Flow + " has copied it too",
 		})
 	}
 	return err
 }
 
-func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, stamp provenance.Stamp) error {
+func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, stamp provenance.Hop) error {
 	if v.replayedSeqs[stamp.Seq] {
 		v.extra(m, stamp, "its dead letter was replayed twice")
 		return nil
@@ -95,7 +95,7 @@ func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, stamp pr
 		v.found(stamp.Seq)
 	}
 	v.Unjudged[replayed]++
-	v.compare(original, m, stamp)
+	v.compare(original, m, stamp, makingOf(stamp))
 	return nil
 }
 

@@ -13,7 +13,6 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/flow/deadletter"
-	"github.com/streamreplicator/sr/internal/nats/streamread"
 	"github.com/streamreplicator/sr/replicator"
 )
 
@@ -108,7 +107,7 @@ func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
 	var stop func()
 	v.pull, stop = iter.Pull2(v.originals(ctx, first))
 	defer stop()
-	if err := v.next(); err != nil {
+	if err := v.next(ctx); err != nil {
 		return err
 	}
 	if err := v.readTarget(ctx); err != nil {
@@ -136,7 +135,7 @@ func (v *verifier) aheadAt(e *end) int {
 func (v *verifier) originals(ctx context.Context, first uint64) iter.Seq2[*connector.Message, error] {
 	source := v.source // this runs beside the rest, which refreshes its own
 	return func(yield func(*connector.Message, error) bool) {
-		err := source.scan(ctx, streamread.Range{Filter: v.flow.FilterSubject, From: first, Ahead: v.aheadAt(&source)}, v.Through, func(m *connector.Message) error {
+		err := source.scan(ctx, connector.Range{Filter: v.flow.FilterSubject, From: first, Ahead: v.aheadAt(&source)}, v.Through, func(m *connector.Message) error {
 			if !yield(m, nil) {
 				return errStop
 			}
@@ -149,7 +148,7 @@ func (v *verifier) originals(ctx context.Context, first uint64) iter.Seq2[*conne
 }
 
 // next moves head to the next message that the flow would copy.
-func (v *verifier) next() (err error) {
+func (v *verifier) next(ctx context.Context) (err error) {
 	for {
 		if v.head, err, _ = v.pull(); v.head == nil {
 			return err
@@ -158,10 +157,15 @@ func (v *verifier) next() (err error) {
 			v.job.done.Add(done - v.counted)
 			v.counted = done
 		}
-		if !v.loops(v.head) {
+		loops, err := v.loops(ctx, v.head)
+		switch {
+		case err != nil:
+			return fmt.Errorf("target: %w", err)
+		case loops:
+			v.Unjudged[cameFromThere]++
+		default:
 			return nil
 		}
-		v.Unjudged[cameFromThere]++
 	}
 }
 
@@ -170,7 +174,7 @@ func (v *verifier) readTarget(ctx context.Context) error {
 	ahead := v.aheadAt(&v.target)
 	for late, moved := false, time.Now(); ; late = true {
 		last, before := v.target.info.State.LastSeq, v.head
-		err := v.target.scan(ctx, streamread.Range{Filter: v.cover, From: v.readTo + 1, Ahead: ahead}, last, func(m *connector.Message) error {
+		err := v.target.scan(ctx, connector.Range{Filter: v.cover, From: v.readTo + 1, Ahead: ahead}, last, func(m *connector.Message) error {
 			err := v.see(ctx, m, late)
 			if v.readTo = m.Position.Seq; err == nil && late && v.head == nil {
 				return errStop
@@ -184,7 +188,7 @@ func (v *verifier) readTarget(ctx context.Context) error {
 			moved = time.Now()
 		}
 		// A floor that was saved at the start speaks for a target that was asked about since.
-		if late && v.saved.Target == v.targetID && v.saved.Floor >= v.Through || time.Since(moved) >= v.patience {
+		if late && v.saved.Confirmed.Target == v.targetID && v.saved.Floor >= v.Through || time.Since(moved) >= v.patience {
 			return nil
 		}
 		if err := backoff.Sleep(ctx, pollInterval); err != nil {

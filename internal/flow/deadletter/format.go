@@ -19,30 +19,31 @@ const maxEncoded = 256 << 20
 
 // record is a letter as it is stored.
 type record struct {
-	Version    int       `json:"version"`
-	ID         text      `json:"id"`
-	Time       time.Time `json:"time"`
-	Site       text      `json:"site"`
-	Flow       text      `json:"flow"`
-	Stream     text      `json:"stream"`
-	Cause      text      `json:"cause"`
-	Identity   text      `json:"source_identity,omitempty"`
-	Events     bool      `json:"source_events,omitempty"`
-	Many       bool      `json:"source_many_collections,omitempty"`
-	Sequence   uint64    `json:"sequence,omitempty"`
-	Position   text      `json:"position,omitempty"`
-	SourceTime time.Time `json:"source_time,omitzero"`
-	ChangeID   text      `json:"change_id,omitempty"`
-	KeyVersion uint64    `json:"key_version,omitempty"`
-	Part       uint16    `json:"part,omitempty"`
-	Parts      uint16    `json:"parts,omitempty"`
-	Subject    text      `json:"subject"`
-	Key        text      `json:"key,omitempty"`
-	Collection text      `json:"collection,omitempty"`
-	Op         string    `json:"op"`
-	Route      *route    `json:"route,omitempty"`
-	Headers    []header  `json:"headers,omitempty"`
-	Body       text      `json:"body"`
+	Version     int           `json:"version"`
+	ID          text          `json:"id"`
+	Time        time.Time     `json:"time"`
+	Site        text          `json:"site"`
+	Flow        text          `json:"flow"`
+	Stream      text          `json:"stream"`
+	Cause       text          `json:"cause"`
+	Identity    text          `json:"source_identity,omitempty"`
+	Events      bool          `json:"source_events,omitempty"`
+	Many        bool          `json:"source_many_collections,omitempty"`
+	Sequence    uint64        `json:"sequence,omitempty"`
+	Position    text          `json:"position,omitempty"`
+	SourceTime  time.Time     `json:"source_time,omitzero"`
+	ChangeID    text          `json:"change_id,omitempty"`
+	KeyVersion  uint64        `json:"key_version,omitempty"`
+	Part        uint16        `json:"part,omitempty"`
+	Parts       uint16        `json:"parts,omitempty"`
+	Subject     text          `json:"subject"`
+	Key         text          `json:"key,omitempty"`
+	Collection  text          `json:"collection,omitempty"`
+	Op          string        `json:"op"`
+	Route       *route        `json:"route,omitempty"`
+	Headers     []namedValues `json:"headers,omitempty"`
+	HeaderBlock text          `json:"header_block,omitempty"`
+	Body        text          `json:"body"`
 }
 
 type route struct {
@@ -52,8 +53,8 @@ type route struct {
 	Cluster text `json:"cluster,omitempty"`
 }
 
-// header is no entry of a JSON object, since its name need not be text.
-type header struct {
+// namedValues is a header. It is no entry of a JSON object, since its name need not be text.
+type namedValues struct {
 	Name   text   `json:"name"`
 	Values []text `json:"values"`
 }
@@ -73,13 +74,13 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 		Identity: text(l.Identity), Events: l.Events, Many: l.ManyCollections,
 		Sequence: l.Position.Seq, Position: text(l.Position.Token), SourceTime: l.SourceTime,
 		ChangeID: text(l.ChangeID), KeyVersion: l.KeyVersion, Part: l.Part, Parts: l.Parts,
-		Subject: text(l.Subject), Key: text(l.Key), Collection: text(l.Collection), Op: opNames()[l.Op], Body: text(l.Body),
+		Subject: text(l.Subject), Key: text(l.Key), Collection: text(l.Collection), Op: opNames()[l.Op], HeaderBlock: text(l.RawHeader), Body: text(l.Body),
 	}
 	if to := l.Route; to != nil {
 		r.Route = &route{ID: text(to.ID), Name: text(to.Name), Routing: text(to.Routing), Cluster: text(to.Cluster)}
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.Header)) {
-		h := header{Name: text(name), Values: []text{}}
+		h := namedValues{Name: text(name), Values: []text{}}
 		for _, value := range l.Header[name] {
 			h.Values = append(h.Values, text(value))
 		}
@@ -116,6 +117,9 @@ func (l *Letter) UnmarshalJSON(line []byte) error {
 	}
 	if to := r.Route; to != nil {
 		l.Route = &connector.Route{ID: string(to.ID), Name: string(to.Name), Routing: string(to.Routing), Cluster: string(to.Cluster)}
+	}
+	if r.HeaderBlock != "" {
+		l.RawHeader = []byte(r.HeaderBlock)
 	}
 	if r.Body != "" {
 		l.Body = []byte(r.Body)

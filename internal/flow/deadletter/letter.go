@@ -5,10 +5,12 @@
 package deadletter
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
 // FormatVersion is the version of the letters that this program writes and reads.
@@ -36,7 +38,9 @@ type Letter struct {
 	Op              connector.Op
 	Route           *connector.Route
 	Header          connector.Header
-	Body            []byte
+	// RawHeader is the header block as the source stored it, if Header cannot give that again.
+	RawHeader []byte
+	Body      []byte
 	// ChangeID, KeyVersion, Part and Parts let a replay carry the id and
 	// version that the first attempt did.
 	ChangeID    string
@@ -46,7 +50,7 @@ type Letter struct {
 
 // NewLetter describes m, which the target refused. It shares m's headers and body.
 func NewLetter(site string, flow *config.Flow, origin connector.Origin, m *connector.Message, cause error) Letter {
-	return Letter{
+	letter := Letter{
 		Version: FormatVersion, ID: origin.ID(m), Time: time.Now().UTC(),
 		Site: site, Flow: flow.Name, Stream: flow.Stream, Cause: cause.Error(),
 		Identity: origin.Identity, Events: origin.Events, ManyCollections: origin.ManyCollections,
@@ -54,13 +58,20 @@ func NewLetter(site string, flow *config.Flow, origin connector.Origin, m *conne
 		Subject: m.Subject, Key: m.Key, Collection: m.Collection, Op: m.Op, Route: m.Route, Header: m.Header, Body: m.Data,
 		ChangeID: m.ID, KeyVersion: m.Version, Part: m.Part, Parts: m.Parts,
 	}
+	if m.RawHeader != nil {
+		letter.Header = header.Decode(m.RawHeader)
+		if !bytes.Equal(header.Encode(letter.Header), m.RawHeader) {
+			letter.RawHeader = m.RawHeader
+		}
+	}
+	return letter
 }
 
 // Message returns the message as it was given to the target.
 func (l Letter) Message() connector.Message {
 	return connector.Message{
 		Position: l.Position, Time: l.SourceTime,
-		Subject: l.Subject, Key: l.Key, Collection: l.Collection, Op: l.Op, Route: l.Route, Header: l.Header, Data: l.Body,
+		Subject: l.Subject, Key: l.Key, Collection: l.Collection, Op: l.Op, Route: l.Route, Header: l.Header, RawHeader: l.RawHeader, Data: l.Body,
 		ID: l.ChangeID, Version: l.KeyVersion, Part: l.Part, Parts: l.Parts,
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
@@ -140,7 +141,7 @@ func (s *stream) each(ctx context.Context, visit func(place string, letter []byt
 	}
 	unfinished := assembly{}
 	from := jsapi.Stream{Conn: conn, Name: info.Config.Name}
-	all := streamread.Range{Filter: s.subject, From: 1}
+	all := connector.Range{Filter: s.subject, From: 1}
 	return streamread.Scan(ctx, from, info.Config.Retention, all, info.State.LastSeq, func(m *connector.Message) error {
 		letter, whole := unfinished.add(m)
 		if !whole {
@@ -157,7 +158,7 @@ type assembly map[string][][]byte
 func (a assembly) add(m *connector.Message) (letter []byte, whole bool) {
 	var name string
 	var number, count int
-	if _, err := fmt.Sscanf(m.Header.Get(pieceHeader), pieceFormat, &name, &number, &count); err != nil {
+	if _, err := fmt.Sscanf(header.Get(m.RawHeader, pieceHeader), pieceFormat, &name, &number, &count); err != nil {
 		return m.Data, true
 	}
 	if number != len(a[name])+1 { // a repeat, or its start has expired

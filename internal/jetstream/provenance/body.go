@@ -26,7 +26,7 @@ type BodyRules struct {
 func NewBodyRules(stream, targetStream string) BodyRules {
 	fromKind, from := subjects.Bucket(stream)
 	toKind, to := subjects.Bucket(targetStream)
-	if fromKind != "$O" || toKind != "$O" || from == to {
+	if fromKind != subjects.ObjectStore || toKind != subjects.ObjectStore || from == to {
 		return BodyRules{}
 	}
 	quoted, _ := json.Marshal(to) // a string always encodes

@@ -1,10 +1,10 @@
 package provenance
 
 import (
-	"fmt"
+	"bytes"
 	"strings"
 
-	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
 // Headers that sr adds to some copies.
@@ -28,40 +28,24 @@ type HeaderRules struct {
 	RollupAll bool
 }
 
-// Translate adds to dst the headers that the copy of a message has for src.
-// It shares src's value slices, clipped so that appending leaves src as it was.
-func (r HeaderRules) Translate(dst, src connector.Header) {
-	for name, values := range src {
-		if name = r.rename(name, values); name == "" {
-			continue
-		}
-		if earlier, ok := dst[name]; ok {
-			// Both the header and its renamed form, from an earlier hop, are there.
-			dst[name] = append(earlier, values...)
-			continue
-		}
-		dst[name] = values[:len(values):len(values)]
-	}
-}
-
-// rename gives a header's name in the copy, or "" to leave it out.
-func (r HeaderRules) rename(name string, values []string) string {
+// Rename gives a header's name in the copy, or "" to leave it out.
+func (r HeaderRules) Rename(name, value string) string {
 	rest, ok := strings.CutPrefix(name, "Nats-")
 	if !ok {
-		return escapeName(name)
+		return name
 	}
 	acts := true
 	switch rest {
 	case "Request-Info", "Required-Api-Level":
 		return ""
 	case "Msg-Id":
-		if !r.KeepMsgID {
+		if !r.KeepMsgID || value == "" {
 			return MsgIDHeader
 		}
 	case "TTL":
 		acts = r.TTL
 	case "Rollup":
-		acts = r.Rollup && len(values) > 0 && (strings.EqualFold(values[0], "sub") || r.RollupAll)
+		acts = r.Rollup && (strings.EqualFold(value, "sub") || r.RollupAll)
 	case "Incr", "Counter-Sources", "Stream-Source",
 		"Stream", "Subject", "Sequence", "Time-Stamp", "Last-Sequence", "Num-Pending":
 		acts = false
@@ -74,56 +58,31 @@ func (r HeaderRules) rename(name string, values []string) string {
 		acts = !strings.HasPrefix(rest, "Schedule")
 	}
 	if !acts {
-		name = InertPrefix + name
-	}
-	return escapeName(name)
-}
-
-// sendable holds the bytes that nats.go allows in a header's name.
-var sendable = func() (set [256]bool) {
-	for c := '!'; c <= '~'; c++ {
-		set[c] = !strings.ContainsRune(`"()/,:;<=>?@[\]{}`, c)
-	}
-	return set
-}()
-
-// escapeName percent-encodes what other clients may write in a name and nats.go may not.
-func escapeName(name string) string {
-	for i := range len(name) {
-		if !sendable[name[i]] {
-			escaped := []byte(name[:i])
-			for _, c := range []byte(name[i:]) {
-				if sendable[c] {
-					escaped = append(escaped, c)
-				} else {
-					escaped = fmt.Appendf(escaped, "%%%02X", c)
-				}
-			}
-			return string(escaped)
-		}
+		return InertPrefix + name
 	}
 	return name
 }
 
-// DropRenamed removes the headers that translation made longer, from a copy that has no room for them.
-func DropRenamed(header connector.Header) {
-	for name := range header {
-		if name == MsgIDHeader || strings.HasPrefix(name, InertPrefix) {
-			delete(header, name)
+// appendTranslated appends a framed block without its last line end, with every byte as it was
+// but for the headers that the rules rename or leave out. Without keepRenamed, it leaves out both.
+func (r HeaderRules) appendTranslated(out, block []byte, keepRenamed bool) []byte {
+	if len(block) == 0 {
+		return append(out, header.Start...)
+	}
+	if !bytes.Contains(block, []byte("Nats-")) {
+		return append(out, block[:len(block)-len(header.End)]...)
+	}
+	out = append(out, header.FirstLine(block)...)
+	for line := range header.Lines(block) {
+		name, value, hasColon := header.Split(line)
+		if hasColon && bytes.HasPrefix(name, []byte("Nats-")) {
+			renamed := r.Rename(string(name), string(value))
+			if renamed == "" || renamed != string(name) && !keepRenamed {
+				continue
+			}
+			out, line = append(out, renamed...), line[len(name):]
 		}
+		out = append(append(out, line...), header.End...)
 	}
-}
-
-// WireSize is the most that header takes of a message's size.
-func WireSize(header connector.Header) int {
-	if len(header) == 0 {
-		return 0
-	}
-	size := len("NATS/1.0\r\n\r\n")
-	for name, values := range header {
-		for _, value := range values {
-			size += len(name) + len(": \r\n") + len(value)
-		}
-	}
-	return size
+	return out
 }

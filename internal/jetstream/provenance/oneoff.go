@@ -1,22 +1,25 @@
 package provenance
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"strings"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
 // OneOffSite is the site of a copy that is given on the command line, with no names.
 const OneOffSite = "sr"
 
-// OneOffName is the name of such a copy. It stands for the filter and the
-// mapping, so that copies of other subjects have a position of their own.
-func OneOffName(flow *config.Flow) string { return oneOffName(flow.FilterSubject, flow) }
+// OneOffName is the name of such a copy. Copies of other subjects have a position of their own.
+func OneOffName(flow *config.Flow) string { return Selection(flow) }
 
-func oneOffName(filter string, flow *config.Flow) string {
+// Selection is a short token for a flow's filter and mapping.
+func Selection(flow *config.Flow) string { return selection(flow.FilterSubject, flow) }
+
+func selection(filter string, flow *config.Flow) string {
 	if filter == ">" {
 		filter = ""
 	}
@@ -29,17 +32,16 @@ func oneOffName(filter string, flow *config.Flow) string {
 }
 
 // ByOneOff is a quick test of whether a one-off made a message's last hop.
-func ByOneOff(header connector.Header) bool {
-	hops := header[SourceHeader]
-	return len(hops) > 0 && strings.Contains(hops[len(hops)-1], " "+OneOffSite+" copy")
+func ByOneOff(block []byte) bool {
+	return bytes.Contains(header.Last(block, SourceHeader), []byte(" "+OneOffSite+" copy"))
 }
 
-// AfterOneOffs is f, taking for its own the copies of any one-off that has
+// AfterOneOffs is n, taking for its own the copies of any one-off that has
 // selected all that flow does and mapped it alike. The flow then goes on from there.
-func (f Flow) AfterOneOffs(flow *config.Flow) Flow {
-	f.forerunners = []Flow{NewFlow(OneOffSite, oneOffName("", flow), flow.Stream)}
+func (n Names) AfterOneOffs(flow *config.Flow) Names {
+	n.forerunners = []Names{NewNames(OneOffSite, selection("", flow), flow.Stream)}
 	if flow.FilterSubject != "" {
-		f.forerunners = append(f.forerunners, NewFlow(OneOffSite, OneOffName(flow), flow.Stream))
+		n.forerunners = append(n.forerunners, NewNames(OneOffSite, OneOffName(flow), flow.Stream))
 	}
-	return f
+	return n
 }

@@ -12,13 +12,28 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
-// ErrNotAck means that a publish was answered by something other than a stream.
-var ErrNotAck = errors.New("what answered is not a stream")
+var (
+	// ErrNotAck means that a publish was answered by something other than a stream.
+	ErrNotAck = errors.New("what answered is not a stream")
+	// ErrBusy means that the stream dropped a message unread. It may take later ones.
+	ErrBusy = errors.New("the stream's queue of writes is full (429)")
+)
+
+// The types of [Ack]. Only a fast batch gets any but the final one.
+const (
+	FinalAck = ""
+	FlowAck  = "ack"
+	GapAck   = "gap"
+)
 
 // Ack is a stream's word that it has a message.
 type Ack struct {
+	Type   string `json:"type"`
 	Stream string `json:"stream"`
-	Seq    uint64 `json:"seq"`
+	// Seq is a sequence of the stream in a final ack, and of the batch in any other.
+	Seq uint64 `json:"seq"`
+	// Count is how many of a batch's messages were stored, or skipped as duplicates.
+	Count uint64 `json:"count"`
 	// Duplicate says that the stream already had the message's id, at Seq.
 	Duplicate bool `json:"duplicate"`
 }
@@ -30,23 +45,26 @@ func Publish(ctx context.Context, conn *natsconn.Conn, msg *nats.Msg) (Ack, erro
 	if err != nil {
 		return Ack{}, err
 	}
-	return DecodeAck(answer)
+	return DecodeAck(answer.Header.Get("Status"), answer.Data)
 }
 
 // DecodeAck reads the answer to a publish. The error is an [*Error] if a stream
 // refused the message, [nats.ErrNoResponders] if none listens or it has no
-// leader, and otherwise wraps [ErrNotAck].
-func DecodeAck(answer *nats.Msg) (Ack, error) {
-	if len(answer.Data) == 0 && answer.Header.Get("Status") == "503" {
+// leader, or [ErrBusy]. Any other wraps [ErrNotAck].
+func DecodeAck(status string, body []byte) (Ack, error) {
+	switch status {
+	case "503":
 		return Ack{}, nats.ErrNoResponders
+	case "429":
+		return Ack{}, ErrBusy
 	}
-	ack, err := Decode[Ack](answer.Data)
+	ack, err := Decode[Ack](body)
 	_, refused := errors.AsType[*Error](err)
 	switch {
 	case refused:
 		return Ack{}, err
-	case err != nil, ack.Stream == "":
-		return Ack{}, fmt.Errorf("%w: it said %.60q", ErrNotAck, answer.Data)
+	case err != nil, ack.Type == FinalAck && ack.Stream == "":
+		return Ack{}, fmt.Errorf("%w: it said %.60q", ErrNotAck, body)
 	}
 	return *ack, nil
 }

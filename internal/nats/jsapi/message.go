@@ -8,7 +8,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
 type getRequest struct {
@@ -50,7 +49,6 @@ func (s Stream) get(ctx context.Context, request getRequest) (*connector.Message
 	}
 	stored := reply.Message
 	return &connector.Message{
-		Header:  header.Decode(stored.Hdrs),
 		Subject: stored.Subject, RawHeader: stored.Hdrs, Data: stored.Data, Time: stored.Time, Position: connector.Position{Seq: stored.Seq},
 	}, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
@@ -19,22 +20,8 @@ const description = "temporary reader of Stream Replicator"
 // IsTemporary reports whether a consumer is some [Feed]'s own.
 func IsTemporary(c *jetstream.ConsumerInfo) bool { return c.Config.Description == description }
 
-// Range selects messages.
-type Range struct {
-	// Filter is a subject pattern; "" selects all.
-	Filter string
-	// From is the first sequence.
-	From uint64
-	// Since, if set, takes the place of From in a [Feed]: the first message is the first stored from then on.
-	Since time.Time
-	// HeadersOnly may leave the bodies out.
-	HeadersOnly bool
-	// Ahead is how many bytes a [Scan] may read ahead; 0 for a few MiB.
-	Ahead int
-}
-
 // NewFeed reads a range through a consumer of its own, which needs no acknowledgements.
-func NewFeed(ctx context.Context, stream jsapi.Stream, r Range, opts Options) (*Feed, error) {
+func NewFeed(ctx context.Context, stream jsapi.Stream, r connector.Range, opts Options) (*Feed, error) {
 	asked := time.Now()
 	info, err := newConsumer(ctx, stream, r)
 	if err != nil {
@@ -56,7 +43,7 @@ func Attach(stream jsapi.Stream, info *jetstream.ConsumerInfo, opts Options) (*F
 }
 
 // Count is how many messages a range holds.
-func Count(ctx context.Context, stream jsapi.Stream, r Range) (uint64, error) {
+func Count(ctx context.Context, stream jsapi.Stream, r connector.Range) (uint64, error) {
 	info, err := newConsumer(ctx, stream, r)
 	if err != nil {
 		return 0, err
@@ -64,7 +51,7 @@ func Count(ctx context.Context, stream jsapi.Stream, r Range) (uint64, error) {
 	return info.NumPending, stream.DeleteConsumer(ctx, info.Name)
 }
 
-func newConsumer(ctx context.Context, stream jsapi.Stream, r Range) (*jetstream.ConsumerInfo, error) {
+func newConsumer(ctx context.Context, stream jsapi.Stream, r connector.Range) (*jetstream.ConsumerInfo, error) {
 	// The name is in every delivery, so it is short.
 	name := "sr" + rand.Text()[:8]
 	cfg := jetstream.ConsumerConfig{

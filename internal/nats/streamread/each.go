@@ -18,7 +18,7 @@ const closeTimeout = 250 * time.Millisecond
 
 // Read is [Scan] through a consumer alone. So it heeds r.Since, and needs no
 // permission to get messages, but a work queue refuses it.
-func Read(ctx context.Context, stream jsapi.Stream, r Range, last uint64, visit func(*connector.Message) error) error {
+func Read(ctx context.Context, stream jsapi.Stream, r connector.Range, last uint64, visit func(*connector.Message) error) error {
 	var opts Options
 	if last != Endless {
 		// Where the last message is not selected, only a heartbeat shows the end.

@@ -30,14 +30,14 @@ func TestReadStartsAtATimeAndEndsThoughTheLastMessageIsGone(t *testing.T) {
 	natstest.Must(t, err)
 
 	for _, c := range []struct {
-		selected Range
+		selected connector.Range
 		want     []uint64
 	}{
-		{Range{}, []uint64{1, 2, 3}},
-		{Range{Since: second.Time}, []uint64{2, 3}},
-		{Range{Since: second.Time, Filter: "s.a"}, []uint64{2}},
-		{Range{Since: second.Time.Add(time.Hour)}, nil},
-		{Range{Since: second.Time.Add(time.Hour), Filter: "s.a"}, nil},
+		{connector.Range{}, []uint64{1, 2, 3}},
+		{connector.Range{Since: second.Time}, []uint64{2, 3}},
+		{connector.Range{Since: second.Time, Filter: "s.a"}, []uint64{2}},
+		{connector.Range{Since: second.Time.Add(time.Hour)}, nil},
+		{connector.Range{Since: second.Time.Add(time.Hour), Filter: "s.a"}, nil},
 	} {
 		var got []uint64
 		natstest.Must(t, Read(t.Context(), jsapi.Stream{Conn: conn, Name: "S"}, c.selected, 4, func(m *connector.Message) error {

@@ -280,7 +280,6 @@ func (f *Feed) deliver(msg *natsconn.Delivery) error {
 	m := f.add()
 	m.Subject = string(msg.Subject)
 	m.RawHeader, m.Data = f.payloads.keep(msg.Header, msg.Body, f.waiting)
-	m.Header = header.Decode(m.RawHeader)
 	m.Time, m.Position = time.Unix(0, d.nanos), connector.Position{Seq: d.seq}
 	if !f.ephemeral {
 		m.Position.Token = string(msg.Reply)

@@ -24,7 +24,7 @@ type Getter struct {
 }
 
 // NewGetter reads r up to sequence last.
-func NewGetter(stream jsapi.Stream, r Range, last uint64) *Getter {
+func NewGetter(stream jsapi.Stream, r connector.Range, last uint64) *Getter {
 	return &Getter{stream: stream, filter: r.Filter, next: max(r.From, 1), last: last, width: 1}
 }
 

@@ -19,7 +19,7 @@ const (
 
 // Scan calls visit for each message of r up to sequence last, in order and in
 // constant memory, until it returns an error. It takes nothing off a queue.
-func Scan(ctx context.Context, stream jsapi.Stream, retention jetstream.RetentionPolicy, r Range, last uint64, visit func(*connector.Message) error) error {
+func Scan(ctx context.Context, stream jsapi.Stream, retention jetstream.RetentionPolicy, r connector.Range, last uint64, visit func(*connector.Message) error) error {
 	if last < max(r.From, 1) {
 		return nil
 	}

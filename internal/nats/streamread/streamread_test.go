@@ -41,7 +41,7 @@ func TestScanVisitsExactlyItsRangeByFeedAndByGet(t *testing.T) {
 	}
 	ctx := t.Context()
 	rapid.Check(t, func(t *rapid.T) {
-		r := Range{Filter: rapid.SampledFrom([]string{"", "s.0", "s.4"}).Draw(t, "filter"), From: rapid.Uint64Range(0, total).Draw(t, "from")}
+		r := connector.Range{Filter: rapid.SampledFrom([]string{"", "s.0", "s.4"}).Draw(t, "filter"), From: rapid.Uint64Range(0, total).Draw(t, "from")}
 		last := rapid.Uint64Range(0, total).Draw(t, "last")
 		retention := rapid.SampledFrom([]jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy}).Draw(t, "read as")
 		var got, want []uint64
@@ -69,7 +69,7 @@ func TestAFeedWithLittleRoomStillBringsMessagesOfAnySize(t *testing.T) {
 	for _, size := range sizes {
 		site.Publish("s.a", nil, make([]byte, size))
 	}
-	feed, err := NewFeed(t.Context(), stream, Range{}, Options{Ahead: func(bool) (int, bool) { return 1000, true }})
+	feed, err := NewFeed(t.Context(), stream, connector.Range{}, Options{Ahead: func(bool) (int, bool) { return 1000, true }})
 	natstest.Must(t, err)
 	defer feed.Close(t.Context())
 	var got []int

@@ -34,7 +34,7 @@ func Subjects(ctx context.Context, stream jsapi.Stream, filter string, visit fun
 }
 
 func readSubjects(ctx context.Context, stream jsapi.Stream, filter string, last uint64, visit func(string)) error {
-	return Scan(ctx, stream, jetstream.LimitsPolicy, Range{Filter: filter, HeadersOnly: true}, last, func(m *connector.Message) error {
+	return Scan(ctx, stream, jetstream.LimitsPolicy, connector.Range{Filter: filter, HeadersOnly: true}, last, func(m *connector.Message) error {
 		visit(m.Subject)
 		return nil
 	})

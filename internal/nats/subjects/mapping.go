@@ -33,14 +33,19 @@ func NewMapping(prefix, remove, stream, targetStream string) Mapping {
 	return m
 }
 
-// Bucket tells the bucket that a stream holds, by the stream's name. The kind
-// is the first token of its subjects, "$KV" or "$O", or "" for a plain stream.
+// The kinds of bucket. Each is the first token of its subjects.
+const (
+	KeyValue    = "$KV"
+	ObjectStore = "$O"
+)
+
+// Bucket tells the bucket that a stream holds, by the stream's name. The kind is "" for a plain stream.
 func Bucket(stream string) (kind, name string) {
 	if name, ok := strings.CutPrefix(stream, "KV_"); ok && name != "" {
-		return "$KV", name
+		return KeyValue, name
 	}
 	if name, ok := strings.CutPrefix(stream, "OBJ_"); ok && name != "" {
-		return "$O", name
+		return ObjectStore, name
 	}
 	return "", ""
 }

@@ -1,0 +1,76 @@
+package driver
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/connector/checkpoint"
+	"github.com/streamreplicator/sr/internal/jetstream/ingest"
+	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/nats/header"
+)
+
+// A bare copy can be known only by its content, which another writer's message may share. So its
+// sequence is saved before it is sent, and content is compared only for a copy that may have been sent.
+
+// announce saves m's sequence if its copy is bare.
+func (f *Fence) announce(ctx context.Context, m *connector.Message, bare bool) error {
+	if !bare {
+		f.allInDoubt = false
+	}
+	seq := m.Position.Seq
+	if !bare || f.announced == seq || !f.Flow.Source.Durable {
+		return nil
+	}
+	saved, err := f.notOvertaken(ctx, m)
+	if err != nil {
+		return err
+	}
+	if saved.Confirmed.Bare == seq {
+		f.inDoubt = seq
+	}
+	f.Source.Amend(func(c *checkpoint.Checkpoint) { c.Confirmed.Bare = seq })
+	if err := f.Source.Save(ctx); err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
+	f.announced = seq
+	return nil
+}
+
+// mayBeStored reports whether an earlier attempt may have sent m's bare copy.
+func (f *Fence) mayBeStored(m *connector.Message) bool {
+	return f.allInDoubt || f.inDoubt == m.Position.Seq
+}
+
+// findBare gives the sequence of m's bare copy, or 0.
+func (f *Fence) findBare(ctx context.Context, asked ingest.Survey, m *connector.Message) (uint64, error) {
+	var after uint64
+	switch {
+	case f.mayBeStored(m):
+		after = f.Source.Checkpoint().Confirmed.After
+	case asked.Refused: // another process may have sent it at the same moment
+		after = asked.After
+	default:
+		return 0, nil
+	}
+	hops := func(m *connector.Message) [][]byte {
+		return slices.Collect(header.Values(m.RawHeader, provenance.SourceHeader))
+	}
+	body := f.body.Translate(m.Subject, m.Data)
+	for {
+		held, err := f.Flow.Target.Next(ctx, m.Subject, after+1)
+		if held == nil {
+			if f.allInDoubt { // nothing after it was sent, but its own copy may still be on the way
+				f.inDoubt, f.allInDoubt = m.Position.Seq, false
+			}
+			return 0, err
+		}
+		after = held.Position.Seq
+		if bytes.Equal(held.Data, body) && slices.EqualFunc(hops(held), hops(m), bytes.Equal) {
+			return after, nil
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/jetstream/driver"
+	"github.com/streamreplicator/sr/internal/jetstream/ingest"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
+	"github.com/streamreplicator/sr/internal/nats/header"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+)
+
+var _ driver.Link = (*link)(nil)
+
+var errNoStream = errors.New("no stream answered: it is gone, has no leader, or does not listen on the subject")
+
+// link is a [driver.Link] on a NATS connection.
+type link struct {
+	life    context.Context
+	conn    *natsconn.Conn
+	running *sync.WaitGroup
+	// inbox starts each reply subject, and ends with a dot.
+	inbox string
+	close func()
+
+	frames *natsconn.Frames
+	reply  []byte
+	timer  *time.Timer
+	taken  []ingest.Event
+
+	mu     sync.Mutex
+	events []ingest.Event
+	wake   wake.Signal
+}
+
+// newLink listens for replies until it is closed. The work that it is given ends with life, and counts in running.
+func newLink(life context.Context, conn *natsconn.Conn, running *sync.WaitGroup) (*link, error) {
+	l := &link{life: life, conn: conn, running: running, inbox: conn.Inbox() + ".", frames: conn.Frames(), timer: time.NewTimer(0), wake: wake.New()}
+	l.reply = []byte(l.inbox)
+	unsubscribe, err := conn.SubscribeRaw(l.inbox+">", l.hear)
+	if err != nil {
+		return nil, err
+	}
+	unhear := conn.OnDenied(func(denial *natsconn.DeniedError) {
+		if !denial.Subscribe && denial.Subject != "" {
+			l.add(ingest.Fault{Err: denial, Subject: denial.Subject})
+		}
+	})
+	l.close = func() {
+		unhear()
+		unsubscribe()
+	}
+	return l, nil
+}
+
+func (l *link) hear(reply *natsconn.Delivery) {
+	ref, ok := ingest.ParseRef(string(reply.Subject[len(l.inbox):]))
+	status, _ := header.Status(reply.Header)
+	ack, err := jsapi.DecodeAck(status, reply.Body)
+	switch {
+	case !ok, errors.Is(err, jsapi.ErrNotAck): // an application may answer every request on the subject
+	case errors.Is(err, nats.ErrNoResponders):
+		l.add(ingest.Reply{Ref: ref, Err: errNoStream})
+	default:
+		l.add(ingest.Reply{Ref: ref, Ack: ack, Err: err})
+	}
+}
+
+func (l *link) add(event ingest.Event) {
+	l.mu.Lock()
+	l.events = append(l.events, event)
+	l.mu.Unlock()
+	l.wake.Raise()
+}
+
+func (l *link) Publish(subject string, ref ingest.Ref, header, body []byte) {
+	l.reply = ref.Append(l.reply[:len(l.inbox)])
+	l.frames.Publish(subject, l.reply, header, body)
+}
+
+func (l *link) Send() error                 { return l.frames.Send() }
+func (l *link) CatchUp(ctx context.Context) { l.conn.CatchUp(ctx) }
+func (l *link) Wake()                       { l.wake.Raise() }
+func (l *link) Now() time.Time              { return time.Now() }
+
+func (l *link) Go(work func(context.Context) ingest.Event) {
+	l.running.Go(func() {
+		if event := work(l.life); event != nil {
+			l.add(event)
+		}
+	})
+}
+
+func (l *link) Wait(ctx context.Context, deadline time.Time) ([]ingest.Event, error) {
+	if wait := time.Until(deadline); wait > 0 {
+		l.timer.Reset(wait)
+		select {
+		case <-l.wake:
+		case <-l.timer.C:
+		case <-l.conn.Lost():
+		case <-ctx.Done():
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	clear(l.taken)
+	l.taken, l.events = l.events, l.taken[:0]
+	if len(l.taken) == 0 && l.conn.Err() != nil {
+		return nil, l.conn.Err()
+	}
+	return l.taken, ctx.Err()
+}
+
+// endBatch is a [resume.EndBatch].
+func (w *writer) endBatch(ctx context.Context, id, subject string) error {
+	patterns := w.stream.Info.Config.Subjects
+	if len(patterns) == 0 {
+		return nil
+	}
+	if !plan.Listens(patterns, subject) || len(subject) > shortSubject {
+		subject = plan.SubjectIn(patterns[0])
+	}
+	link, err := newLink(ctx, w.api.Conn, nil)
+	if err != nil {
+		return err
+	}
+	defer link.close()
+	return w.explain(driver.EndBatch(ctx, link, id, subject, resume.Replicated(w.stream.Info), w.tuning.Timeout()))
+}
