@@ -8,7 +8,6 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/checkpoint"
-	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/nats/header"
 )
@@ -46,16 +45,11 @@ func (f *Fence) mayBeStored(m *connector.Message) bool {
 }
 
 // findBare gives the sequence of m's bare copy, or 0.
-func (f *Fence) findBare(ctx context.Context, asked ingest.Survey, m *connector.Message) (uint64, error) {
-	var after uint64
-	switch {
-	case f.mayBeStored(m):
-		after = f.Source.Checkpoint().Confirmed.After
-	case asked.Refused: // another process may have sent it at the same moment
-		after = asked.After
-	default:
+func (f *Fence) findBare(ctx context.Context, m *connector.Message) (uint64, error) {
+	if !f.mayBeStored(m) {
 		return 0, nil
 	}
+	after := f.Source.Checkpoint().Confirmed.After
 	hops := func(m *connector.Message) [][]byte {
 		return slices.Collect(header.Values(m.RawHeader, provenance.SourceHeader))
 	}

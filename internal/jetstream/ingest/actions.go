@@ -68,8 +68,6 @@ type Survey struct {
 	After uint64
 	// Quick says that there is no need to search if the subject has a message, and that is not above After.
 	Quick bool
-	// Refused says that the oldest message has just been refused for its precondition.
-	Refused bool
 	// Stale says that the stream may have forgotten the ids of what another writer has stored meanwhile.
 	Stale bool
 }

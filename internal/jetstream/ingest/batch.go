@@ -50,7 +50,7 @@ func (m *Machine) openBatch(guard Guard) {
 	}
 	b := &batch{copyBatch: batchID(m.cfg.BatchPrefix, m.writes), ackEvery: ackEvery(m.typicalSize), sent: 1}
 	b.id = b.copyBatch
-	b.exclusive = guard.Precondition.Header != ""
+	b.exclusive = isExclusive(guard, first)
 	guard.ID = guard.ID && int(first.Spare) >= guard.Precondition.size()+m.cfg.IDSize
 	b.firstHasID = first.HasID || guard.ID
 	b.onTrial = m.cfg.Fenced && m.cfg.Readable && (b.firstHasID || !b.exclusive)

@@ -26,6 +26,8 @@ type fence struct {
 	checkedAt time.Time
 	// lastCopyAt is the newest copy's sequence, or less.
 	lastCopyAt uint64
+	// afterBare says that the newest copy is bare, so that a competitor may take it for a stranger's.
+	afterBare bool
 	// shared says that others write to the stream. Until crowdedUntil, they are taken to write to the flow's very subjects without pause.
 	shared       bool
 	crowdedUntil time.Time
@@ -63,13 +65,17 @@ func (f *fence) guard(expected Precondition, now time.Time) Guard {
 	if othersWroteSince && f.crowded(now) {
 		return Guard{ID: true}
 	}
-	return Guard{Precondition: expected, ID: othersWroteSince}
+	return Guard{Precondition: expected, ID: othersWroteSince || f.afterBare}
 }
+
+// isExclusive reports whether no competing copy can be before a first message, once that is stored.
+// A competitor would have had to store the same message first. If that is bare, it may have done so unseen.
+func isExclusive(guard Guard, first Item) bool { return guard.Precondition.Header != "" && !first.Bare }
 
 // stored notes a copy at seq. If it was exclusive, no competing copy can be before it.
 func (f *fence) stored(seq uint64, exclusive bool) {
 	f.lastCopyAt = max(f.lastCopyAt, seq)
-	if exclusive {
+	if exclusive || seq == f.checkedTo+1 {
 		f.checkedTo = max(f.checkedTo, seq)
 	}
 }

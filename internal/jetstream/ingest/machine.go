@@ -181,10 +181,9 @@ func (m *Machine) begin() {
 	case crowded || f.shared || oldest.Bare: // a bare copy may have no room for a precondition
 		m.surveying = true
 		m.do(Survey{
-			After:   f.checkedTo,
-			Quick:   alone && !oldest.Bare && !crowded && !m.cfg.Transforms,
-			Refused: m.tries.refused > 0,
-			Stale:   m.cfg.EveryID && m.now.Sub(m.confirmedAt) > m.cfg.Window/2,
+			After: f.checkedTo,
+			Quick: alone && !oldest.Bare && !crowded && !m.cfg.Transforms,
+			Stale: m.cfg.EveryID && m.now.Sub(m.confirmedAt) > m.cfg.Window/2,
 		})
 	default:
 		m.write(f.guard(Precondition{OfStream, f.checkedTo}, m.now))
@@ -225,6 +224,7 @@ func (m *Machine) write(guard Guard) {
 // confirm lets go of the oldest messages.
 func (m *Machine) confirm(count int, batch string) {
 	m.do(Confirm{Count: count, TargetSeq: m.fence.lastCopyAt, Batch: batch})
+	m.fence.afterBare = m.items[count-1].Bare
 	m.items = m.items[count:]
 	m.tries, m.confirmedAt = tries{}, m.now
 	m.silence.progress(m.now)

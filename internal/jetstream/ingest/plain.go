@@ -10,7 +10,7 @@ import (
 type plain struct {
 	ref       Ref
 	copyBatch string
-	// exclusive says that it has a precondition.
+	// exclusive is as [isExclusive] says.
 	exclusive bool
 }
 
@@ -19,7 +19,7 @@ func (m *Machine) writePlain(guard Guard) {
 	m.plain = &plain{
 		ref:       Ref{Seq: uint64(m.writes % 10)},
 		copyBatch: batchID(m.cfg.BatchPrefix, m.writes),
-		exclusive: guard.Precondition.Header != "",
+		exclusive: isExclusive(guard, m.items[0]),
 	}
 	m.do(Send{Count: 1, Ref: m.plain.ref, CopyBatch: m.plain.copyBatch, Guard: guard})
 	m.deadline = m.now.Add(beat)
@@ -30,7 +30,7 @@ func (m *Machine) hearPlain(reply Reply) {
 	m.plain = nil
 	switch {
 	case jsapi.Is(reply.Err, jsapi.IDInFlight), ack.Duplicate && ack.Seq == 0:
-		m.idInFlight(sent.exclusive)
+		m.idInFlight()
 	case reply.Err != nil:
 		m.retry(reply.Err)
 	case ack.Duplicate:
@@ -44,13 +44,13 @@ func (m *Machine) hearPlain(reply Reply) {
 }
 
 // idInFlight deals with a stream that knows the oldest message's id and has not stored it.
-// A competing write may be on its way. Or the id is of a write that never will be stored: one that was
-// lost with a leader or, before 2.12, one that was refused. Only another id gets past that.
-func (m *Machine) idInFlight(exclusive bool) {
+// A competing write may be on its way. Before 2.12, the id may also be of a write that
+// was refused, and so never will be stored. Only another id gets past that.
+func (m *Machine) idInFlight() {
 	const patientWaits = 3
 	t := &m.tries
-	refusedItself := !m.cfg.Prechecks && t.refused > t.renamed
-	mayRename := m.cfg.Fenced && (exclusive || !m.cfg.Prechecks) && t.renamed < 2*maxRefusals
+	refusedItself := t.refused > t.renamed
+	mayRename := m.cfg.Fenced && !m.cfg.Prechecks && t.renamed < 2*maxRefusals
 	switch {
 	case mayRename && (refusedItself || t.waited >= patientWaits):
 		t.renamed++

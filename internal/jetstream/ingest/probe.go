@@ -55,6 +55,7 @@ func (m *Machine) hearProbe(reply Reply) {
 	count, targetSeq := m.claimed()
 	switch {
 	case asked <= b.confirmed || asked > count:
+	case reply.Ack.Type == jsapi.FlowAck: // the answer follows
 	case reply.Err == nil && reply.Ack.Duplicate:
 		if asked < count {
 			targetSeq = 0

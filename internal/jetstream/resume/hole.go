@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	js "github.com/nats-io/nats.go/jetstream"
-
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/checkpoint"
 	"github.com/streamreplicator/sr/internal/jetstream/ingest"
@@ -18,8 +16,8 @@ import (
 
 // link is a copy, and the point that the copy before it must have reached.
 type link struct {
-	targetSeq       uint64
-	point, previous checkpoint.Point
+	targetSeq, round uint64
+	point, previous  checkpoint.Point
 }
 
 // findHole looks for a message that the newest copy's batch left out.
@@ -35,7 +33,7 @@ func (g *gathering) findHole(ctx context.Context) error {
 	var start link
 	var floor uint64
 	if g.Known {
-		start, floor = link{targetSeq: confirmed.After, point: confirmed.Copied}, g.Checkpoint.Floor
+		start, floor = link{targetSeq: confirmed.After, round: confirmed.Round, point: confirmed.Copied}, g.Checkpoint.Floor
 	}
 	if newest.Previous <= floor || g.flow.KeepsIDs && !g.Known {
 		return nil
@@ -45,21 +43,21 @@ func (g *gathering) findHole(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var state *js.StreamInfo
 	for i := 1; i < len(links); i++ {
 		before, after := links[i-1], links[i]
+		if before.round != after.round { // the flow went back between the two, and the first copy of a round names none before it
+			before.point = start.point
+		}
 		if after.previous.Seq <= floor || before.point.Compare(after.previous) >= 0 {
 			continue
 		}
-		// A copy that was removed leaves its sequence empty. That may have happened during the reading.
-		if state == nil {
-			if state, err = g.flow.Target.Current(ctx); err != nil {
-				return err
-			}
-		}
-		if after.targetSeq == before.targetSeq+1 || holdsAllAfter(state, before.targetSeq) {
+		// A copy that was removed leaves its sequence empty.
+		noneRemoved, err := g.holdsEach(ctx, before.targetSeq+1, after.targetSeq-1, anyMessage)
+		if noneRemoved {
 			g.Hole = &before.point
-			return nil
+		}
+		if noneRemoved || err != nil {
+			return err
 		}
 	}
 	return nil
@@ -77,7 +75,7 @@ func (g *gathering) readLinks(ctx context.Context, start link, floor uint64) ([]
 		if c == nil {
 			return nil
 		}
-		l := link{targetSeq: c.TargetSeq, point: c.Point(), previous: checkpoint.Point{Seq: c.Previous}}
+		l := link{targetSeq: c.TargetSeq, round: c.Round, point: c.Point(), previous: checkpoint.Point{Seq: c.Previous}}
 		if c.Part > 1 && c.Previous > 0 {
 			l.previous.Part = c.Part - 1
 		}

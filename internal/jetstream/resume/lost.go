@@ -71,13 +71,18 @@ func (g *gathering) checkUnrecorded(ctx context.Context) (err error) {
 	}
 	g.ReadAgain = holdsAllAfter(g.target, latest.After)
 	if !g.ReadAgain && g.target.Config.Retention == js.LimitsPolicy {
-		g.ReadAgain, err = g.holdsEach(ctx, latest.After+1, g.CheckedTo, func(*connector.Message) bool { return true })
+		g.ReadAgain, err = g.holdsEach(ctx, latest.After+1, g.CheckedTo, anyMessage)
 	}
 	return err
 }
 
+func anyMessage(*connector.Message) bool { return true }
+
 // holdsEach reports whether each sequence of the target in a range has a message, and that is as wanted.
 func (g *gathering) holdsEach(ctx context.Context, from, upTo uint64, wanted func(*connector.Message) bool) (bool, error) {
+	if from > upTo {
+		return true, nil
+	}
 	errOther := errors.New("another message")
 	err := g.flow.Target.Scan(ctx, connector.Range{From: from, HeadersOnly: true}, upTo, func(m *connector.Message) error {
 		if m.Position.Seq != from || !wanted(m) {
