@@ -15,6 +15,7 @@ BENCH ?= .
 # A count, since go test may report the end of a time as a failure.
 FUZZTIME ?= 100000x
 SOAK_FAULTS ?= 200
+SOAK_HISTORIES ?= 1000000
 # Property tests try the same cases at each run; 0 picks new ones.
 export RAPID_SEED ?= 1
 
@@ -61,6 +62,7 @@ bench:
 	go test -p 1 -timeout 2h -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) ./...
 
 soak:
+	$(GO_TEST) -timeout 3h -v -run '^TestHistories$$' ./internal/jetstream/sim -histories $(SOAK_HISTORIES) -first $(or $(SEED),1)
 	$(GO_TEST) -timeout 3h -v -tags soak -run '^TestSoak' ./e2e -faults $(SOAK_FAULTS) -seed $(or $(SEED),0)
 
 # go test fuzzes one target at a time.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,6 +31,7 @@ const (
 // So a consumer that goes away takes with it only what was stored for it.
 type interest struct {
 	api jsapi.Stream
+	log *slog.Logger
 	// byCount says that filters cannot be matched, so that any consumer has to do.
 	byCount bool
 	// once makes a hold final.
@@ -42,8 +44,8 @@ type interest struct {
 	wake    wake.Signal
 }
 
-func newInterest(api jsapi.Stream, info *js.StreamInfo, once bool) *interest {
-	return &interest{api: api, byCount: info.Config.SubjectTransform != nil, once: once, wake: wake.New()}
+func newInterest(api jsapi.Stream, info *js.StreamInfo, once bool, log *slog.Logger) *interest {
+	return &interest{api: api, log: log, byCount: info.Config.SubjectTransform != nil, once: once, wake: wake.New()}
 }
 
 func (i *interest) queue(msgs []*connector.Message) {
@@ -92,6 +94,7 @@ func (i *interest) list(ctx context.Context) (filters []string, err error) {
 	}
 	consumers, err := i.api.Consumers(ctx)
 	if errors.Is(err, natsconn.ErrDenied) {
+		i.log.Warn("the target's consumers cannot be listed, so any consumer is taken to want every copy", "reason", err)
 		i.byCount = true
 		return i.list(ctx)
 	}

@@ -148,11 +148,14 @@ func (q *queueReader) next(ctx context.Context, feed *streamread.Feed) ([]connec
 		q.getter = nil
 	}
 	q.pulling.Store(true)
+	acked := q.acks.confirmed.Load()
+	arrivedTo, _ := feed.Progress()
+	q.deliveries.Acked(acked, arrivedTo)
 	msgs, err := feed.Next(ctx)
 	if err != nil {
 		return nil, err
 	}
-	doubts := q.deliveries.Doubts(msgs, q.acks.confirmed.Load())
+	doubts := q.deliveries.Doubts(msgs)
 	if len(doubts) == 0 {
 		return msgs, nil
 	}

@@ -135,7 +135,7 @@ func (w *writer) start(prefix string) error {
 			return err
 		}
 		if info.Config.Retention == js.InterestPolicy {
-			w.interest = newInterest(w.api, info, w.env.Once)
+			w.interest = newInterest(w.api, info, w.env.Once, w.env.Logger)
 			cfg.Gates = append(cfg.Gates, w.interest)
 		}
 	}

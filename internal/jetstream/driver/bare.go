@@ -3,6 +3,7 @@ package driver
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -44,27 +45,31 @@ func (f *Fence) mayBeStored(m *connector.Message) bool {
 	return f.allInDoubt || f.inDoubt == m.Position.Seq
 }
 
-// findBare gives the sequence of m's bare copy, or 0.
-func (f *Fence) findBare(ctx context.Context, m *connector.Message) (uint64, error) {
+// errFound ends a scan.
+var errFound = errors.New("found")
+
+// findBare gives the sequence of m's bare copy, if that is at or below upTo, or else 0.
+func (f *Fence) findBare(ctx context.Context, m *connector.Message, upTo uint64) (seq uint64, err error) {
 	if !f.mayBeStored(m) {
 		return 0, nil
 	}
-	after := f.Source.Checkpoint().Confirmed.After
 	hops := func(m *connector.Message) [][]byte {
 		return slices.Collect(header.Values(m.RawHeader, provenance.SourceHeader))
 	}
 	body := f.body.Translate(m.Subject, m.Data)
-	for {
-		held, err := f.Flow.Target.Next(ctx, m.Subject, after+1)
-		if held == nil {
-			if f.allInDoubt { // nothing after it was sent, but its own copy may still be on the way
-				f.inDoubt, f.allInDoubt = m.Position.Seq, false
-			}
-			return 0, err
+	since := connector.Range{Filter: m.Subject, From: f.Source.Checkpoint().Confirmed.After + 1}
+	err = f.Flow.Target.Scan(ctx, since, upTo, func(held *connector.Message) error {
+		if !bytes.Equal(held.Data, body) || !slices.EqualFunc(hops(held), hops(m), bytes.Equal) {
+			return nil
 		}
-		after = held.Position.Seq
-		if bytes.Equal(held.Data, body) && slices.EqualFunc(hops(held), hops(m), bytes.Equal) {
-			return after, nil
-		}
+		seq = held.Position.Seq
+		return errFound
+	})
+	if seq > 0 {
+		return seq, nil
 	}
+	if err == nil && f.allInDoubt { // nothing after it was sent, but its own copy may still be on the way
+		f.inDoubt, f.allInDoubt = m.Position.Seq, false
+	}
+	return 0, err
 }

@@ -97,7 +97,7 @@ func (f *Fence) survey(ctx context.Context, asked ingest.Survey, m *connector.Me
 	}
 	// This comes last: a late bare copy must either be found here, or make the precondition fail.
 	if s.Err == nil && bare {
-		s.StoredAt, s.Err = f.findBare(ctx, m)
+		s.StoredAt, s.Err = f.findBare(ctx, m, s.CheckedTo)
 	}
 	return s
 }

@@ -18,9 +18,10 @@ const (
 	createdKey = "sr.created"
 	// queueMaxAge bounds the copy of a queue, which no consumer empties.
 	queueMaxAge = 7 * 24 * time.Hour
-	// headerRoom is added to a limit on a message's size, and copyOverhead is about what a copy's headers take, names aside.
+	// headerRoom is added to a limit on a message's size, and copyOverhead is about what a copy's headers take,
+	// with an id and a site's name, but without the names of the flow and its streams.
 	headerRoom   = 1024
-	copyOverhead = 128
+	copyOverhead = 192
 )
 
 // MadeBySR reports whether sr created a stream.

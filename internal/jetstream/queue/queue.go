@@ -19,8 +19,9 @@ import (
 // reset starts the numbers again, and they may then happen to line up with this reader's. Messages
 // that went to the other process would look like a gap in the stream's sequences, which a filter also makes.
 //
-// For the numbers to line up, the other process must have been given as many new messages as this
-// reader had acknowledged. So a smaller gap hides nothing, and only larger ones are looked into.
+// For the numbers to line up, the other process must have been given as many new messages as this reader
+// had acknowledged by the time of the reset. So a smaller gap hides nothing, and only larger ones are looked into.
+// The reset may have come right after the delivery before the gap, so no later acknowledgement counts.
 
 // Gap is the stream's sequences from First to Last, none of which was delivered.
 type Gap struct{ First, Last uint64 }
@@ -29,21 +30,34 @@ type Gap struct{ First, Last uint64 }
 type Deliveries struct {
 	// Last is the stream sequence that has been read up to.
 	Last uint64
+	// acked is how many acknowledgements the server had before it made the last delivery.
+	acked uint64
+	// later, unless it is zero, holds for the deliveries above its sequence.
+	later struct{ acked, seq uint64 }
+}
+
+// Acked notes that the server had count of this reader's acknowledgements before it delivered anything above seq.
+func (d *Deliveries) Acked(count, seq uint64) {
+	if d.later.acked == 0 {
+		d.later.acked, d.later.seq = count, seq
+	}
 }
 
 // Doubts takes the next messages, and gives the gaps that may hide one.
-// acked is how many of this reader's acknowledgements the server is known to have.
-func (d *Deliveries) Doubts(msgs []connector.Message, acked uint64) (gaps []Gap) {
+func (d *Deliveries) Doubts(msgs []connector.Message) (gaps []Gap) {
 	for i := range msgs {
 		m := &msgs[i]
 		gap := Gap{d.Last + 1, m.Position.Seq - 1}
 		if m.Kind == connector.Marker {
 			gap.Last++
 		}
-		if m.Position.Seq > d.Last && gap.Last >= gap.First && gap.Last-gap.First+1 >= acked {
+		if m.Position.Seq > d.Last && gap.Last >= gap.First && gap.Last-gap.First+1 >= d.acked {
 			gaps = append(gaps, gap)
 		}
 		d.Last = max(d.Last, m.Position.Seq)
+		if m.Kind != connector.Marker && d.later.acked > 0 && m.Position.Seq > d.later.seq {
+			d.acked, d.later.acked = d.later.acked, 0
+		}
 	}
 	return gaps
 }

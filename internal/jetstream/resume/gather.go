@@ -76,7 +76,13 @@ type gathering struct {
 // It fails with [connector.ErrRival], and disturbs nothing, if another process has copied since the last attempt.
 func (f *Flow) Gather(ctx context.Context, c checkpoint.Checkpoint, history *History, end EndBatch) (Facts, error) {
 	g := &gathering{flow: f, origin: provenance.NewIncarnation(f.Source.Stream, c.Formerly), cover: f.Cover, target: f.Target.Info}
-	g.Checkpoint, g.CheckedTo = c, f.Target.Info.State.LastSeq
+	if c.Confirmed.After > g.target.State.LastSeq { // another process may have come that far since the target was opened
+		var err error
+		if g.target, err = f.Target.Current(ctx); err != nil {
+			return Facts{}, err
+		}
+	}
+	g.Checkpoint, g.CheckedTo = c, g.target.State.LastSeq
 	g.Known = f.isTargetOf(c.Confirmed) && c.Confirmed.After <= g.CheckedTo
 	if c.Confirmed.Target != "" && c.Confirmed.Cover != f.Cover { // the filter or the mapping was edited
 		g.cover = ">"

@@ -56,11 +56,12 @@ func (r *reader) readQueue(ctx context.Context, start connector.Start) error {
 	stored := queue.Stored{Start: start}
 	feed := feed{reader: r}
 	for {
+		deliveries.Acked(r.acked, feed.arrivedTo)
 		msgs, err := feed.next()
 		if err != nil {
 			return err
 		}
-		for _, gap := range deliveries.Doubts(msgs, r.acked) {
+		for _, gap := range deliveries.Doubts(msgs) {
 			if r.without == GapCheck {
 				break
 			}
@@ -128,7 +129,9 @@ func (r *reader) Failed(error)                                            {}
 type feed struct {
 	*reader
 	arrived []connector.Message
-	news    signal
+	// arrivedTo is the highest sequence so far.
+	arrivedTo uint64
+	news      signal
 	// wanted is how many the last pull has yet to bring, and askAgain is when it has expired.
 	wanted   int
 	askAgain time.Time
@@ -178,6 +181,7 @@ func (f *feed) deliver(m *connector.Message, number uint64) {
 	f.toSource.in.send(func() {
 		f.number++
 		f.wanted--
+		f.arrivedTo = max(f.arrivedTo, m.Position.Seq)
 		f.missed = f.missed || number != f.number
 		f.arrived = append(f.arrived, *m)
 		f.news.raise()
