@@ -21,7 +21,7 @@ import (
 
 const (
 	discoveryInterval = 3 * time.Second
-	// forgetAfter is how long a stream must be gone before its flow stops. A list leaves out streams that have no leader just then.
+	// forgetAfter is how long a stream must be gone before its flow stops.
 	forgetAfter = 30 * time.Second
 )
 
@@ -80,6 +80,7 @@ func (d *discovery) begin(due bool) bool {
 }
 
 // look lists the source's streams, and reports whether those that match have changed.
+// A stream that the server cannot describe is an error, unless it has a flow already. It holds up no other.
 func (d *discovery) look(ctx context.Context, conns *natsconn.Pool) (changed bool, err error) {
 	var streams []*js.StreamInfo
 	conn, err := conns.Get(ctx, d.template.Source())
@@ -91,9 +92,10 @@ func (d *discovery) look(ctx context.Context, conns *natsconn.Pool) (changed boo
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
-	if d.looked, d.looking, d.err = true, false, nil; err != nil {
-		d.err, d.failedAt = fmt.Errorf("source: listing the streams for %s: %w", d.template.Stream, err), now
-		return false, d.err
+	d.looked, d.looking = true, false
+	unlisted, partial := errors.AsType[*jsapi.UnlistedError](err)
+	if err != nil && !partial {
+		return false, d.record(err, now)
 	}
 	for _, info := range streams {
 		name := info.Config.Name
@@ -107,13 +109,41 @@ func (d *discovery) look(ctx context.Context, conns *natsconn.Pool) (changed boo
 			d.seen[name], changed = now, changed || !had
 		}
 	}
+	if partial {
+		err = d.noteUnlisted(unlisted.Names, now)
+	}
 	for name, at := range d.seen {
 		if now.Sub(at) > forgetAfter {
 			delete(d.seen, name)
 			changed = true
 		}
 	}
-	return changed, nil
+	return changed, d.record(err, now)
+}
+
+// noteUnlisted keeps the flows of streams that are down, and fails for those that match and have none.
+func (d *discovery) noteUnlisted(streams []string, now time.Time) error {
+	var leftOut []string
+	for _, name := range streams {
+		if _, hasFlow := d.seen[name]; hasFlow {
+			d.seen[name] = now
+		} else if d.wants(name) {
+			leftOut = append(leftOut, name)
+		}
+	}
+	if len(leftOut) == 0 {
+		return nil
+	}
+	return &jsapi.UnlistedError{Names: leftOut}
+}
+
+// record keeps the outcome of a look for the status, and returns it.
+func (d *discovery) record(err error, now time.Time) error {
+	d.err = nil
+	if err != nil {
+		d.err, d.failedAt = fmt.Errorf("source: listing the streams for %s: %w", d.template.Stream, err), now
+	}
+	return d.err
 }
 
 // flows gives a flow for each stream that was found.
@@ -145,7 +175,7 @@ func (r *Replicator) discover(ctx context.Context, d *discovery) error {
 	changed, err := d.look(ctx, r.conns)
 	if changed {
 		r.mu.Lock()
-		err = r.reconcile(r.cfg, r.discoveries, false)
+		err = errors.Join(err, r.reconcile(r.cfg, r.discoveries, false))
 		r.mu.Unlock()
 	}
 	if err != nil && !failedBefore && ctx.Err() == nil {

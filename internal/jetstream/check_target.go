@@ -121,14 +121,14 @@ func (t *Target) Planned() []string { return t.planned }
 func (e *ends) checkOverlap(ctx context.Context, needed []string) connector.Finding {
 	const what = "target subjects"
 	streams, err := jsapi.Streams(ctx, e.api.Conn)
-	if err != nil {
-		return finding.Warning(what, "other streams cannot be listed, to see whether one has "+strings.Join(needed, ", ")+": "+err.Error(), streamRemedy(err, ""))
-	}
 	for _, other := range streams {
 		if other.Config.Name != e.api.Name && plan.Overlap(other.Config.Subjects, needed) {
 			return finding.Failure(what, fmt.Errorf("%v overlap those of stream %s, %v", needed, other.Config.Name, other.Config.Subjects),
 				"set target_subject_prefix, or make that stream the target_stream")
 		}
+	}
+	if err != nil {
+		return finding.Warning(what, "other streams cannot be listed, to see whether one has "+strings.Join(needed, ", ")+": "+err.Error(), streamRemedy(err, ""))
 	}
 	return finding.OK(what, "%s will overlap no other stream's", strings.Join(needed, ", "))
 }

@@ -89,13 +89,13 @@ func checkCaptured(ctx context.Context, conn *natsconn.Conn, what, subject strin
 		}
 	}
 	streams, err := jsapi.Streams(ctx, conn)
-	if err != nil {
-		return finding.Warning(what, fmt.Sprintf("cannot see whether a stream captures %s: %v", subject, err), "make sure that one does")
-	}
 	for _, info := range streams {
 		if slices.ContainsFunc(info.Config.Subjects, func(s string) bool { return subjects.Overlap(s, subject) }) {
 			return finding.OK(what, "stream %s captures %s", info.Config.Name, subject)
 		}
+	}
+	if err != nil {
+		return finding.Warning(what, fmt.Sprintf("cannot see whether a stream captures %s: %v", subject, err), "make sure that one does")
 	}
 	return finding.Failure(what, fmt.Errorf("no stream captures %s", subject), "create one")
 }

@@ -3,6 +3,7 @@ package jsapi
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -48,6 +49,9 @@ func (s Stream) get(ctx context.Context, request getRequest) (*connector.Message
 		return nil, err
 	}
 	stored := reply.Message
+	if stored.Seq == 0 {
+		return nil, fmt.Errorf("stream %s answered a get with neither a message nor an error", s.Name)
+	}
 	return &connector.Message{
 		Subject: stored.Subject, RawHeader: stored.Hdrs, Data: stored.Data, Time: stored.Time, Position: connector.Position{Seq: stored.Seq},
 	}, nil

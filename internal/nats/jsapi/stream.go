@@ -84,23 +84,6 @@ func (s Stream) update(ctx context.Context, field string, value json.RawMessage)
 	return call[jetstream.StreamInfo](ctx, s.Conn, "STREAM.UPDATE."+s.Name, info.Config)
 }
 
-// Streams lists the account's streams, over as many pages as that takes.
-func Streams(ctx context.Context, conn *natsconn.Conn) ([]*jetstream.StreamInfo, error) {
-	var all []*jetstream.StreamInfo
-	for {
-		page, err := call[struct {
-			Total   int
-			Streams []*jetstream.StreamInfo
-		}](ctx, conn, "STREAM.LIST", map[string]int{"offset": len(all)})
-		if err != nil {
-			return nil, err
-		}
-		if all = append(all, page.Streams...); len(all) >= page.Total || len(page.Streams) == 0 {
-			return all, nil
-		}
-	}
-}
-
 // Account gives the account's limits, and how much of them it uses.
 func Account(ctx context.Context, conn *natsconn.Conn) (*jetstream.AccountInfo, error) {
 	return call[jetstream.AccountInfo](ctx, conn, "INFO", nil)
