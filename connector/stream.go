@@ -102,7 +102,7 @@ type Range struct {
 	Filter string
 	// From is the first sequence.
 	From uint64
-	// Since, if set, takes the place of From for a reader that has a consumer: it begins with the first message stored from then on.
+	// Since, if set, leaves out the messages that were stored before it.
 	Since time.Time
 	// HeadersOnly may leave the bodies out.
 	HeadersOnly bool

@@ -16,7 +16,7 @@ const Endless uint64 = math.MaxUint64
 // closeTimeout is how long [Feed.Each] waits to hear that its consumer is deleted.
 const closeTimeout = 250 * time.Millisecond
 
-// Read is [Scan] through a consumer alone. So it heeds r.Since, and needs no
+// Read is [Scan] through a consumer alone. So it needs no
 // permission to get messages, but a work queue refuses it.
 func Read(ctx context.Context, stream jsapi.Stream, r connector.Range, last uint64, visit func(*connector.Message) error) error {
 	var opts Options
@@ -38,6 +38,11 @@ func (f *Feed) Each(ctx context.Context, last uint64, visit func(*connector.Mess
 		defer cancel()
 		f.Close(closing)
 	}()
+	return f.visitUpTo(ctx, last, visit)
+}
+
+// visitUpTo fails at once if the account may not pull, which the server reports only to the connection.
+func (f *Feed) visitUpTo(ctx context.Context, last uint64, visit func(*connector.Message) error) error {
 	pulls := nextSubject(f.stream, f.consumer)
 	stopListening := f.stream.Conn.OnDenied(func(denial *natsconn.DeniedError) {
 		if denial.Subject == pulls {
@@ -45,9 +50,13 @@ func (f *Feed) Each(ctx context.Context, last uint64, visit func(*connector.Mess
 		}
 	})
 	defer stopListening()
+	return drain(ctx, f.Next, last, visit)
+}
 
+// drain visits what next gives, up to sequence last.
+func drain(ctx context.Context, next func(context.Context) ([]connector.Message, error), last uint64, visit func(*connector.Message) error) error {
 	for {
-		msgs, err := f.Next(ctx)
+		msgs, err := next(ctx)
 		if len(msgs) == 0 {
 			return err
 		}

@@ -2,6 +2,7 @@ package streamread
 
 import (
 	"context"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,15 +22,20 @@ type Getter struct {
 	filter     string
 	next, last uint64
 	width      uint64
+	// since is the range's start time, until next has been moved up to it.
+	since time.Time
 }
 
 // NewGetter reads r up to sequence last.
 func NewGetter(stream jsapi.Stream, r connector.Range, last uint64) *Getter {
-	return &Getter{stream: stream, filter: r.Filter, next: max(r.From, 1), last: last, width: 1}
+	return &Getter{stream: stream, filter: r.Filter, next: max(r.From, 1), last: last, width: 1, since: r.Since}
 }
 
 // Next returns the next messages, and none at the end.
 func (g *Getter) Next(ctx context.Context) ([]connector.Message, error) {
+	if err := g.seek(ctx); err != nil {
+		return nil, err
+	}
 	if g.next > g.last {
 		return nil, nil
 	}
@@ -61,4 +67,21 @@ func (g *Getter) Next(ctx context.Context) ([]connector.Message, error) {
 	}
 	g.width = uint64(min(2*len(msgs), maxGets, maxGetBytes/largest+1))
 	return msgs, nil
+}
+
+// seek passes over the messages from before the range's start time.
+func (g *Getter) seek(ctx context.Context) error {
+	if g.since.IsZero() {
+		return nil
+	}
+	info, err := g.stream.Info(ctx)
+	if err != nil {
+		return err
+	}
+	first, err := g.stream.SeqAt(ctx, info, g.since)
+	if err != nil {
+		return err
+	}
+	g.next, g.since = max(g.next, first), time.Time{}
+	return nil
 }

@@ -23,7 +23,6 @@ func Scan(ctx context.Context, stream jsapi.Stream, retention jetstream.Retentio
 	if last < max(r.From, 1) {
 		return nil
 	}
-	next := NewGetter(stream, r, last).Next
 	if retention != jetstream.WorkQueuePolicy && last-r.From >= fewMessages {
 		// The consumer may be on a replica that is behind, so its count of what
 		// is left is no sign of the end: only reaching last is.
@@ -37,26 +36,11 @@ func Scan(ctx context.Context, stream jsapi.Stream, retention jetstream.Retentio
 		feed, err := NewFeed(ctx, stream, r, opts)
 		if err == nil {
 			defer feed.Close(ctx)
-			next = feed.Next
-		} else if !jsapi.Is(err, jsapi.TooManyConsumers) {
+			return feed.visitUpTo(ctx, last, visit)
+		}
+		if !jsapi.Is(err, jsapi.TooManyConsumers) {
 			return err
 		}
 	}
-	for {
-		msgs, err := next(ctx)
-		if len(msgs) == 0 {
-			return err
-		}
-		for i := range msgs {
-			m := &msgs[i]
-			if m.Kind != connector.Marker && m.Position.Seq <= last {
-				if err := visit(m); err != nil {
-					return err
-				}
-			}
-			if m.Position.Seq >= last {
-				return nil
-			}
-		}
-	}
+	return drain(ctx, NewGetter(stream, r, last).Next, last, visit)
 }

@@ -31,9 +31,13 @@ func TestScanVisitsExactlyItsRangeByFeedAndByGet(t *testing.T) {
 	site, admin, stream := newStream(t)
 	const total = 120
 	subjectOf := map[uint64]string{}
+	times := make([]time.Time, total+1)
 	for seq := uint64(1); seq <= total; seq++ {
 		subjectOf[seq] = fmt.Sprint("s.", seq*seq%7)
 		site.Publish(subjectOf[seq], nats.Header{"Status": {"404"}}, nil) // nats.go's readers drop these
+		stored, err := admin.GetMsg(t.Context(), seq)
+		natstest.Must(t, err)
+		times[seq] = stored.Time
 		if seq%11 < 3 {
 			natstest.Must(t, admin.DeleteMsg(t.Context(), seq))
 			delete(subjectOf, seq)
@@ -42,11 +46,14 @@ func TestScanVisitsExactlyItsRangeByFeedAndByGet(t *testing.T) {
 	ctx := t.Context()
 	rapid.Check(t, func(t *rapid.T) {
 		r := connector.Range{Filter: rapid.SampledFrom([]string{"", "s.0", "s.4"}).Draw(t, "filter"), From: rapid.Uint64Range(0, total).Draw(t, "from")}
+		if rapid.Bool().Draw(t, "by time") {
+			r.Since = rapid.SampledFrom(times).Draw(t, "since")
+		}
 		last := rapid.Uint64Range(0, total).Draw(t, "last")
 		retention := rapid.SampledFrom([]jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy}).Draw(t, "read as")
 		var got, want []uint64
 		for seq := r.From; seq <= last; seq++ {
-			if subject, ok := subjectOf[seq]; ok && (r.Filter == "" || r.Filter == subject) {
+			if subject, ok := subjectOf[seq]; ok && (r.Filter == "" || r.Filter == subject) && !times[seq].Before(r.Since) {
 				want = append(want, seq)
 			}
 		}
