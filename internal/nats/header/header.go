@@ -58,7 +58,7 @@ func Split(line []byte) (name, value []byte, hasColon bool) {
 // Values gives each value of a header, in order. Names are case-sensitive.
 func Values(block []byte, name string) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		for from := 0; ; {
+		for from := 0; name != ""; {
 			found := bytes.Index(block[from:], []byte(name))
 			if found < 0 {
 				return
