@@ -114,6 +114,9 @@ func (t *tap) parse() error {
 		if len(rest) < t.need {
 			return nil
 		}
+		if line.id != nil && string(rest[t.need-2:t.need]) != "\r\n" {
+			return errNotNATS
+		}
 		t.parsed += t.need
 		if len(line.id) == 0 || line.id[0] != rawPrefix {
 			t.passed.Write(rest[:t.need])
