@@ -13,6 +13,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
@@ -90,6 +91,30 @@ func FuzzLetter(f *testing.F) {
 		natstest.Must(t, second.UnmarshalJSON(once))
 		if twice, _ := second.MarshalJSON(); !bytes.Equal(once, twice) {
 			t.Errorf("%s became %s", once, twice)
+		}
+	})
+}
+
+func FuzzAHeaderBlockSurvives(f *testing.F) {
+	for _, lines := range []string{"A: 1\r\nB: 2\r\n", "B: 2\r\nA: 1\r\n", "no colon\r\n", "A:\xff\x00\r\n", ""} {
+		f.Add([]byte(header.Start + lines + header.End))
+	}
+	f.Add([]byte("NATS/1.0 404 Gone\r\n\r\n"))
+	f.Add([]byte("unframed"))
+	f.Fuzz(func(t *testing.T, block []byte) {
+		line, err := NewLetter("EAST", &config.Flow{}, origin, &connector.Message{RawHeader: block}, errors.New("refused")).MarshalJSON()
+		natstest.Must(t, err)
+		var l Letter
+		natstest.Must(t, l.UnmarshalJSON(line))
+		back := l.Message()
+		fromNames := header.Encode(back.Header)
+		switch {
+		case back.RawHeader == nil && !bytes.Equal(fromNames, block):
+			t.Errorf("%q came back as %q", block, fromNames)
+		case back.RawHeader != nil && !bytes.Equal(back.RawHeader, block):
+			t.Errorf("%q came back as %q", block, back.RawHeader)
+		case bytes.Equal(fromNames, block) && bytes.Contains(line, []byte(`"header_block":`)):
+			t.Errorf("the headers are stored twice: %s", line)
 		}
 	})
 }
