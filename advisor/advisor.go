@@ -26,8 +26,8 @@ import (
 const (
 	// window is how many advisories await their answers at once.
 	window = 4000
-	// patience is how long a server has to answer.
-	patience = 5 * time.Second
+	// replyTimeout is how long a server has to answer.
+	replyTimeout = 5 * time.Second
 )
 
 // Options say what to publish, and where.
@@ -139,7 +139,7 @@ func (a *Advisor) deliver(ctx context.Context, events []idtrack.Event) error {
 		a.table.Delivered(e.Number)
 	}
 	// Waiting for the server keeps a burst to the pace of the link.
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	if err := a.conn.FlushWithContext(ctx); err != nil {
 		return fmt.Errorf("the last advisories may be lost: %w", err)

@@ -24,7 +24,7 @@ const clockMargin = 30 * time.Second
 
 // prepare finds the advisory streams, and which events from the given time on they already have.
 func (a *Advisor) prepare(ctx context.Context, from time.Time) error {
-	if a.blind || a.recalled && (!a.unheard || time.Since(a.recalledAt) < patience) {
+	if a.blind || a.recalled && (!a.unheard || time.Since(a.recalledAt) < replyTimeout) {
 		return nil
 	}
 	err := a.recallAll(ctx, from.Add(-clockMargin))

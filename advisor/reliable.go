@@ -91,7 +91,7 @@ func (a *Advisor) storeWave(ctx context.Context, wave []outgoing) (failure error
 		}
 	}
 	for ; awaited > 0; awaited-- {
-		wait, cancel := context.WithTimeout(ctx, patience)
+		wait, cancel := context.WithTimeout(ctx, replyTimeout)
 		answer, err := answers.NextMsgWithContext(wait)
 		cancel()
 		if err != nil {

@@ -107,7 +107,7 @@ func TestLongBacklogIsWrittenStraightToTheLeader(t *testing.T) {
 	}
 }
 
-// The message after the anchor's copy is selected now, but was passed over before the filter was widened.
+// The message after the last confirmed copy is selected now, but was passed over before the filter was widened.
 func TestUnsavedCopiesBehindAnotherWritersBacklogAfterTheFilterWasWidened(t *testing.T) {
 	p := ordersPair(t, 3)
 	p.source.Fill("orders.other", 1, 2, 10)

@@ -25,11 +25,11 @@ func TestCopyOfAnEarlierAttemptIsStoredLate(t *testing.T) {
 	p.fill(4, 4)
 	p.expect(1, 4)
 	if line := sr.Line("another process"); line != "" {
-		t.Errorf("it took its own copy for a rival's: %s", line)
+		t.Errorf("it took its own copy for a competing writer's: %s", line)
 	}
 }
 
-// A copy with no provenance header is not found by the search for a rival's copies.
+// A copy with no provenance header is not found by the search for a competing writer's copies.
 func TestBareCopyOfAPredecessorIsStoredLate(t *testing.T) {
 	t.Parallel()
 	const size = 2000

@@ -31,7 +31,7 @@ func TestTargetLosesCopiesAndOthersTakeTheirSequences(t *testing.T) {
 	}
 }
 
-// The durable is moved more often than its bookmark is saved, so the two can stand either side of the loss.
+// The durable is moved more often than its checkpoint is saved, so the two can stand either side of the loss.
 func TestTargetLosesCopiesThatOnlyTheDurableHasPassed(t *testing.T) {
 	p := ordersPair(t, 10)
 	sr := p.replicate()

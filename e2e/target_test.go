@@ -259,7 +259,7 @@ func TestMessageThatFitsOnlyWithoutOurHeaders(t *testing.T) {
 			sr := p.replicate()
 			p.expect(1, 7)
 
-			// The newest copies are unmarked, and the next start has to know them.
+			// The newest copies are bare, and the next start has to know them.
 			sr.Kill()
 			p.source.Fill("orders.new", 8, 8, c.size-20)
 			p.fill(9, 10)

@@ -107,7 +107,7 @@ func TestABareCopyDoesNotLapACircleOfEphemeralFlows(t *testing.T) {
 			r.ephemeral = true
 			r.start()
 			last := r.sites[sites-1]
-			last.Fill("orders.small", 1, 1, 10) // tells only the flow to the last site of the circle
+			last.Fill("orders.small", 1, 1, 10) // tells only the flow to the last site of the loop
 			r.sites[0].WaitFor("ORDERS", 1)
 			r.sites[0].Fill("orders.new", 1, 1, fullSize)
 			last.WaitFor("ORDERS", 2)
@@ -152,7 +152,7 @@ func TestAnObjectThatIsChangedAtTheOtherSiteLeavesNothingBehind(t *testing.T) {
 
 func TestChunksThatACopyReplacedAreSweptByTheNextProcess(t *testing.T) {
 	t.Parallel()
-	for name, laterCopy := range map[string]bool{"the flow back has a bookmark": false, "it has made a later copy": true} {
+	for name, laterCopy := range map[string]bool{"the flow back has a checkpoint": false, "it has made a later copy": true} {
 		t.Run(name, func(t *testing.T) {
 			s := newStores(t, "A", 0)
 			forth := s.config()

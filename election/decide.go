@@ -95,7 +95,7 @@ func (r *runner) releaseUnwanted(now time.Time) {
 // tend acts on a key that this process holds or is named in.
 func (r *runner) tend(c *campaign, interval time.Duration, now time.Time) {
 	e, mine := c.entry, r.holderFor(c)
-	disputed := !e.refused.IsZero() && now.Sub(e.refused) > watchPatience
+	disputed := !e.refused.IsZero() && now.Sub(e.refused) > watchTimeout
 	if disputed && r.watch.running {
 		r.watch.replace()
 	}

@@ -47,15 +47,15 @@ func (v *view) removalDeadline(e *entry) time.Time {
 		s = suspects{foreign: v.arrival.lastWriteGone || v.arrival.foreignActive, anyPeer: true}
 		removed = v.arrival.at
 		// Processes that start together must not wait for one another.
-		upBefore = removed.Add(-foreignPatience)
+		upBefore = removed.Add(-foreignTimeout)
 	}
 
 	var deadline time.Time
 	if s.foreign {
-		deadline = later(removed, v.since).Add(foreignPatience)
+		deadline = later(removed, v.since).Add(foreignTimeout)
 	}
 	if s.node != "" && s.node != v.self && v.peers[s.node] == nil {
-		deadline = later(deadline, later(removed, v.since).Add(v.patience))
+		deadline = later(deadline, later(removed, v.since).Add(v.timeout))
 	}
 	for id, p := range v.peers {
 		mayHold := id == s.node || s.anyPeer && p.wants[e.digest] && p.started().Before(upBefore)
@@ -69,7 +69,7 @@ func (v *view) removalDeadline(e *entry) time.Time {
 // noticeTime is how long the peer can go on working under a key that has been
 // removed: until its watch shows that, a renewal is refused, or its lease ends.
 func (p *peer) noticeTime() time.Duration {
-	refusal := foreignPatience
+	refusal := foreignTimeout
 	if p.Blind {
 		refusal += time.Duration(len(p.wants)) * renewalSpacing
 	}

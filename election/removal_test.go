@@ -107,9 +107,9 @@ func TestACutOffLeaderIsWaitedForWhenItsKeyIsRemoved(t *testing.T) {
 				site := natstest.Server(t)
 				f, link := newFleet(t, site), site.Link(0)
 				kv := f.bucket(time.Minute)
-				leader := f.start(link.URL(), Options{Host: "a", Lease: 2 * foreignPatience}, key)
+				leader := f.start(link.URL(), Options{Host: "a", Lease: 2 * foreignTimeout}, key)
 				leader.holds(1)
-				leader.outlasts(foreignPatience)
+				leader.outlasts(foreignTimeout)
 				var standby *node
 				if when == "while watching" {
 					standby = f.start(site.URL(), Options{})

@@ -139,7 +139,7 @@ func (r *runner) locked(f func(now time.Time)) {
 // judgeHealth notices the faults that no answer reports, and the end of any fault.
 func (r *runner) judgeHealth(connected bool, lastErr error, now time.Time) {
 	w, leased := r.watch, r.presence.held != nil
-	if w != nil && w.running && !w.owed.IsZero() && now.Sub(w.owed) > watchPatience {
+	if w != nil && w.running && !w.owed.IsZero() && now.Sub(w.owed) > watchTimeout {
 		w.replace()
 	}
 	var problem string

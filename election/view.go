@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// foreignPatience is the least silence after which a key is taken from another
+// foreignTimeout is the least silence after which a key is taken from another
 // program. Choria Stream Replicator renews every 250 to 750 ms, and stops when that fails.
-const foreignPatience = 2 * time.Second
+const foreignTimeout = 2 * time.Second
 
 // view is what this process knows of the bucket. It is told the time, which is
 // always this machine's.
@@ -15,8 +15,8 @@ type view struct {
 	self    string // this process's id
 	entries map[string]*entry
 	peers   map[string]*peer // by process id; this process is not among them
-	// patience is the silence allowed to a holder that has stated no lease.
-	patience time.Duration
+	// timeout is the silence allowed to a holder that has stated no lease.
+	timeout time.Duration
 	// heard is a moment before which every write is known: when this process
 	// sent the last of its own beats that the watch has brought back.
 	heard time.Time
@@ -54,7 +54,7 @@ type peer struct {
 }
 
 func newView(self string, lease time.Duration) view {
-	return view{self: self, entries: map[string]*entry{}, peers: map[string]*peer{}, patience: max(lease, foreignPatience)}
+	return view{self: self, entries: map[string]*entry{}, peers: map[string]*peer{}, timeout: max(lease, foreignTimeout)}
 }
 
 func (v *view) entry(key string) *entry {
@@ -134,17 +134,17 @@ func (v *view) deadline(e *entry) time.Time {
 	if !e.taken {
 		return v.removalDeadline(e)
 	}
-	last, patience := later(e.seen, v.since), v.patience
+	last, timeout := later(e.seen, v.since), v.timeout
 	if p := v.peers[e.node]; p != nil {
 		if p.gone {
 			return time.Time{}
 		}
-		patience = p.Lease
+		timeout = p.Lease
 		if !e.doubted && e.term != 0 { // or else the holder has to write the key itself
 			last = later(last, p.seen)
 		}
 	}
-	return last.Add(patience)
+	return last.Add(timeout)
 }
 
 // vacant reports whether nobody can be working under the key.

@@ -15,8 +15,8 @@ import (
 
 const (
 	requestTimeout = 3 * time.Second
-	// watchPatience is how far a watch may trail the bucket's acks before it is replaced.
-	watchPatience = time.Second
+	// watchTimeout is how far a watch may trail the bucket's acks before it is replaced.
+	watchTimeout = time.Second
 )
 
 // watch is a consumer that delivers the bucket's keys, then each write, in order.
@@ -100,7 +100,7 @@ func (r *runner) adopt(w *watch) {
 	if old := r.watch; old == nil {
 		w.first = true
 		// The watch clears lastWriteGone if it delivers that write.
-		recentlyWritten := w.info.State.LastSeq > 0 && w.info.TimeStamp.Sub(w.info.State.LastTime) < foreignPatience
+		recentlyWritten := w.info.State.LastSeq > 0 && w.info.TimeStamp.Sub(w.info.State.LastTime) < foreignTimeout
 		r.view.arrival = arrival{at: w.asked, lastWriteGone: recentlyWritten}
 	} else {
 		recreated := !w.info.Created.Equal(old.info.Created) || w.info.State.LastSeq < old.revision
@@ -156,7 +156,7 @@ func (r *runner) deliver(u update, now time.Time) bool {
 
 // observeKey records the watch's latest write, and reports whether the key's holder changed.
 func (r *runner) observeKey(key string, h holder, written time.Time) bool {
-	if h.taken && h.node == "" && r.view.arrival.at.Sub(written) < foreignPatience {
+	if h.taken && h.node == "" && r.view.arrival.at.Sub(written) < foreignTimeout {
 		r.view.arrival.foreignActive = true
 	}
 	e := r.view.entry(key)

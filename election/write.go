@@ -81,7 +81,7 @@ func (r *runner) answered(w write, msg *nats.Msg, now time.Time) bool {
 	e.busy = now.Add(r.presence.tick())
 	switch {
 	case jsapi.Is(err, jsapi.WriteInFlight), errors.Is(err, nats.ErrNoResponders):
-		// A rival's write is being replicated, or the beats will report an outage.
+		// A competing write is being replicated, or the beats will report an outage.
 	case !jsapi.Is(err, jsapi.WrongLastSequence):
 		r.report(err, now)
 	case w.expected != 0 && w.expected == e.revision:

@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// answerPatience is how long a node that is about to lead waits for a peer that is frozen or far away.
-	answerPatience = 400 * time.Millisecond
-	// otherPeersPatience is how much longer it waits once one peer has said that it has nothing better.
-	otherPeersPatience = 50 * time.Millisecond
-	// framePatience is how long it waits for each further frame.
-	framePatience = 2 * time.Second
-	// standbyPatience takes the place of all three where nothing is waiting to be copied.
-	standbyPatience = 30 * time.Second
+	// answerTimeout is how long a node that is about to lead waits for a peer that is frozen or far away.
+	answerTimeout = 400 * time.Millisecond
+	// otherPeersTimeout is how much longer it waits once one peer has said that it has nothing better.
+	otherPeersTimeout = 50 * time.Millisecond
+	// frameTimeout is how long it waits for each further frame.
+	frameTimeout = 2 * time.Second
+	// standbyTimeout takes the place of all three where nothing is waiting to be copied.
+	standbyTimeout = 30 * time.Second
 	// staleAfter is the silence, longer than a usual lease, after which rounds may have been missed.
 	staleAfter = 30 * time.Second
 
@@ -129,12 +129,12 @@ func (f *follower) catchUp(ctx context.Context, rounds *listener, done chan stru
 		return
 	}
 	// At start-up, the election's connection may be up a moment before this one.
-	for start := time.Now(); !f.Conn.IsConnected() && time.Since(start) < answerPatience; {
+	for start := time.Now(); !f.Conn.IsConnected() && time.Since(start) < answerTimeout; {
 		if backoff.Sleep(ctx, 5*time.Millisecond) != nil {
 			return
 		}
 	}
-	if err := f.fetch(ctx, answerPatience, framePatience); err != nil {
+	if err := f.fetch(ctx, answerTimeout, frameTimeout); err != nil {
 		f.Logger.Debug("leading with this node's own table of senders", "reason", err)
 	}
 	f.behind = false
@@ -151,8 +151,8 @@ func (f *follower) fetchAsStandby(ctx context.Context) (catchUp chan struct{}) {
 		case <-ctx.Done():
 		}
 	})
-	if err := f.fetch(ctx, framePatience, standbyPatience); err != nil && ctx.Err() == nil {
-		f.retryAt = time.Now().Add(backoff.Policy{Initial: roundInterval, Max: standbyPatience}.Delay(f.misses))
+	if err := f.fetch(ctx, frameTimeout, standbyTimeout); err != nil && ctx.Err() == nil {
+		f.retryAt = time.Now().Add(backoff.Policy{Initial: roundInterval, Max: standbyTimeout}.Delay(f.misses))
 		if f.misses++; f.misses > 1 {
 			f.Logger.Warn("cannot fetch the table of senders from the leader", "subject", f.fetches, "error", err)
 		}
@@ -192,8 +192,8 @@ func (f *follower) fetch(ctx context.Context, forAnswer, forFrame time.Duration)
 				case table.parts > 0: // another peer's answer
 				case msg.Header.Get("Status") != "":
 					return errNoTable
-				case forFrame < standbyPatience:
-					limit.Reset(otherPeersPatience)
+				case forFrame < standbyTimeout:
+					limit.Reset(otherPeersTimeout)
 				}
 				continue
 			}
@@ -219,13 +219,13 @@ func (g *Gossip) serve(ctx context.Context, ask *nats.Msg) {
 	g.mu.Lock()
 	// Taken together, the table has all of this round, and the next repeats whatever else it has.
 	leading, first, state := g.leading, frame{to: g.at, sender: rand.Uint64()}, g.table.Snapshot()
-	led := time.Since(g.heardAt) < framePatience
+	led := time.Since(g.heardAt) < frameTimeout
 	g.mu.Unlock()
 	if !leading && state.recency() <= theirs {
 		_ = ask.Respond(nil)
 		return
 	}
-	if !leading && led && backoff.Sleep(ctx, otherPeersPatience/2) != nil { // the leader's table should come first
+	if !leading && led && backoff.Sleep(ctx, otherPeersTimeout/2) != nil { // the leader's table should come first
 		return
 	}
 	err := encodeState(state, first, g.frameSize(), func(f frame) error {
@@ -233,11 +233,11 @@ func (g *Gossip) serve(ctx context.Context, ask *nats.Msg) {
 			return g.Conn.Publish(ask.Reply, f.encode())
 		}
 		// A peer that has chosen another's table does not answer the first frame.
-		patience := standbyPatience
+		timeout := standbyTimeout
 		if f.part == 0 {
-			patience = 2 * framePatience
+			timeout = 2 * frameTimeout
 		}
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		_, err := g.Conn.RequestWithContext(ctx, ask.Reply, f.encode())
 		return err

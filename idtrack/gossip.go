@@ -122,7 +122,7 @@ func (g *Gossip) Lead(ctx context.Context) error {
 
 // awaitCatchUp waits for as long as a table is arriving, but not for a connection that is stuck.
 func (g *Gossip) awaitCatchUp(ctx context.Context) {
-	check := time.NewTicker(framePatience)
+	check := time.NewTicker(frameTimeout)
 	defer check.Stop()
 	ask, done := g.catchUps, make(chan struct{})
 	for {
@@ -130,7 +130,7 @@ func (g *Gossip) awaitCatchUp(ctx context.Context) {
 		case ask <- done:
 			ask = nil
 		case <-check.C:
-			if g.silence() > framePatience {
+			if g.silence() > frameTimeout {
 				return
 			}
 		case <-done:

@@ -31,7 +31,7 @@ func (g *Gossip) speak(ctx context.Context) {
 			g.sendRound(&rounds)
 			g.announce(&entries)
 			if g.Conn.IsConnected() {
-				flush, cancel := context.WithTimeout(ctx, framePatience)
+				flush, cancel := context.WithTimeout(ctx, frameTimeout)
 				_ = g.Conn.FlushWithContext(flush) // a successor replays what it has missed
 				cancel()
 			}

@@ -23,8 +23,8 @@ const (
 	// handOverAfter is how long a leader tries an end that it cannot reach, before it lets a standby try.
 	handOverAfter = 5 * time.Second
 	// A flow that runs once gives up after this long without progress, or after onceTries if it has never begun.
-	oncePatience = 30 * time.Second
-	onceTries    = 4
+	onceTimeout = 30 * time.Second
+	onceTries   = 4
 )
 
 // lead copies for as long as the flow is this node's, or until it gives the flow up.
@@ -85,7 +85,7 @@ func (f *flow) keepTrying(ctx context.Context, source connector.Source, target c
 			f.failures, troubled = 0, time.Now()
 		}
 		switch {
-		case f.once != nil && (time.Since(troubled) > oncePatience || f.failures >= onceTries && !f.health.soundSince(began) && !errors.Is(err, connector.ErrRival)):
+		case f.once != nil && (time.Since(troubled) > onceTimeout || f.failures >= onceTries && !f.health.soundSince(began) && !errors.Is(err, connector.ErrRival)):
 			return err
 		case down && time.Since(troubled) > handOverAfter && f.hasStandby():
 			return err

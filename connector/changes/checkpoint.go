@@ -55,7 +55,7 @@ type record struct {
 type history struct {
 	// First is the token of the position at which the flow first started.
 	First string `json:"first,omitempty"`
-	// Target names the life of the stream that has the documents since then; "" for another kind of target.
+	// Target names the incarnation of the stream that has the documents since then; "" for another kind of target.
 	Target string `json:"target,omitempty"`
 }
 

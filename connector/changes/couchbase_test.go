@@ -318,7 +318,7 @@ func TestSilenceIsNoticedAndHeartbeatsAreNotSilence(t *testing.T) {
 			source := s.source()
 			source.heartbeat = 200 * time.Millisecond // the stand-in's, which a real gateway would not agree to
 			r := connectortest.OpenSource(t, source)
-			time.Sleep(source.patience(true) * 5 / 4)
+			time.Sleep(source.timeout(true) * 5 / 4)
 			g.put("a", "a")
 			s.expect(r.Take(1), "a")
 

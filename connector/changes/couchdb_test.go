@@ -217,7 +217,7 @@ func silence(d *database) {
 	for n := range 8 {
 		d.write(doc{"_id": fmt.Sprint(n), "padding": strings.Repeat("x", 400_000)})
 	}
-	time.Sleep(source.patience(true) + time.Second)
+	time.Sleep(source.timeout(true) + time.Second)
 	r.Take(8)
 	d.link.Hold()
 	if _, err := r.Rest(); !errors.Is(err, connector.ErrUnreachable) {

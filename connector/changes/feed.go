@@ -106,7 +106,7 @@ func (s *server) readFeed(ctx context.Context, q query, visit func(*row) error) 
 }
 
 func (s *server) openSocket(ctx context.Context, q query) (_ io.ReadCloser, err error) {
-	dog := newWatchdog(ctx, s.patience(true))
+	dog := newWatchdog(ctx, s.timeout(true))
 	defer func() {
 		if err != nil {
 			err = errors.Join(dog.explain(err), dog.Close())

@@ -33,9 +33,9 @@ type request struct {
 	waits bool
 }
 
-// patience is how long the server may be silent: for two heartbeats and a half,
+// timeout is how long the server may be silent: for two heartbeats and a half,
 // and longer where it may be busy with a query.
-func (s *server) patience(waits bool) time.Duration {
+func (s *server) timeout(waits bool) time.Duration {
 	floor := 2 * time.Second
 	if !waits {
 		floor = 30 * time.Second
@@ -52,7 +52,7 @@ func (s *server) do(ctx context.Context, r request) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	dog := newWatchdog(ctx, s.patience(r.waits))
+	dog := newWatchdog(ctx, s.timeout(r.waits))
 	req, err := http.NewRequestWithContext(dog.ctx, r.method, r.url, bytes.NewReader(body))
 	if err != nil {
 		return nil, errors.Join(err, dog.Close())

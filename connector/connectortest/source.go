@@ -18,8 +18,8 @@ import (
 	"github.com/streamreplicator/sr/connector"
 )
 
-// sourcePatience is how long to wait for what should take a moment.
-const sourcePatience = time.Minute
+// sourceTimeout is how long to wait for what should take a moment.
+const sourceTimeout = time.Minute
 
 // SourceEnv is the environment of a flow ORDERS at the site EAST, which logs to the test.
 func SourceEnv(t testing.TB) connector.Env {
@@ -48,7 +48,7 @@ func OpenSource(t testing.TB, source connector.Source) *Reading {
 	r := &Reading{t: t}
 	var err error
 	await(t, "the source to be free", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), sourcePatience)
+		ctx, cancel := context.WithTimeout(t.Context(), sourceTimeout)
 		defer cancel() // the reader must outlive it
 		pprof.Do(ctx, pprof.Labels("reader", t.Name()), func(ctx context.Context) { r.Reader, err = source.Open(ctx) })
 		return !errors.Is(err, connector.ErrRival)
@@ -68,12 +68,12 @@ func OpenSource(t testing.TB, source connector.Source) *Reading {
 func (r *Reading) Next() (*connector.Message, error) {
 	r.t.Helper()
 	if len(r.unread) == 0 {
-		ctx, cancel := context.WithTimeout(r.t.Context(), sourcePatience)
+		ctx, cancel := context.WithTimeout(r.t.Context(), sourceTimeout)
 		defer cancel()
 		msgs, err := r.Read(ctx)
 		switch {
 		case ctx.Err() != nil:
-			r.t.Fatalf("nothing was read in %s", sourcePatience)
+			r.t.Fatalf("nothing was read in %s", sourceTimeout)
 		case err != nil:
 			return nil, err
 		case len(msgs) == 0:
@@ -89,7 +89,7 @@ func (r *Reading) Next() (*connector.Message, error) {
 func (r *Reading) Take(count int) []*connector.Message {
 	r.t.Helper()
 	var msgs []*connector.Message
-	for deadline := time.Now().Add(5 * sourcePatience); len(msgs) < count; {
+	for deadline := time.Now().Add(5 * sourceTimeout); len(msgs) < count; {
 		m, err := r.Next()
 		if err != nil || time.Now().After(deadline) {
 			r.t.Fatalf("read %d of %d messages: %v", len(msgs), count, err)
@@ -135,7 +135,7 @@ func (r *Reading) Abandon() { _ = r.close() }
 
 func (r *Reading) close() error {
 	r.closed = true
-	ctx, cancel := context.WithTimeout(context.Background(), sourcePatience/6)
+	ctx, cancel := context.WithTimeout(context.Background(), sourceTimeout/6)
 	defer cancel()
 	return r.Close(ctx)
 }
@@ -166,7 +166,7 @@ func readerGoroutines(t testing.TB) []string {
 
 func await(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(sourcePatience); !holds(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(sourceTimeout); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited in vain for %s", what)
 		}

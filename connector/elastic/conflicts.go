@@ -120,7 +120,7 @@ func (q inquiry) decide(e entry) (newer bool) {
 	return false
 }
 
-// superseded reports whether a later message gave the document its version, or e is of an earlier life of the source.
+// superseded reports whether a later message gave the document its version, or e is of an earlier incarnation of the source.
 func (q inquiry) superseded(e entry) (bool, error) {
 	end, err := q.end()
 	if err != nil {

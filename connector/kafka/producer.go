@@ -14,8 +14,8 @@ import (
 	"github.com/streamreplicator/sr/internal/flow/lanes"
 )
 
-// patience is how long a flush may take before the flow is told why it waits.
-const patience = 3 * time.Second
+// slowFlush is how long a flush may take before the flow is told why it waits.
+const slowFlush = 3 * time.Second
 
 var errUnconfirmed = errors.New("the brokers have yet to confirm it: a partition may have no leader, or too few replicas in sync")
 
@@ -185,7 +185,7 @@ func (p *producer) await(ctx context.Context, oldest *lanes.Item) (finished bool
 		defer done()
 		flushed <- p.client.Flush(ctx)
 	}()
-	ticker := time.NewTicker(patience)
+	ticker := time.NewTicker(slowFlush)
 	defer ticker.Stop()
 	for {
 		select {

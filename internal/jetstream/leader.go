@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// A backlog of longBacklog bytes repays a second connection, if that is made within leaderPatience.
-	longBacklog    = 32 << 20
-	leaderPatience = 2 * time.Second
+	// A backlog of longBacklog bytes repays a second connection, if that is made within leaderTimeout.
+	longBacklog   = 32 << 20
+	leaderTimeout = 2 * time.Second
 )
 
 // moveToLeader writes a long backlog straight to the stream's leader, if that is among the flow's
@@ -26,7 +26,7 @@ func (w *writer) moveToLeader(ctx context.Context) {
 	if leader == "" || leader == w.api.Conn.ConnectedServerName() || backlogBytes(w.source) < longBacklog {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
+	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	conn, err := w.opts.Conns.GetNamed(ctx, endpoint, leader)
 	if err != nil {

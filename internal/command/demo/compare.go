@@ -51,7 +51,7 @@ func compare(ctx context.Context, source, target *site, name string) (uint64, er
 
 // catchUp waits for the stream to reach a sequence, and returns where it stands.
 func catchUp(ctx context.Context, stream jsapi.Stream, sequence uint64) (reached uint64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
 		// The flow may have yet to create it.

@@ -14,8 +14,8 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
-// patience is the longest wait for what takes a moment.
-const patience = 30 * time.Second
+// timeout is the longest wait for what takes a moment.
+const timeout = 30 * time.Second
 
 // site is an embedded server, and the demo's own connection to it.
 type site struct {
@@ -47,13 +47,13 @@ func (s *site) start(ctx context.Context, name string) (err error) {
 		return err
 	}
 	s.server.Start()
-	if !s.server.ReadyForConnections(patience) {
+	if !s.server.ReadyForConnections(timeout) {
 		return errors.New("it takes no connections")
 	}
 	if s.conn, err = s.pool.Get(ctx, config.Endpoint{URL: s.url()}); err != nil {
 		return err
 	}
-	s.js, err = jetstream.New(s.conn.Conn, jetstream.WithDefaultTimeout(patience))
+	s.js, err = jetstream.New(s.conn.Conn, jetstream.WithDefaultTimeout(timeout))
 	return err
 }
 

@@ -77,7 +77,7 @@ func (j *Job) nameCopy(ctx context.Context, flow *config.Flow, move bool) error 
 // mayHaveBeenConsumed reports whether the target is a queue that has had messages, and holds no copy to go on from.
 func (p *pair) mayHaveBeenConsumed() bool {
 	target := p.target.info
-	return p.unstamped && target.Config.Retention != js.LimitsPolicy && target.State.LastSeq >= max(target.Config.FirstSeq, 1)+target.State.Msgs
+	return p.allBare && target.Config.Retention != js.LimitsPolicy && target.State.LastSeq >= max(target.Config.FirstSeq, 1)+target.State.Msgs
 }
 
 func (p *pair) alreadyCopied() error {

@@ -124,7 +124,7 @@ func (v *verifier) wasReplaced(ctx context.Context, m *connector.Message) (bool,
 		}
 	}
 	if ours {
-		if v.keptFrom == nil || len(v.keptFrom) >= maxUnmarked {
+		if v.keptFrom == nil || len(v.keptFrom) >= maxBare {
 			v.keptFrom = map[string]uint64{}
 		}
 		v.keptFrom[subject] = original

@@ -12,40 +12,40 @@ import (
 
 // see accounts for one message of the target. late says that it came after the source's end was taken.
 func (v *verifier) see(ctx context.Context, m *connector.Message, late bool) error {
-	stamp, how, err := v.identify(ctx, m)
+	hop, how, err := v.identify(ctx, m)
 	switch {
 	case err != nil:
 		return err
-	case stamp.Seq == 0:
-		return v.seeUnstamped(ctx, m)
-	case how == foreign && v.origin.Postdates(stamp):
-		v.Unjudged[earlierLife]++
+	case hop.Seq == 0:
+		return v.seeUnnamed(ctx, m)
+	case how == foreign && v.origin.Postdates(hop):
+		v.Unjudged[earlierIncarnation]++
 		return nil
 	case how == foreign:
 		v.Unjudged[otherWriter]++
 		return nil
-	case stamp.Seq > v.Through && late:
-		return v.passOver(ctx, stamp.Seq)
-	case stamp.Seq > v.Through:
-		v.extra(m, stamp, "the source has no such sequence")
+	case hop.Seq > v.Through && late:
+		return v.passOver(ctx, hop.Seq)
+	case hop.Seq > v.Through:
+		v.extra(m, hop, "the source has no such sequence")
 		return nil
-	case stamp.Seq <= v.sourceAt:
-		v.extra(m, stamp, fmt.Sprintf("repeated or out of order: it follows the copy of %d", v.sourceAt))
+	case hop.Seq <= v.sourceAt:
+		v.extra(m, hop, fmt.Sprintf("repeated or out of order: it follows the copy of %d", v.sourceAt))
 		return nil
 	}
-	if err := v.passOver(ctx, stamp.Seq); err != nil {
+	if err := v.passOver(ctx, hop.Seq); err != nil {
 		return err
 	}
-	v.sourceAt, v.targetAt = stamp.Seq, m.Position.Seq
-	if v.head == nil || v.head.Position.Seq != stamp.Seq {
-		return v.seeUnselected(ctx, m, stamp)
+	v.sourceAt, v.targetAt = hop.Seq, m.Position.Seq
+	if v.head == nil || v.head.Position.Seq != hop.Seq {
+		return v.seeUnselected(ctx, m, hop)
 	}
-	v.compare(v.head, m, stamp, how)
+	v.compare(v.head, m, hop, how)
 	return v.next(ctx)
 }
 
-func (v *verifier) extra(m *connector.Message, stamp provenance.Hop, why string) {
-	v.add(Difference{Kind: Extra, SourceSeq: stamp.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: why})
+func (v *verifier) extra(m *connector.Message, hop provenance.Hop, why string) {
+	v.add(Difference{Kind: Extra, SourceSeq: hop.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: why})
 }
 
 // identify reads what a message of the target says of its original, under the flow's names.
@@ -73,7 +73,7 @@ func makingOf(hop provenance.Hop) making {
 	return byFirstRelease
 }
 
-func (v *verifier) compare(original, copied *connector.Message, stamp provenance.Hop, how making) {
+func (v *verifier) compare(original, copied *connector.Message, hop provenance.Hop, how making) {
 	if how == byOldTool {
 		v.Unjudged[oldHeaders]++
 	}
@@ -81,7 +81,7 @@ func (v *verifier) compare(original, copied *connector.Message, stamp provenance
 		v.Unjudged[transformed]++
 	}
 	detail := v.difference(original, copied, how)
-	if stamp.Millis != original.Time.UnixMilli() {
+	if hop.Millis != original.Time.UnixMilli() {
 		detail = "it is the copy of another message, which had this sequence before the source was restored"
 	}
 	v.judge(original, copied, detail)
@@ -96,18 +96,18 @@ func (v *verifier) judge(original, copied *connector.Message, detail string) {
 }
 
 // seeUnselected judges a copy whose original the walk did not meet.
-func (v *verifier) seeUnselected(ctx context.Context, m *connector.Message, stamp provenance.Hop) error {
+func (v *verifier) seeUnselected(ctx context.Context, m *connector.Message, hop provenance.Hop) error {
 	state := &v.source.info.State
 	why := gone
 	switch {
-	case stamp.Seq < state.FirstSeq:
-	case stamp.Seq < v.first:
+	case hop.Seq < state.FirstSeq:
+	case hop.Seq < v.first:
 		why = beforeStart
 	case v.flow.FilterSubject != "" && state.NumDeleted == 0 && v.Extra < maxLookups:
-		if original, err := v.source.Get(ctx, stamp.Seq); err != nil {
+		if original, err := v.source.Get(ctx, hop.Seq); err != nil {
 			return fmt.Errorf("source: %w", err)
 		} else if original != nil {
-			v.extra(m, stamp, "the flow does not select it")
+			v.extra(m, hop, "the flow does not select it")
 			return nil
 		}
 	}

@@ -38,8 +38,8 @@ type pair struct {
 	limit int
 	// restoredTo is the sequence up to which the target holds the source's own messages.
 	restoredTo uint64
-	// unstamped says that the target has no copy under any names, where any would do.
-	unstamped bool
+	// allBare says that the target has no copy under any names, where any would do.
+	allBare bool
 	// durable is the flow's, or nil. saved is zero unless that is about this very source.
 	durable *js.ConsumerInfo
 	saved   checkpoint.Checkpoint
@@ -95,13 +95,13 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 	if saved.Confirmed.Target == p.targetID {
 		p.restoredTo = max(last.Seq, saved.Confirmed.RestoredTo) // the source may have let go of them since
 	}
-	p.unstamped = p.unstamped && p.restoredTo == 0
+	p.allBare = p.allBare && p.restoredTo == 0
 	return p, nil
 }
 
 // adoptNames takes the names on the target's newest copy from this source.
 func (p *pair) adoptNames(ctx context.Context) error {
-	p.unstamped = true
+	p.allBare = true
 	adopt := func(m *connector.Message) error {
 		hop, ok := provenance.LastHop(m.RawHeader, p.flow.Stream)
 		if !ok {
@@ -109,11 +109,11 @@ func (p *pair) adoptNames(ctx context.Context) error {
 		}
 		gave, err := p.origin.Gave(ctx, hop)
 		if gave {
-			p.site, p.flow.Name, p.unstamped = hop.Site, hop.Flow, false
+			p.site, p.flow.Name, p.allBare = hop.Site, hop.Flow, false
 		}
 		return err
 	}
-	return p.target.backwards(ctx, p.cover, adopt, func() bool { return !p.unstamped })
+	return p.target.backwards(ctx, p.cover, adopt, func() bool { return !p.allBare })
 }
 
 // originalOf gives the source sequence of a message of the target, or 0 unless it is one of the flow's copies or was restored.

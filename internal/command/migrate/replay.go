@@ -25,8 +25,8 @@ const (
 	// Letters go to the target this many at a time, or this many bytes.
 	replayCount = 256
 	replayBytes = 16 << 20
-	// replayPatience is how long a target may confirm nothing.
-	replayPatience = 30 * time.Second
+	// replayTimeout is how long a target may confirm nothing.
+	replayTimeout = 30 * time.Second
 	// clockMargin allows for a target whose clock is behind that of the node which set a letter aside.
 	clockMargin = time.Hour
 )
@@ -48,9 +48,9 @@ type replay struct {
 	looked bool
 	// bucket is the source, once a letter for a keyed target has needed it.
 	bucket *end
-	// done holds the ids of the replays in it, and unmarked counts its large messages that do not say what they are.
-	done     map[string]bool
-	unmarked map[content]int
+	// done holds the ids of the replays in it, and bare counts its large messages that do not say what they are.
+	done map[string]bool
+	bare map[content]int
 }
 
 func (r *replay) add(ctx context.Context, l deadletter.Letter) error {
@@ -89,7 +89,7 @@ func (r *replay) names() provenance.Names {
 
 // look finds the letters that earlier replays have brought to the target.
 func (r *replay) look(ctx context.Context) error {
-	r.looked, r.done, r.unmarked = true, map[string]bool{}, map[content]int{}
+	r.looked, r.done, r.bare = true, map[string]bool{}, map[content]int{}
 	target, err := r.job.openEnd(ctx, "target", r.flow.Target(), r.flow.TargetStream)
 	if errors.Is(err, natsconn.ErrDenied) {
 		return nil
@@ -115,13 +115,13 @@ func (r *replay) look(ctx context.Context) error {
 			if whole == nil {
 				return err
 			}
-			r.unmarked[contentOf(whole.Subject, whole.Data)]++
+			r.bare[contentOf(whole.Subject, whole.Data)]++
 		}
 		return nil
 	})
 }
 
-// replayBatch stands in a replay's mark for the id of a batch.
+// replayBatch stands in a replay's provenance header for the id of a batch.
 const replayBatch = "0000000"
 
 // message is the letter's, with the headers that say where it came from if there is room for them.
@@ -157,8 +157,8 @@ func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error
 	if r.done[l.ID] {
 		return Already, nil
 	}
-	if c := contentOf(l.Subject, l.Body); r.unmarked[c] > 0 {
-		r.unmarked[c]--
+	if c := contentOf(l.Subject, l.Body); r.bare[c] > 0 {
+		r.bare[c]--
 		return Already, nil
 	}
 
@@ -201,8 +201,8 @@ func (r *replay) flush(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	answers := &answers{replay: r, letters: letters, left: len(letters), fail: fail}
-	answers.patience = time.AfterFunc(replayPatience, answers.giveUp)
-	defer answers.patience.Stop()
+	answers.timeout = time.AfterFunc(replayTimeout, answers.giveUp)
+	defer answers.timeout.Stop()
 
 	writer, err := target.Open(ctx, noReader{origin}, answers)
 	if err != nil {
@@ -240,10 +240,10 @@ var (
 
 // answers hears the target, and ends the wait for it.
 type answers struct {
-	replay   *replay
-	letters  []deadletter.Letter
-	fail     context.CancelCauseFunc
-	patience *time.Timer
+	replay  *replay
+	letters []deadletter.Letter
+	fail    context.CancelCauseFunc
+	timeout *time.Timer
 
 	mu    sync.Mutex
 	left  int
@@ -253,7 +253,7 @@ type answers struct {
 func (a *answers) settle(m *connector.Message, fate Fate, cause error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.patience.Reset(replayPatience)
+	a.timeout.Reset(replayTimeout)
 	a.replay.report(a.letters[m.Ticket], fate, cause)
 	if a.left--; a.left == 0 {
 		a.fail(errAllTold)
@@ -285,7 +285,7 @@ func (a *answers) Failed(cause error) { a.fail(cause) }
 func (a *answers) giveUp() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.fail(errors.Join(fmt.Errorf("nothing was confirmed for %v", replayPatience), a.fault))
+	a.fail(errors.Join(fmt.Errorf("nothing was confirmed for %v", replayTimeout), a.fault))
 }
 
 // noReader tells a target where the letters came from, and has nothing to read.

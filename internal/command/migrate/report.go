@@ -64,14 +64,14 @@ const (
 	replaced      Reason = "replaced at the target"
 	removed       Reason = "removed from the source while verifying"
 
-	gone        Reason = "expired or removed at the source"
-	earlierLife Reason = "copied before the source was recreated"
-	otherFlow   Reason = "copied from this source by another flow"
-	otherWriter Reason = "from other writers"
-	misplaced   Reason = "order, of copies with no room for a mark"
-	replayed    Reason = "order, of replayed dead letters"
-	oldHeaders  Reason = "headers, of copies by Choria Stream Replicator"
-	transformed Reason = "subjects, which the target transforms"
+	gone               Reason = "expired or removed at the source"
+	earlierIncarnation Reason = "copied before the source was recreated"
+	otherFlow          Reason = "copied from this source by another flow"
+	otherWriter        Reason = "from other writers"
+	misplaced          Reason = "order, of copies with no room for a mark"
+	replayed           Reason = "order, of replayed dead letters"
+	oldHeaders         Reason = "headers, of copies by Choria Stream Replicator"
+	transformed        Reason = "subjects, which the target transforms"
 )
 
 func (r *Report) add(d Difference) {

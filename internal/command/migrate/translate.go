@@ -71,7 +71,7 @@ type translation struct {
 	*pair
 	// copied links the flow's copies, and returned the source's messages that came from the target; nil if none does.
 	copied, returned *ladder
-	// firstBare is the target's first message that may be a copy without a mark.
+	// firstBare is the target's first message that may be a copy without a provenance header.
 	firstBare uint64
 }
 
@@ -85,7 +85,7 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 		original, err := p.originalOf(ctx, m)
 		if original > 0 {
 			t.copied.add(link{original, m.Position.Seq})
-		} else if p.unstamped || p.mayBeBare(m) || provenance.HasBeenIn(m.RawHeader, p.sourceID) {
+		} else if p.allBare || p.mayBeBare(m) || provenance.HasBeenIn(m.RawHeader, p.sourceID) {
 			t.firstBare = min(t.firstBare, m.Position.Seq)
 		}
 		return err
@@ -121,7 +121,7 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 // firstOwed is the first source sequence that the flow has yet to copy, or 0 if there is none or no telling.
 func (t *translation) firstOwed(ctx context.Context) (uint64, error) {
 	last := t.source.info.State.LastSeq
-	if t.unstamped && t.target.info.State.Msgs > 0 || t.flow.Samples() || t.saved.Confirmed.Target == t.targetID && t.saved.Floor >= last {
+	if t.allBare && t.target.info.State.Msgs > 0 || t.flow.Samples() || t.saved.Confirmed.Target == t.targetID && t.saved.Floor >= last {
 		return 0, nil
 	}
 	_, owed, err := t.walk(ctx, t.copied.highest, last)
@@ -227,7 +227,7 @@ func (t *translation) place(ctx context.Context, s *Step) (uint64, error) {
 }
 
 // walk goes on from a copy through the source's messages up to done. It gives
-// the last that it finds on the target without a mark, and the first that it does not find.
+// the last that it finds on the target without a provenance header, and the first that it does not find.
 func (t *translation) walk(ctx context.Context, from link, done uint64) (last link, owed uint64, err error) {
 	last = from
 	rest := connector.Range{Filter: t.flow.FilterSubject, From: max(from.source+1, t.saved.First, t.flow.StartSequence), Ahead: 1 << 20}
@@ -235,7 +235,7 @@ func (t *translation) walk(ctx context.Context, from link, done uint64) (last li
 		if passed, err := t.passesOver(ctx, m); passed || err != nil {
 			return err
 		}
-		for seq := last.target + 1; t.unstamped || t.mayBeBare(m); {
+		for seq := last.target + 1; t.allBare || t.mayBeBare(m); {
 			held, err := t.target.Next(ctx, t.mapping.Apply(m.Subject), seq)
 			if err != nil {
 				return err

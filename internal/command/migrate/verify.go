@@ -23,14 +23,14 @@ const (
 	// An end is read ahead by nearAhead, and by what a link of linkRate bytes a second holds.
 	nearAhead = 4 << 20
 	linkRate  = 512 << 20
-	// maxUnmarked bounds what is remembered of messages that can only be known by their content.
-	maxUnmarked  = 1 << 16
+	// maxBare bounds what is remembered of messages that can only be known by their content.
+	maxBare      = 1 << 16
 	pollInterval = 100 * time.Millisecond
 )
 
 // Verify compares what each flow selects, up to its source's present end, with
-// its target. It waits for copies that are still to come, until none has for patience.
-func (j *Job) Verify(ctx context.Context, patience time.Duration) ([]Report, error) {
+// its target. It waits for copies that are still to come, until none has come within timeout.
+func (j *Job) Verify(ctx context.Context, timeout time.Duration) ([]Report, error) {
 	flows, err := replicator.Flows(ctx, j.Config)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (j *Job) Verify(ctx context.Context, patience time.Duration) ([]Report, err
 			continue
 		}
 		group.Go(func() error {
-			v := &verifier{job: j, Report: report, patience: patience, ahead: verifyAhead / min(len(flows), verifyWidth)}
+			v := &verifier{job: j, Report: report, timeout: timeout, ahead: verifyAhead / min(len(flows), verifyWidth)}
 			if err := v.run(ctx, flow); err != nil {
 				report.Error = err.Error()
 			}
@@ -62,9 +62,9 @@ func (j *Job) Verify(ctx context.Context, patience time.Duration) ([]Report, err
 type verifier struct {
 	*pair
 	*Report
-	job      *Job
-	patience time.Duration
-	ahead    int
+	job     *Job
+	timeout time.Duration
+	ahead   int
 
 	// head is the oldest source message that is not accounted for; nil at the end.
 	head *connector.Message
@@ -76,7 +76,7 @@ type verifier struct {
 	// counted is how much of the job's progress is this flow's.
 	counted, expected uint64
 
-	// unclaimed holds large messages of the target that have no mark, and owed
+	// unclaimed holds large messages of the target that have no provenance header, and owed
 	// large ones of the source that were found missing: either may turn up out of place.
 	unclaimed, owed map[content][]uint64
 	// replayedSeqs holds the source sequences that a replay has brought.
@@ -188,7 +188,7 @@ func (v *verifier) readTarget(ctx context.Context) error {
 			moved = time.Now()
 		}
 		// A floor that was saved at the start speaks for a target that was asked about since.
-		if late && v.saved.Confirmed.Target == v.targetID && v.saved.Floor >= v.Through || time.Since(moved) >= v.patience {
+		if late && v.saved.Confirmed.Target == v.targetID && v.saved.Floor >= v.Through || time.Since(moved) >= v.timeout {
 			return nil
 		}
 		if err := backoff.Sleep(ctx, pollInterval); err != nil {

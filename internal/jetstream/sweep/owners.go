@@ -14,8 +14,8 @@ import (
 // owners is what a sweeper knows of a store's chunks that their own headers do not say.
 type owners struct {
 	mu sync.Mutex
-	// unmarked holds chunk subjects that are known to be this flow's, though their last copy may be bare.
-	unmarked map[string]bool
+	// claimed holds chunk subjects that are known to be this flow's, though their last copy may be bare.
+	claimed map[string]bool
 	// others gives, for the chunks of each object that another writer has stored, the
 	// subject of its name. Once a copy has replaced that name, nothing else
 	// tells them from an upload that is under way.
@@ -25,13 +25,13 @@ type owners struct {
 func (o *owners) claim(chunks string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.unmarked[chunks] = true
+	o.claimed[chunks] = true
 }
 
 func (o *owners) claims(chunks string) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.unmarked[chunks]
+	return o.claimed[chunks]
 }
 
 func (o *owners) noteOther(chunks, name string) {
@@ -50,7 +50,7 @@ func (o *owners) othersSoFar() map[string]string {
 func (o *owners) forget(chunks string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	delete(o.unmarked, chunks)
+	delete(o.claimed, chunks)
 	delete(o.others, chunks)
 }
 

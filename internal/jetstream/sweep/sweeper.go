@@ -87,7 +87,7 @@ type Sweeper struct {
 func New(ctx context.Context, b Buckets) *Sweeper {
 	t := &Sweeper{Buckets: b, wake: wake.New()}
 	t.finishing, t.finish = context.WithCancel(context.Background())
-	t.unmarked, t.others = map[string]bool{}, map[string]string{}
+	t.claimed, t.others = map[string]bool{}, map[string]string{}
 	if t.isStore() {
 		t.warn(ctx, t.readOthers(ctx))
 		t.warn(ctx, t.sweep(ctx, nothingInFlight))

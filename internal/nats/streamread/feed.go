@@ -116,9 +116,9 @@ func (f *Feed) Next(ctx context.Context) ([]connector.Message, error) {
 		if f.Refill(); len(msgs) > 0 || err != nil {
 			return msgs, err
 		}
-		patience := 2*f.opts.Heartbeat + time.Second
+		timeout := 2*f.opts.Heartbeat + time.Second
 		if silence == nil {
-			silence = time.NewTimer(patience)
+			silence = time.NewTimer(timeout)
 		}
 		select {
 		case <-f.ready:
@@ -126,7 +126,7 @@ func (f *Feed) Next(ctx context.Context) ([]connector.Message, error) {
 			if err := f.Probe(ctx); err != nil {
 				return nil, err
 			}
-			silence.Reset(patience)
+			silence.Reset(timeout)
 		case <-f.stream.Conn.Lost():
 			return nil, f.stream.Conn.Err()
 		case <-ctx.Done():

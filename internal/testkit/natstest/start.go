@@ -14,9 +14,9 @@ import (
 const (
 	// placings is how many sets of ports a new site tries.
 	placings = 5
-	// portPatience is how long a server waits for its own port to be free again. A child
+	// portTimeout is how long a server waits for its own port to be free again. A child
 	// of the test holds a copy of every listener from its fork until its exec.
-	portPatience = 3 * time.Second
+	portTimeout = 3 * time.Second
 )
 
 // startOnFreePorts starts a new site's servers, and moves them all if a port is taken.
@@ -49,7 +49,7 @@ func portTaken(err error) bool {
 func (n *Node) Start() {
 	n.t.Helper()
 	var err error
-	poll(portPatience, func() bool {
+	poll(portTimeout, func() bool {
 		err = n.start()
 		return !portTaken(err)
 	})

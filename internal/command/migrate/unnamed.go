@@ -13,9 +13,9 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
-// seeUnstamped accounts for a message of the target that does not bear the flow's
+// seeUnnamed accounts for a message of the target that does not bear the flow's
 // names: a replay, a copy with no room for them, or another writer's.
-func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error {
+func (v *verifier) seeUnnamed(ctx context.Context, m *connector.Message) error {
 	if c := v.replays.CopyOf(m); c != nil && c.SourceID == v.sourceID {
 		return v.seeReplay(ctx, m, c.Hop)
 	}
@@ -27,7 +27,7 @@ func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error
 		return nil
 	}
 	// A restored backup, or a mirror, has the source's own sequences.
-	if aligned := v.unstamped && v.sourceAt > 0 && v.sourceAt == v.targetAt; aligned && v.head != nil && v.difference(v.head, m, bare) != "" {
+	if aligned := v.allBare && v.sourceAt > 0 && v.sourceAt == v.targetAt; aligned && v.head != nil && v.difference(v.head, m, bare) != "" {
 		if err := v.passOver(ctx, m.Position.Seq); err != nil {
 			return err
 		}
@@ -38,7 +38,7 @@ func (v *verifier) seeUnstamped(ctx context.Context, m *connector.Message) error
 		}
 	}
 	large := v.mayBeBare(m)
-	if (large || v.unstamped) && v.head != nil && v.difference(v.head, m, bare) == "" {
+	if (large || v.allBare) && v.head != nil && v.difference(v.head, m, bare) == "" {
 		v.Matched++
 		v.sourceAt, v.targetAt = v.head.Position.Seq, m.Position.Seq
 		return v.next(ctx)
@@ -80,27 +80,27 @@ func (v *verifier) seeOtherFlows(ctx context.Context, m *connector.Message, hop 
 	return err
 }
 
-func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, stamp provenance.Hop) error {
-	if v.replayedSeqs[stamp.Seq] {
-		v.extra(m, stamp, "its dead letter was replayed twice")
+func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, hop provenance.Hop) error {
+	if v.replayedSeqs[hop.Seq] {
+		v.extra(m, hop, "its dead letter was replayed twice")
 		return nil
 	}
-	v.replayedSeqs[stamp.Seq] = true
-	original, err := v.source.Get(ctx, stamp.Seq)
-	if original == nil || stamp.Seq > v.Through {
+	v.replayedSeqs[hop.Seq] = true
+	original, err := v.source.Get(ctx, hop.Seq)
+	if original == nil || hop.Seq > v.Through {
 		v.Unjudged[gone]++
 		return err
 	}
-	if (v.head == nil || v.head.Position.Seq > stamp.Seq) && v.Missing > 0 {
-		v.found(stamp.Seq)
+	if (v.head == nil || v.head.Position.Seq > hop.Seq) && v.Missing > 0 {
+		v.found(hop.Seq)
 	}
 	v.Unjudged[replayed]++
-	v.compare(original, m, stamp, makingOf(stamp))
+	v.compare(original, m, hop, makingOf(hop))
 	return nil
 }
 
 func remember(in map[content][]uint64, c content, seq uint64) {
-	if len(in) < maxUnmarked && len(in[c]) < maxUnmarked {
+	if len(in) < maxBare && len(in[c]) < maxBare {
 		in[c] = append(in[c], seq)
 	}
 }
