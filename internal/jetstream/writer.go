@@ -177,7 +177,7 @@ func (w *writer) explain(err error) error {
 }
 
 func (w *writer) Costs() connector.Costs {
-	roundTrips := time.Duration(1)
+	roundTrips := 1
 	everyID := w.source == nil || w.copies().EveryID
 	if everyID && w.ingestConfig().ChecksAcks() {
 		roundTrips++
@@ -185,7 +185,7 @@ func (w *writer) Costs() connector.Costs {
 	if w.interest != nil {
 		roundTrips++
 	}
-	return connector.Costs{RoundTrip: roundTrips * w.roundTrip}
+	return connector.Costs{RoundTrip: time.Duration(roundTrips) * w.roundTrip}
 }
 
 func (w *writer) Skips(ctx context.Context, m *connector.Message) (bool, error) {
