@@ -58,9 +58,9 @@ func TestEmbeddedFleetNeedsNoPort(t *testing.T) {
 	e.target.WaitFor("BEATS", 2)
 
 	second, _ := e.run(e.everything("EAST"), replicator.Options{})
-	e.await("the standby to know its leader", func() bool {
+	e.await("the standby to know its leader and the senders", func() bool {
 		flow := second.Status().Flows[0]
-		return flow.State == replicator.Standby && flow.Leader != ""
+		return flow.State == replicator.Standby && flow.Leader != "" && flow.Senders == 2
 	})
 	stopFirst()
 	beats := e.target.Count("BEATS")
