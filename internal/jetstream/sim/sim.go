@@ -79,7 +79,7 @@ func (h History) Run() error {
 	if h.Shape != nil {
 		h.Shape(&w.Scenario)
 	}
-	w.Scenario.reconcile()
+	w.reconcile()
 	w.logf("%+v", w.Scenario)
 	if err := w.run(); err != nil {
 		return fmt.Errorf("seed %d, %+v: at %v: %w", h.Seed, w.Scenario, w.now.Sub(epoch), err)
