@@ -10,18 +10,21 @@ import (
 )
 
 // seedTarget fills the target from a backup of the source, without its consumers.
-func (p *pair) seedTarget() {
+func (p *pair) seedTarget() { p.seed(p.target, "ORDERS") }
+
+// seed restores a backup of one of the source's streams at a site.
+func (p *pair) seed(site *natstest.Site, name string) {
 	p.t.Helper()
 	from, err := jsm.New(p.source.Conn, jsm.WithTimeout(natstest.Patience))
 	natstest.Must(p.t, err)
-	stream, err := from.LoadStream("ORDERS")
+	stream, err := from.LoadStream(name)
 	natstest.Must(p.t, err)
 	backup := p.t.TempDir()
 	_, err = stream.SnapshotToDirectory(p.t.Context(), backup)
 	natstest.Must(p.t, err)
-	to, err := jsm.New(p.target.Conn, jsm.WithTimeout(natstest.Patience))
+	to, err := jsm.New(site.Conn, jsm.WithTimeout(natstest.Patience))
 	natstest.Must(p.t, err)
-	_, _, err = to.RestoreSnapshotFromDirectory(p.t.Context(), "ORDERS", backup)
+	_, _, err = to.RestoreSnapshotFromDirectory(p.t.Context(), name, backup)
 	natstest.Must(p.t, err)
 }
 
@@ -33,16 +36,20 @@ func TestTargetSeededFromABackup(t *testing.T) {
 // testSeededTarget runs each case between two servers with these options.
 func testSeededTarget(t *testing.T, options ...natstest.Option) {
 	for name, test := range map[string]func(*testing.T, *pair){
-		"replicate goes on after it":      replicateAfterABackup,
-		"copy goes on after it":           copyAfterABackup,
-		"the source has dropped some":     backupOfATrimmedSource,
-		"others have written since":       backupBehindACompetingWriter,
-		"a flow back returns none of it":  backupInATwoWayFlow,
-		"a work queue":                    backupOfAWorkQueue,
-		"cutover with no copy":            cutoverOntoABackup,
-		"cutover after more copies":       cutoverOntoABackupAndCopies,
-		"verify finds what is not copied": verifyABackupThatIsBehind,
-		"verify finds it stored twice":    verifyABackupThatWasCopiedAgain,
+		"replicate goes on after it":        replicateAfterABackup,
+		"copy goes on after it":             copyAfterABackup,
+		"the source has dropped some":       backupOfATrimmedSource,
+		"others have written since":         backupBehindACompetingWriter,
+		"a flow back returns none of it":    backupInATwoWayFlow,
+		"a work queue":                      backupOfAWorkQueue,
+		"cutover with no copy":              cutoverOntoABackup,
+		"cutover after more copies":         cutoverOntoABackupAndCopies,
+		"verify finds what is not copied":   verifyABackupThatIsBehind,
+		"verify finds it stored twice":      verifyABackupThatWasCopiedAgain,
+		"a chain from one backup":           func(t *testing.T, p *pair) { chainFromOneBackup(t, p, options...) },
+		"a key changed since the backup":    backFlowKeepsANewerValue,
+		"all of it is gone at the original": backFlowOfABackupThatIsGone,
+		"a key deleted since the backup":    sweepOfARestoredBucket,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -107,9 +107,13 @@ func (e *ends) checkRestored(ctx context.Context) []connector.Finding {
 	if e.source == nil || e.source.Checkpoint().Confirmed.Target == e.stream.ID {
 		return nil
 	}
-	last, _ := e.between(e.source.Checkpoint()).RestoredTo(ctx) // a fault shows in the other checks
+	flow := e.between(e.source.Checkpoint())
+	last, _ := flow.RestoredTo(ctx) // a fault shows in the other checks
 	if last.Seq == 0 {
 		return nil
+	}
+	if err := flow.CheckRestored(ctx, last.Seq); err != nil {
+		return []connector.Finding{finding.Warning("target messages", err.Error(), "the flow holds until then, unless the target has its copies already")}
 	}
 	return []connector.Finding{finding.OK("target messages", "%s holds the source's own messages up to sequence %d, and the flow copies only those after it", e.api.Name, last.Seq)}
 }

@@ -23,8 +23,10 @@ import (
 func (e *ends) between(c checkpoint.Checkpoint) *resume.Flow {
 	flow := &e.env.Flow
 	f := &resume.Flow{
-		Source: e.source.Stream(), Target: e.stream, Names: e.names, Returns: provenance.NewIncarnation(e.stream, c.Confirmed.Formerly),
-		First: c.First, Filter: flow.FilterSubject, Mapping: e.mapping,
+		Source: e.source.Stream(), Target: e.stream, Names: e.names,
+		Origin: provenance.NewIncarnation(e.source.Stream().Stream, c.Formerly), Returns: provenance.NewIncarnation(e.stream, c.Confirmed.Formerly),
+		First: c.First, HasStart: flow.StartSequence > 0 || flow.StartAtEnd || flow.StartDelta > 0 || !flow.StartTime.IsZero(),
+		Filter: flow.FilterSubject, Mapping: e.mapping,
 		Cover: e.cover(), Address: provenance.Digest(natsurl.Redact(flow.TargetURL), flow.TargetStream),
 		Selective: e.opts.Selective, Samples: flow.Samples(), KeepsIDs: flow.KeepMsgID,
 		Refills: e.stream.Info.Config.Retention == js.LimitsPolicy && (flow.Ephemeral || plan.SameKindOfBucket(flow)),
@@ -72,7 +74,10 @@ func (w *writer) resumeStream(ctx context.Context) error {
 	isBucket := plan.SameKindOfBucket(&w.env.Flow)
 	w.loops = loop.NewDetector(flow, w.source, w.api.Consumers, isBucket)
 	if isBucket && !w.stream.Info.Config.DenyPurge {
-		buckets := sweep.Buckets{Flow: flow, Floor: func() uint64 { return w.source.Checkpoint().Floor }, Purge: w.api.Purge, Onward: w.loops.Onward, Log: w.env.Logger}
+		buckets := sweep.Buckets{
+			Flow: flow, RestoredTo: decision.Checkpoint.Confirmed.RestoredTo, Floor: func() uint64 { return w.source.Checkpoint().Floor },
+			Purge: w.api.Purge, Onward: w.loops.Onward, Log: w.env.Logger,
+		}
 		if w.refill, err = sweep.PrepareRefill(ctx, buckets, decision.Checkpoint); err != nil {
 			return err
 		}

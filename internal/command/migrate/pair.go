@@ -136,10 +136,7 @@ func (p *pair) loops(ctx context.Context, m *connector.Message) (bool, error) {
 	if m.Position.Seq <= p.restoredTo { // whatever it has been through, the target has it
 		return false, nil
 	}
-	if provenance.CameRound(m.RawHeader, p.sourceID) {
-		return true, nil
-	}
-	return p.returns.Had(ctx, m)
+	return provenance.Loops(ctx, m, p.origin, p.returns)
 }
 
 // mayBeBare reports whether a message of either end is so large that its copy may have no provenance headers.

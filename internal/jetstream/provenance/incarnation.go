@@ -16,7 +16,8 @@ const enoughLooks = 16
 
 // Incarnation tells whether a hop was made out of a given stream.
 //
-// An equal stream id proves that, but a different one does not disprove it. The id comes from the
+// An equal stream id all but proves that (see twin.go), and a different one does not disprove it.
+// The id comes from the
 // creation time. That changes when a stream is restored, and on a lone server before 2.14 it
 // can move at a restart. So a different id is a reason to compare the hop with the stream's own message.
 type Incarnation struct {
@@ -25,6 +26,8 @@ type Incarnation struct {
 	mu sync.Mutex
 	// others holds what is known of other ids.
 	others map[string]*evidence
+	// routes holds what is known of hops that have the stream's own id.
+	routes map[route]routeEvidence
 	// inheritedTo is the last sequence from before the stream's creation time, once that has been asked.
 	inheritedTo *uint64
 }
@@ -36,7 +39,7 @@ type evidence struct {
 
 // NewIncarnation describes stream. formerly lists the ids that it is known to have had, with spaces between.
 func NewIncarnation(stream connector.Stream, formerly string) *Incarnation {
-	i := &Incarnation{stream: stream, others: map[string]*evidence{}}
+	i := &Incarnation{stream: stream, others: map[string]*evidence{}, routes: map[route]routeEvidence{}}
 	for id := range strings.FieldsSeq(formerly) {
 		i.others[id] = &evidence{settled: true, same: true}
 	}
@@ -87,7 +90,7 @@ func (i *Incarnation) Had(ctx context.Context, m *connector.Message) (bool, erro
 	inDoubt := false
 	for id := range streamIDs(m.RawHeader) {
 		if string(id) == i.stream.ID {
-			return true, nil
+			return i.hadUnderOwnID(ctx, m)
 		}
 		known := i.others[string(id)]
 		inDoubt = inDoubt || known == nil || known.same || !known.settled

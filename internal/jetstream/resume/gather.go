@@ -90,6 +90,11 @@ func (f *Flow) Gather(ctx context.Context, c checkpoint.Checkpoint, history *His
 	if err := g.findCopies(ctx, history); err != nil {
 		return Facts{}, fmt.Errorf("%w: %w", ErrSearch, err)
 	}
+	if !g.Known && g.Newest == nil {
+		if err := f.CheckRestored(ctx, g.Restored.Seq); err != nil {
+			return Facts{}, err
+		}
+	}
 	if err := g.yield(history); err != nil {
 		return Facts{}, err
 	}

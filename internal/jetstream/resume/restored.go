@@ -12,7 +12,26 @@ import (
 // RestoredTo finds the last of the source's own messages in the target, or gives the zero value.
 // A target has those if it was restored from the source's backup, or once mirrored it.
 // They have the source's very sequences and times, and come before all else.
-func (f *Flow) RestoredTo(ctx context.Context) (last checkpoint.Point, err error) {
+//
+// If it is the source that was restored, the target has had all that the backup brought, though it may have let go of some.
+func (f *Flow) RestoredTo(ctx context.Context) (checkpoint.Point, error) {
+	last, err := f.lastShared(ctx)
+	if last.Seq == 0 || err != nil {
+		return last, err
+	}
+	next, err := f.nextGone(ctx, last.Seq)
+	if next == nil || !f.mayBeFromTarget(next) {
+		return last, err
+	}
+	firstOwn, err := f.Source.SeqAt(ctx, f.Source.Info, f.Source.Info.Created)
+	if err != nil {
+		return last, fmt.Errorf("source: %w", err)
+	}
+	return checkpoint.Point{Seq: min(firstOwn-1, f.Target.Info.State.LastSeq)}, nil
+}
+
+// lastShared finds the newest message that is the same in both streams.
+func (f *Flow) lastShared(ctx context.Context) (last checkpoint.Point, err error) {
 	source, target := &f.Source.Info.State, &f.Target.Info.State
 	low, high := max(source.FirstSeq, target.FirstSeq, 1), min(source.LastSeq, target.LastSeq)
 	if source.Msgs == 0 || target.Msgs == 0 || target.FirstTime.After(source.LastTime) {

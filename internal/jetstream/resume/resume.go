@@ -23,13 +23,14 @@ type Flow struct {
 	Source connector.SourceStream
 	Target connector.Stream
 	Names  provenance.Names
-	// Returns knows the source's messages that came from the target.
-	Returns *provenance.Incarnation
+	// Origin and Returns know the messages that were once copied out of the source, and out of the target.
+	Origin, Returns *provenance.Incarnation
 
-	// First is where the flow first started.
-	First   uint64
-	Filter  string
-	Mapping subjects.Mapping
+	// First is where the flow first started, and HasStart says that a setting chose that.
+	First    uint64
+	HasStart bool
+	Filter   string
+	Mapping  subjects.Mapping
 	// Cover, Rule and Address are as in a [checkpoint.Confirmation].
 	Cover, Rule, Address string
 
@@ -92,11 +93,5 @@ func (f *Flow) CopyOf(m *connector.Message) *provenance.Copy {
 
 // Loops reports whether a source message has been in the target before, or is going round a ring.
 func (f *Flow) Loops(ctx context.Context, m *connector.Message) (bool, error) {
-	if len(m.RawHeader) == 0 {
-		return false, nil
-	}
-	if provenance.CameRound(m.RawHeader, f.Source.ID) {
-		return true, nil
-	}
-	return f.Returns.Had(ctx, m)
+	return provenance.Loops(ctx, m, f.Origin, f.Returns)
 }

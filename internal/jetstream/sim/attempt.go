@@ -76,7 +76,7 @@ func (a *attempt) open(ctx context.Context) error {
 	target, err := remoteLog{&a.tasks, a.toTarget, a.target.stream}.open(ctx)
 	a.flow = &resume.Flow{
 		Source: connector.SourceStream{Stream: source, Durable: true}, Target: target,
-		Names: a.names, Returns: provenance.NewIncarnation(target, ""),
+		Names: a.names, Origin: provenance.NewIncarnation(source, ""), Returns: provenance.NewIncarnation(target, ""),
 		First: 1, Filter: filter, Cover: filter, Rule: "rule", Address: "address", Refills: a.Target == Bucket,
 	}
 	return err

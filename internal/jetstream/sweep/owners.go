@@ -62,7 +62,7 @@ func (t *Sweeper) chunksOf(metadata *connector.Message) string {
 // readOthers notes the objects that other writers have stored, before any copy can replace one.
 func (t *Sweeper) readOthers(ctx context.Context) error {
 	return t.scanNames(ctx, connector.Range{Filter: t.head() + "M.>"}, func(m *connector.Message) {
-		if t.Flow.Names.CopyOf(m) == nil {
+		if t.copyOf(m) == nil {
 			t.noteOther(t.chunksOf(m), m.Subject)
 		}
 	})

@@ -103,7 +103,7 @@ func (s *comparison) readNames(ctx context.Context) error {
 	}
 	s.names = map[string]entry{}
 	return s.scanNames(ctx, all, func(m *connector.Message) {
-		e := entry{seq: m.Position.Seq, copy: s.Flow.Names.CopyOf(m)}
+		e := entry{seq: m.Position.Seq, copy: s.copyOf(m)}
 		if s.isStore() {
 			e.chunks, e.live = s.chunksOf(m), !gjson.GetBytes(m.Data, "deleted").Bool()
 			if e.copy == nil {
@@ -129,7 +129,7 @@ func (s *comparison) lookUpStrays(ctx context.Context) error {
 		if err != nil {
 			return err
 		} else if m != nil {
-			s.names[key] = entry{seq: m.Position.Seq, copy: s.Flow.Names.CopyOf(m)}
+			s.names[key] = entry{seq: m.Position.Seq, copy: s.copyOf(m)}
 		}
 	}
 	return nil
@@ -185,7 +185,7 @@ func (s *comparison) purgeChunks(ctx context.Context) error {
 		if m == nil {
 			return 0, err
 		}
-		if replaced := s.names[others[chunks]].copy != nil; replaced || s.claims(chunks) || s.fromOurSource(s.Flow.Names.CopyOf(m)) {
+		if replaced := s.names[others[chunks]].copy != nil; replaced || s.claims(chunks) || s.fromOurSource(s.copyOf(m)) {
 			return m.Position.Seq, nil
 		}
 		// Another writer's chunks that have been in the source, and are there no more, were

@@ -20,6 +20,7 @@ import (
 	"github.com/streamreplicator/sr/connector/checkpoint"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
@@ -37,6 +38,8 @@ const (
 // Buckets is a flow from one bucket to another of its kind.
 type Buckets struct {
 	Flow *resume.Flow
+	// RestoredTo is the sequence up to which the target holds the source's own messages.
+	RestoredTo uint64
 	// Floor is the source sequence up to which all is copied.
 	Floor func() uint64
 	// Purge removes the target's messages on a subject, up to a sequence.
@@ -44,6 +47,16 @@ type Buckets struct {
 	// Onward gives the checkpoints of the flows that read the target.
 	Onward func(context.Context) (flows []checkpoint.Checkpoint, running bool, err error)
 	Log    *slog.Logger
+}
+
+// copyOf gives m as the flow's copy, or nil. What a backup of the source brought counts as one.
+func (b Buckets) copyOf(m *connector.Message) *provenance.Copy {
+	seq := m.Position.Seq
+	if seq > b.RestoredTo {
+		return b.Flow.Names.CopyOf(m)
+	}
+	hop := provenance.Hop{Seq: seq, Millis: m.Time.UnixMilli(), Sending: provenance.Sending{SourceID: b.Flow.Source.ID}}
+	return &provenance.Copy{Hop: hop, TargetSeq: seq, Subject: m.Subject}
 }
 
 // head starts the target's subjects, such as "$O.B.".

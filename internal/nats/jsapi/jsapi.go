@@ -83,6 +83,8 @@ const (
 	LevelGetByTime = 1 // 2.11
 	LevelPrechecks = 2 // 2.12: a replicated stream checks a write before it proposes it
 	LevelBatches   = 4 // 2.14: fast batches and consumer reset
+	// LevelNewTimeOnRestore is 2.15, from which a restored stream has a creation time of its own.
+	LevelNewTimeOnRestore = 5
 )
 
 // Level is the API level of the server that gave info; 0 before 2.11.
