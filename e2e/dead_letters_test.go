@@ -138,3 +138,17 @@ func TestAReplayGoesThroughTheFlowsConnector(t *testing.T) {
 		t.Errorf("the endpoint took %d", taken.Load())
 	}
 }
+
+func TestAReplayRefusesAMalformedHeaderBlockAgain(t *testing.T) {
+	p := ordersPair(t, 0)
+	for i, block := range []string{"NATS/1.0\r\nAmount: 1\r\n", "NATS/1.0\r\nAmount: 1"} {
+		p.source.PublishRaw("orders.new", block, natstest.Payload(i+1, 100))
+		p.source.WaitFor("ORDERS", i+1)
+	}
+	config := p.config(toFile(t)...)
+	exits(t, 0, byFile(t, "copy", config), "set 2 aside")
+	exits(t, 1, byFile(t, "admin dead-letters replay", config), "refused 2 letters again")
+	if stored := p.target.Count("ORDERS"); stored != 0 {
+		t.Errorf("the target holds %d messages", stored)
+	}
+}

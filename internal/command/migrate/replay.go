@@ -135,8 +135,11 @@ func (r *replay) message(l deadletter.Letter) *connector.Message {
 	if block == nil {
 		block = header.Encode(m.Header)
 	}
-	if block == nil {
+	if len(block) == 0 {
 		block = []byte(header.Start + header.End)
+	}
+	if !header.Framed(block) { // added lines would alter it; as it is, the writer refuses it
+		return &m
 	}
 	block = slices.Clone(bytes.TrimSuffix(block, []byte(header.End)))
 	block = append(r.names().AppendHeaders(block, &m, provenance.Sending{SourceID: l.Identity, BatchID: replayBatch}), header.End...)
