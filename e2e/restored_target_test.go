@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/nats-io/jsm.go"
@@ -147,4 +148,21 @@ func verifyABackupThatWasCopiedAgain(t *testing.T, p *pair) {
 		p.oldCopy(seq + 1)
 	}
 	exits(t, 1, byFile(t, "verify", p.config()), "DIFFERS")
+}
+
+func TestCutoverCountsTheJobsThatARestoredWorkQueueRepeats(t *testing.T) {
+	t.Parallel()
+	for _, finished := range []int{7, 10} {
+		t.Run(strconv.Itoa(finished), func(t *testing.T) {
+			p := newPair(t)
+			p.source.Stream(ordersWith(jetstream.WorkQueuePolicy))
+			worker := addWorker(t, p.source)
+			p.fill(1, 10)
+			p.seedTarget()
+			finish(t, worker, finished)
+			note := " " + strconv.Itoa(finished) + " messages will be repeated"
+			exits(t, 0, p.byFlags("cutover", "--yes"), "create", note)
+			exits(t, 0, p.byFlags("cutover"), "keep", note)
+		})
+	}
 }

@@ -83,3 +83,15 @@ func (p *pair) expectOnlyTheSchedule() {
 		p.t.Errorf("the queue holds a message on %s", subject)
 	}
 }
+
+func TestCutoverTellsOfAScheduleThatStays(t *testing.T) {
+	t.Parallel()
+	const note = "1 schedules stay in the source's queue, the first on orders.schedule"
+	p := schedulingPair(t, queueShape{jetstream.WorkQueuePolicy, 1})
+	p.schedule(100, time.Hour)
+	p.fill(1, 3)
+	p.target.Stream(orders())
+	exits(t, 0, p.byFlags("cutover"), note)
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "worker", FilterSubject: "orders.new"})
+	exits(t, 0, p.byFlags("cutover", "--json"), note)
+}

@@ -97,6 +97,9 @@ func (j *Job) PlanCutover(ctx context.Context, only []string) ([]*Step, error) {
 		if byRoute[i], err = planRoute(ctx, pairs, only); err != nil {
 			return fmt.Errorf("%s: %w", nameOf(&pairs[0].flow), err)
 		}
+		if err := j.noteSchedules(ctx, pairs[0], byRoute[i]); err != nil {
+			return fmt.Errorf("%s: %w", nameOf(&pairs[0].flow), err)
+		}
 		j.done.Add(uint64(len(pairs)))
 		return nil
 	})
@@ -210,8 +213,12 @@ func (s *Step) settle(ctx context.Context) error {
 		s.Action = Refuse
 		s.note("the target transforms subjects, so its filter cannot be mapped")
 	case target.info.Config.Retention == js.WorkQueuePolicy:
-		s.TargetSeq = max(target.info.State.FirstSeq, 1)
+		oldest := max(target.info.State.FirstSeq, 1)
 		s.note("a work queue's consumer starts at its oldest message")
+		if err := s.noteRepeats(ctx, oldest); err != nil {
+			return err
+		}
+		s.TargetSeq = oldest
 	}
 	if c := s.original; c.NumAckPending > 0 {
 		s.note("%d messages are not acknowledged; it starts at the oldest, and later ones may be repeated", c.NumAckPending)
@@ -256,6 +263,11 @@ func (s *Step) settleExisting(ctx context.Context) error {
 	default:
 		s.Action = Advance
 		return nil
+	}
+	if target.info.Config.Retention != js.LimitsPolicy {
+		if err := s.noteRepeats(ctx, done+1); err != nil {
+			return err
+		}
 	}
 	s.Action, s.TargetSeq = Keep, done+1
 	return nil
