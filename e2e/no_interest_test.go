@@ -3,6 +3,7 @@ package e2e
 import (
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -104,4 +105,64 @@ func TestCopyMovesNoJobThatTheTargetWouldDiscard(t *testing.T) {
 	consumer := startConsumer(t, p.target, "")
 	exits(t, 0, p.byFlags("copy", "--move"))
 	consumer.expect(1, 10)
+}
+
+func TestFlowHoldsOnceItsTargetIsEditedToInterest(t *testing.T) {
+	t.Parallel()
+	for name, backlog := range map[string]int{"idle": 1, "busy": 2000} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			p.source.Stream(ordersWith(jetstream.WorkQueuePolicy))
+			p.target.Stream(orders())
+			p.fill(1, backlog)
+			p.linkTo("target", 20*time.Millisecond)
+			sr := p.replicate("no_target_create: true")
+			p.target.WaitFor("ORDERS", 1)
+
+			p.updateTarget(func(cfg *jetstream.StreamConfig) { cfg.Retention = jetstream.InterestPolicy })
+			sr.WaitOutput("settings of stream ORDERS have changed")
+			written := p.target.Info("ORDERS").State.LastSeq
+			p.fill(backlog+1, backlog+10)
+			p.expectHeldAfter(sr, written+1) // one may have been on its way
+		})
+	}
+}
+
+func TestFlowHoldsWhenItsTargetsConsumerGoesDuringABacklog(t *testing.T) {
+	p := newPair(t)
+	p.source.Stream(ordersWith(jetstream.WorkQueuePolicy))
+	p.target.Stream(ordersWith(jetstream.InterestPolicy))
+	addWorker(t, p.target)
+	p.fill(1, 300)
+	p.linkTo("target", 20*time.Millisecond)
+	sr := p.replicate("no_target_create: true")
+	p.target.WaitFor("ORDERS", 20)
+
+	natstest.Must(t, p.target.JS.DeleteConsumer(t.Context(), "ORDERS", "worker"))
+	const beforeTheNextList = 30
+	p.expectHeldAfter(sr, p.target.Info("ORDERS").State.LastSeq+beforeTheNextList)
+}
+
+func TestTheFlowBackIsNotAConsumerThatWantsCopies(t *testing.T) {
+	t.Parallel()
+	for name, transform := range map[string]*jetstream.SubjectTransformConfig{
+		"plain":             nil,
+		"subject transform": {Source: "orders.old", Destination: "orders.new"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			p.source.Stream(ordersWith(jetstream.WorkQueuePolicy))
+			target := ordersWith(jetstream.InterestPolicy)
+			target.SubjectTransform = transform
+			p.target.Stream(target)
+			p.fill(1, 20)
+			sr := replicate(t, srtest.Config("EAST",
+				srtest.Flow("ORDERS", p.sourceURL, p.targetURL, "name: out"),
+				srtest.Flow("ORDERS", p.targetURL, p.sourceURL, "name: back")))
+			natstest.Eventually(t, natstest.Patience, "the flow back", func() bool { return len(consumers(t, p.target)) > 0 })
+			p.fill(21, 25)
+			p.expectHeldAfter(sr, 0)
+			startConsumer(t, p.target, "").expect(1, 25)
+		})
+	}
 }

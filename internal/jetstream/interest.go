@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,10 +15,13 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/jetstream/driver"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
 	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 const (
@@ -28,11 +32,16 @@ const (
 // interest holds a flow at a message that an interest stream would confirm and discard.
 //
 // Each message waits for a list of the consumers that was asked for after it was read.
-// So a consumer that goes away takes with it only what was stored for it.
+// The list is renewed until the message is confirmed, so a consumer that goes away takes
+// with it only what was stored for it, and what was sent before the next list.
 type interest struct {
 	api jsapi.Stream
 	log *slog.Logger
-	// byCount says that filters cannot be matched, so that any consumer has to do.
+	// sourceID is "" unless the source is a stream. cover matches the subject of every copy.
+	sourceID, cover string
+	// transforms says that filters cannot be matched, so that any filter has to do.
+	transforms bool
+	// byCount says that the consumers cannot be listed, so that any consumer has to do.
 	byCount bool
 	// once makes a hold final.
 	once bool
@@ -44,8 +53,15 @@ type interest struct {
 	wake    wake.Signal
 }
 
-func newInterest(api jsapi.Stream, info *js.StreamInfo, once bool, log *slog.Logger) *interest {
-	return &interest{api: api, log: log, byCount: info.Config.SubjectTransform != nil, once: once, wake: wake.New()}
+func newInterest(e *ends) *interest {
+	i := &interest{
+		api: e.api, log: e.env.Logger, cover: e.cover(), transforms: e.stream.Info.Config.SubjectTransform != nil,
+		once: e.env.Once, wake: wake.New(),
+	}
+	if e.source != nil {
+		i.sourceID = e.source.Stream().ID
+	}
+	return i
 }
 
 func (i *interest) queue(msgs []*connector.Message) {
@@ -55,12 +71,20 @@ func (i *interest) queue(msgs []*connector.Message) {
 	i.wake.Raise()
 }
 
-// run passes what is queued on, after each fresh list.
-func (i *interest) run(ctx context.Context, pass func([]*connector.Message)) error {
-	const leastRest = 5 * time.Millisecond
+// run passes what is queued on to the driver after each fresh list, and lists again while the driver is busy.
+func (i *interest) run(ctx context.Context, to *driver.Driver) error {
+	const (
+		leastRest   = 5 * time.Millisecond
+		relistAfter = 100 * time.Millisecond
+	)
 	for {
+		var relist <-chan time.Time
+		if to.Busy() {
+			relist = time.After(relistAfter)
+		}
 		select {
 		case <-i.wake:
+		case <-relist:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -68,7 +92,7 @@ func (i *interest) run(ctx context.Context, pass func([]*connector.Message)) err
 		msgs := i.waiting
 		i.waiting = nil
 		i.mu.Unlock()
-		if len(msgs) == 0 {
+		if len(msgs) == 0 && !to.Busy() {
 			continue
 		}
 		asked := time.Now()
@@ -76,14 +100,34 @@ func (i *interest) run(ctx context.Context, pass func([]*connector.Message)) err
 		if err != nil {
 			return fmt.Errorf("listing the consumers of stream %s: %w", i.api.Name, err)
 		}
-		i.filters.Store(&filters)
-		pass(msgs)
+		// Messages that are past the gate are stopped only by the end of the attempt.
+		if before := i.filters.Swap(&filters); before != nil && to.Busy() {
+			if filter := i.firstGone(*before, filters); filter != "" {
+				return fmt.Errorf("stream %s has interest retention, and its consumer for %s has gone", i.api.Name, filter)
+			}
+		}
+		to.Queue(msgs)
 		if err := backoff.Sleep(ctx, leastRest+time.Since(asked)/4); err != nil {
 			return err
 		}
 	}
 }
 
+// firstGone gives a filter of before that may match a copy and that none of now covers, or "".
+func (i *interest) firstGone(before, now []string) string {
+	if slices.Equal(before, now) {
+		return ""
+	}
+	for _, old := range before {
+		covers := func(filter string) bool { return subjects.Covers(filter, old) }
+		if subjects.Overlap(old, i.cover) && !slices.ContainsFunc(now, covers) {
+			return old
+		}
+	}
+	return ""
+}
+
+// list gives the filters of the consumers that keep a copy, sorted.
 func (i *interest) list(ctx context.Context) (filters []string, err error) {
 	if i.byCount {
 		info, err := i.api.Info(ctx)
@@ -99,14 +143,27 @@ func (i *interest) list(ctx context.Context) (filters []string, err error) {
 		return i.list(ctx)
 	}
 	for _, consumer := range consumers {
-		if !streamread.IsTemporary(consumer) {
+		if !streamread.IsTemporary(consumer) && !i.mayBeBackFlow(consumer) {
 			filters = append(filters, jsapi.Filters(consumer)...)
 		}
 	}
-	if errors.Is(err, jsapi.ErrIncomplete) && len(filters) > 0 {
-		err = nil
+	if len(filters) == 0 {
+		return nil, err
 	}
-	return filters, err
+	if i.transforms {
+		return []string{">"}, nil
+	}
+	slices.Sort(filters)
+	return slices.Compact(filters), nil // an incomplete list holds the flow at worst
+}
+
+// mayBeBackFlow reports whether a consumer feeds the flow's source, and so would skip every copy and acknowledge it.
+func (i *interest) mayBeBackFlow(consumer *js.ConsumerInfo) bool {
+	// A new flow makes its consumer before it names its target. It never names one that is not a stream, so the doubt has to end.
+	const timeToNameTarget = 10 * time.Second
+	saved := durable.Position(consumer)
+	isStarting := saved.Guessed && consumer.TimeStamp.Sub(consumer.Created) < timeToNameTarget
+	return i.sourceID != "" && (saved.Confirmed.Target == i.sourceID || isStarting)
 }
 
 func (i *interest) Stops(m *connector.Message) bool {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -48,6 +49,8 @@ type writer struct {
 	cancel     context.CancelFunc
 	writing    sync.WaitGroup
 	background sync.WaitGroup
+	// checkedIdle says that checkIdle has run since watchSetup last woke.
+	checkedIdle atomic.Bool
 }
 
 // Resume finds the last copy, fences off its writer, moves the reader there and starts writing.
@@ -130,12 +133,9 @@ func (w *writer) start(prefix string) error {
 	}
 	cfg.Ingest.BatchPrefix = prefix
 	if info := w.stream.Info; info != nil {
-		cfg.Check = func(ctx context.Context) error {
-			_, err := w.stream.Current(ctx)
-			return err
-		}
+		cfg.Check = w.checkIdle
 		if info.Config.Retention == js.InterestPolicy {
-			w.interest = newInterest(w.api, info, w.env.Once, w.env.Logger)
+			w.interest = newInterest(&w.ends)
 			cfg.Gates = append(cfg.Gates, w.interest)
 		}
 	}
@@ -152,8 +152,11 @@ func (w *writer) start(prefix string) error {
 	}
 
 	w.driver = driver.New(cfg)
+	if w.stream.Info != nil {
+		w.background.Go(func() { report(w.watchSetup(ctx)) })
+	}
 	if w.interest != nil {
-		w.background.Go(func() { report(w.interest.run(ctx, w.driver.Queue)) })
+		w.background.Go(func() { report(w.interest.run(ctx, w.driver)) })
 	}
 	w.writing.Go(func() {
 		defer link.close()

@@ -68,7 +68,7 @@ type Config struct {
 	SlowedDown func()
 }
 
-// Driver is one attempt at writing. Queue and Close may be called from any goroutine. All else belongs to Run's.
+// Driver is one attempt at writing. Queue, Busy and Close may be called from any goroutine. All else belongs to Run's.
 type Driver struct {
 	cfg     Config
 	link    Link
@@ -79,6 +79,8 @@ type Driver struct {
 	mu       sync.Mutex
 	incoming []*connector.Message
 	closing  bool
+	// busy says that some message was waiting or pending when the turn began.
+	busy bool
 
 	// waiting holds the messages that the machine has not been given. pending holds those that it has not confirmed.
 	waiting, pending []*connector.Message
@@ -108,6 +110,13 @@ func (d *Driver) Queue(msgs []*connector.Message) {
 	d.incoming = append(d.incoming, msgs...)
 	d.mu.Unlock()
 	d.link.Wake()
+}
+
+// Busy reports whether a message that was queued may still be without its fate.
+func (d *Driver) Busy() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.busy || len(d.incoming) > 0
 }
 
 // Close makes Run return once what was sent is confirmed.
@@ -167,6 +176,7 @@ func (d *Driver) collect() (closing bool) {
 	d.waiting = append(d.waiting, d.incoming...)
 	clear(d.incoming)
 	d.incoming = d.incoming[:0]
+	d.busy = len(d.waiting) > 0 || len(d.pending) > 0
 	return d.closing
 }
 
