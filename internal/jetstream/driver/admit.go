@@ -86,9 +86,6 @@ func (d *Driver) consider(ctx context.Context, m *connector.Message) (admission,
 		if err := d.fence.announce(ctx, m, item.Bare); err != nil {
 			return dropped, err
 		}
-		if item.Bare && d.fence.mayBeStored(m) && !d.isClear() { // only a survey looks for it
-			return afterAll, nil
-		}
 	}
 	if item.Bare {
 		d.bare = m

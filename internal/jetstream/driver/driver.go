@@ -239,13 +239,13 @@ func (d *Driver) act(ctx context.Context, action ingest.Action) error {
 
 func (d *Driver) send(s ingest.Send) {
 	ref, guard := s.Ref, s.Guard
+	if s.Commit {
+		ref.Op = ingest.Commit
+	}
 	for i := s.Index; i < s.Index+s.Count; i++ {
 		m, previous := d.pending[i], d.copies.previous
 		if i > 0 {
 			previous = d.pending[i-1].Position.Seq
-		}
-		if s.Commit && i == s.Index+s.Count-1 {
-			ref.Op = ingest.Commit
 		}
 		header, body := d.copies.encode(m, m == d.bare, s.CopyBatch, previous, guard)
 		d.link.Publish(m.Subject, ref, header, body)

@@ -16,7 +16,7 @@ type Send struct {
 	Index, Count int
 	// Ref is the first one's. The rest are appended to its batch.
 	Ref Ref
-	// Commit makes the last one commit the batch.
+	// Commit makes the message, which is then the only one, commit its batch.
 	Commit bool
 	// CopyBatch is the batch id for the copies' provenance headers.
 	CopyBatch string

@@ -106,16 +106,13 @@ func (m *Machine) sendMore() {
 	send := Send{Index: b.inFlight(), Ref: b.ref(b.sent+1, Append), CopyBatch: b.copyBatch}
 	bytes := 0
 	for _, item := range m.items[send.Index:min(len(m.items), m.tuning.inFlight)] {
-		if item.Solo {
+		if item.Solo || item.Bare { // a bare copy behind a message that the stream left out would not show that
 			b.ending = true
 			break
 		}
 		send.Count++
 		bytes += int(item.Size)
-		if item.Bare {
-			send.Commit, b.ending, b.committed = true, true, true
-		}
-		if item.Bare || bytes >= sendBytes {
+		if bytes >= sendBytes {
 			break
 		}
 	}
