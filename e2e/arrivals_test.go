@@ -103,6 +103,20 @@ func (c *liveConsumer) expect(first, last int) {
 	natstest.Must(c.t, natstest.Audit(c.numbers(), first, last))
 }
 
+// expectAtLeastOnce is expect for payloads from 1, of which some may come again.
+func (c *liveConsumer) expectAtLeastOnce(last int) {
+	c.t.Helper()
+	c.waitFor(last)
+	c.waitIdle()
+	seen := map[int]bool{}
+	firsts := slices.DeleteFunc(c.numbers(), func(n int) bool {
+		isRepeat := seen[n]
+		seen[n] = true
+		return isRepeat
+	})
+	natstest.Must(c.t, natstest.Audit(firsts, 1, last))
+}
+
 // hotKey is the subject of the one key of the bucket A.
 const hotKey = "$KV.A.hot"
 

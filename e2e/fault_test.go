@@ -68,6 +68,8 @@ type layout struct {
 	tight bool
 	// targetRetention, unless it is limits, gives the target a consumer that takes each copy away.
 	targetRetention jetstream.RetentionPolicy
+	// forgetsIDs restarts the servers of such a target. They then forget the ids of consumed copies, so repeats pass.
+	forgetsIDs bool
 	// hotKey makes each end a bucket with history 1, and each payload a value of one key.
 	hotKey bool
 	// roundTrip is to the target, and interval is between two payloads.
@@ -87,8 +89,9 @@ type storm struct {
 	elected        bool
 	stream         string
 	// consumer or values has the record of a target that does not keep its copies.
-	consumer *liveConsumer
-	values   *arrivals
+	consumer   *liveConsumer
+	values     *arrivals
+	forgetsIDs bool
 }
 
 // stormNode is one sr, with links of its own.
@@ -110,7 +113,7 @@ func newStorm(t *testing.T, l layout) *storm {
 		return natstest.Cluster(t, max(servers, 1), append(options, natstest.Binary(binary), natstest.Disks(l.diskSize))...)
 	}
 	s := &storm{
-		t: t, elected: slices.Contains(l.settings, elected), rand: rand.New(rand.NewPCG(seed, 0)),
+		t: t, forgetsIDs: l.forgetsIDs, elected: slices.Contains(l.settings, elected), rand: rand.New(rand.NewPCG(seed, 0)),
 		source: site(l.sourceServers, l.sourceBinary),
 		target: site(l.targetServers, l.targetBinary, natstest.JetStream(l.targetJetStream)),
 	}
@@ -173,6 +176,8 @@ func (s *storm) makeBuckets() {
 func (s *storm) finish() {
 	s.t.Helper()
 	switch {
+	case s.forgetsIDs:
+		s.consumer.expectAtLeastOnce(s.traffic.end())
 	case s.consumer != nil:
 		s.consumer.expect(1, s.traffic.end())
 	case s.values != nil:

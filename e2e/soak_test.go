@@ -77,6 +77,7 @@ func TestSoakOfOtherPaths(t *testing.T) {
 
 		"a work queue as the target":         {targetRetention: jetstream.WorkQueuePolicy},
 		"an interest target":                 {targetRetention: jetstream.InterestPolicy},
+		"a work queue whose servers restart": {targetRetention: jetstream.WorkQueuePolicy, forgetsIDs: true},
 		"a hot key":                          {hotKey: true},
 		"rivals into a work queue":           {nodes: 2, targetRetention: jetstream.WorkQueuePolicy},
 		"rivals into an interest stream":     {nodes: 2, targetRetention: jetstream.InterestPolicy},
@@ -88,7 +89,11 @@ func TestSoakOfOtherPaths(t *testing.T) {
 			t.Parallel()
 			l.targetServers = 3
 			s := newStorm(t, l)
-			s.inflict(*faultsFlag/5, processFaults(), linkFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("target"))
+			faults := slices.Concat(processFaults(), linkFaults(), serverFaults("source"), leaderFaults("target"))
+			if l.targetRetention == jetstream.LimitsPolicy || l.forgetsIDs {
+				faults = append(faults, serverFaults("target")...)
+			}
+			s.inflict(*faultsFlag/5, faults)
 			s.finish()
 		})
 	}
