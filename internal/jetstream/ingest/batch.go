@@ -31,7 +31,9 @@ type batch struct {
 	probes  probes
 
 	// mostInFlight is the most messages that were unconfirmed at once.
-	mostInFlight          int
+	mostInFlight int
+	// isStartingSmall says that it has sent only the few that go first where others write.
+	isStartingSmall       bool
 	sampled, sampledBytes int
 }
 
@@ -97,7 +99,18 @@ func (m *Machine) advanceBatch() {
 
 func (m *Machine) hasMoreToSend() bool {
 	b := m.batch
-	return b != nil && !b.ending && !b.onTrial && !b.answers.stopped() && b.inFlight() < min(len(m.items), m.tuning.inFlight)
+	return b != nil && !b.ending && !b.onTrial && !b.answers.stopped() && b.inFlight() < m.mayBeInFlight()
+}
+
+// mayBeInFlight is how many of the queue's messages the batch may have sent. Where others write, it starts small: a first
+// message is often refused there, and all that was sent behind it would take the room in the stream's queue for nothing.
+func (m *Machine) mayBeInFlight() int {
+	const growth = 3
+	b, most := m.batch, min(len(m.items), m.tuning.inFlight)
+	if !m.fence.shared {
+		return most
+	}
+	return min(most, 4*b.ackEvery+growth*int(b.confirmed))
 }
 
 // sendMore sends a stretch of the queue.
@@ -105,7 +118,7 @@ func (m *Machine) sendMore() {
 	b := m.batch
 	send := Send{Index: b.inFlight(), Ref: b.ref(b.sent+1, Append), CopyBatch: b.copyBatch}
 	bytes := 0
-	for _, item := range m.items[send.Index:min(len(m.items), m.tuning.inFlight)] {
+	for _, item := range m.items[send.Index:m.mayBeInFlight()] {
 		if item.Solo || item.Bare { // a bare copy behind a message that the stream left out would not show that
 			b.ending = true
 			break
@@ -122,6 +135,7 @@ func (m *Machine) sendMore() {
 	m.noteSending()
 	b.sent += uint64(send.Count)
 	b.mostInFlight = max(b.mostInFlight, b.inFlight())
+	b.isStartingSmall = m.fence.shared && b.confirmed == 0
 	m.do(send)
 	m.sample(send.Count, bytes)
 }
@@ -163,7 +177,7 @@ func (m *Machine) askToEnd() {
 
 // narrow sends less at once from now on.
 func (m *Machine) narrow(by int) {
-	if b := m.batch; b != nil && b.mostInFlight > 0 { // a first message alone says nothing of how many are too many
+	if b := m.batch; b != nil && b.mostInFlight > 0 && !b.isStartingSmall { // a small start says nothing of how many are too many
 		m.tuning.inFlight = max(min(m.tuning.inFlight, b.mostInFlight)/by, minInFlight)
 	}
 }
