@@ -7,10 +7,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/driver"
-	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/plan"
-	"github.com/streamreplicator/sr/internal/jetstream/provenance"
-	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
@@ -44,34 +41,4 @@ func (g subjectGate) Clear(_ context.Context, m *connector.Message) (skip bool, 
 		return false, fmt.Errorf("%w; Choria Stream Replicator joined two tokens and gave %v for these settings", err, legacy)
 	}
 	return false, err
-}
-
-// shortSubject fits any server's max_control_line, whose default was once 1,024 bytes.
-const shortSubject = 800
-
-// lineGate stops a message whose subject is too long for the server, which would hang up on it.
-type lineGate struct {
-	conn      *natsconn.Conn
-	inboxSize int
-	// limit is 0 until a long subject has come.
-	limit int
-}
-
-func (g *lineGate) fits(m *connector.Message, refSize int) bool {
-	if len(m.Subject) <= shortSubject {
-		return true
-	}
-	return provenance.FitsLine(len(g.conn.Sent(m.Subject)), g.inboxSize+refSize, driver.MaxSize(m), g.limit)
-}
-
-func (g *lineGate) Stops(m *connector.Message) bool { return !g.fits(m, ingest.MaxPlainRef) }
-
-func (g *lineGate) isSolo(m *connector.Message) bool { return !g.fits(m, ingest.MaxBatchRef) }
-
-func (g *lineGate) Clear(ctx context.Context, m *connector.Message) (skip bool, err error) {
-	if g.limit, err = g.conn.LineLimit(ctx); err != nil || !g.Stops(m) {
-		return false, err
-	}
-	return false, &driver.Refusal{Err: fmt.Errorf(
-		"its subject takes %d bytes, which leaves no room for a reply subject in the target's max_control_line of %d", len(m.Subject), g.limit)}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/streamreplicator/sr/internal/jetstream/driver"
 	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/loop"
+	"github.com/streamreplicator/sr/internal/jetstream/natslink"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/jetstream/sweep"
@@ -111,7 +112,7 @@ func (w *writer) copies() driver.Copies {
 
 func (w *writer) start(prefix string) error {
 	ctx, cancel := context.WithCancel(context.Background())
-	link, err := newLink(ctx, w.api.Conn, &w.background)
+	link, err := natslink.New(ctx, w.api.Conn, &w.background)
 	if err != nil {
 		cancel()
 		return err
@@ -123,10 +124,10 @@ func (w *writer) start(prefix string) error {
 		}
 	}
 
-	lines := &lineGate{conn: w.api.Conn, inboxSize: len(link.inbox)}
+	lines := link.Lines("")
 	cfg := driver.Config{
 		Ingest: w.ingestConfig(), Tuning: w.tuning, Link: link, Results: w.results, Copies: w.copies(), Fence: w.fence,
-		Gates: []driver.Gate{subjectGate{&w.ends}, lines}, Solo: lines.isSolo,
+		Gates: []driver.Gate{subjectGate{&w.ends}, lines}, Solo: lines.IsSolo,
 		SlowedDown: func() {
 			w.saySlow("the target has too many batches open", "raise jetstream.limits.batch on its servers")
 		},
@@ -159,7 +160,7 @@ func (w *writer) start(prefix string) error {
 		w.background.Go(func() { report(w.interest.run(ctx, w.driver)) })
 	}
 	w.writing.Go(func() {
-		defer link.close()
+		defer link.Close()
 		report(w.explain(w.driver.Run(ctx)))
 		w.tuning = w.driver.Tuning()
 	})

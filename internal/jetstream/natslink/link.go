@@ -1,4 +1,5 @@
-package jetstream
+// Package natslink joins a [driver.Driver] to a NATS connection.
+package natslink
 
 import (
 	"context"
@@ -11,19 +12,17 @@ import (
 	"github.com/streamreplicator/sr/internal/base/wake"
 	"github.com/streamreplicator/sr/internal/jetstream/driver"
 	"github.com/streamreplicator/sr/internal/jetstream/ingest"
-	"github.com/streamreplicator/sr/internal/jetstream/plan"
-	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
-var _ driver.Link = (*link)(nil)
+var _ driver.Link = (*Link)(nil)
 
 var errNoStream = errors.New("no stream answered: it is gone, has no leader, or does not listen on the subject")
 
-// link is a [driver.Link] on a NATS connection.
-type link struct {
+// Link is a [driver.Link] on a NATS connection.
+type Link struct {
 	life    context.Context
 	conn    *natsconn.Conn
 	running *sync.WaitGroup
@@ -41,9 +40,9 @@ type link struct {
 	wake   wake.Signal
 }
 
-// newLink listens for replies until it is closed. The work that it is given ends with life, and counts in running.
-func newLink(life context.Context, conn *natsconn.Conn, running *sync.WaitGroup) (*link, error) {
-	l := &link{life: life, conn: conn, running: running, inbox: conn.Inbox() + ".", frames: conn.Frames(), timer: time.NewTimer(0), wake: wake.New()}
+// New listens for replies until it is closed. The work that it is given ends with life, and counts in running.
+func New(life context.Context, conn *natsconn.Conn, running *sync.WaitGroup) (*Link, error) {
+	l := &Link{life: life, conn: conn, running: running, inbox: conn.Inbox() + ".", frames: conn.Frames(), timer: time.NewTimer(0), wake: wake.New()}
 	l.reply = []byte(l.inbox)
 	unsubscribe, err := conn.SubscribeRaw(l.inbox+">", l.hear)
 	if err != nil {
@@ -61,7 +60,10 @@ func newLink(life context.Context, conn *natsconn.Conn, running *sync.WaitGroup)
 	return l, nil
 }
 
-func (l *link) hear(reply *natsconn.Delivery) {
+// Close stops listening.
+func (l *Link) Close() { l.close() }
+
+func (l *Link) hear(reply *natsconn.Delivery) {
 	ref, ok := ingest.ParseRef(string(reply.Subject[len(l.inbox):]))
 	status, _ := header.Status(reply.Header)
 	ack, err := jsapi.DecodeAck(status, reply.Body)
@@ -74,24 +76,25 @@ func (l *link) hear(reply *natsconn.Delivery) {
 	}
 }
 
-func (l *link) add(event ingest.Event) {
+func (l *Link) add(event ingest.Event) {
 	l.mu.Lock()
 	l.events = append(l.events, event)
 	l.mu.Unlock()
 	l.wake.Raise()
 }
 
-func (l *link) Publish(subject string, ref ingest.Ref, header, body []byte) {
+// Publish implements [driver.Link], as do the methods below.
+func (l *Link) Publish(subject string, ref ingest.Ref, header, body []byte) {
 	l.reply = ref.Append(l.reply[:len(l.inbox)])
 	l.frames.Publish(subject, l.reply, header, body)
 }
 
-func (l *link) Send() error                 { return l.frames.Send() }
-func (l *link) CatchUp(ctx context.Context) { l.conn.CatchUp(ctx) }
-func (l *link) Wake()                       { l.wake.Raise() }
-func (l *link) Now() time.Time              { return time.Now() }
+func (l *Link) Send() error                 { return l.frames.Send() }
+func (l *Link) CatchUp(ctx context.Context) { l.conn.CatchUp(ctx) }
+func (l *Link) Wake()                       { l.wake.Raise() }
+func (l *Link) Now() time.Time              { return time.Now() }
 
-func (l *link) Go(work func(context.Context) ingest.Event) {
+func (l *Link) Go(work func(context.Context) ingest.Event) {
 	l.running.Go(func() {
 		if event := work(l.life); event != nil {
 			l.add(event)
@@ -99,7 +102,7 @@ func (l *link) Go(work func(context.Context) ingest.Event) {
 	})
 }
 
-func (l *link) Wait(ctx context.Context, deadline time.Time) ([]ingest.Event, error) {
+func (l *Link) Wait(ctx context.Context, deadline time.Time) ([]ingest.Event, error) {
 	if wait := time.Until(deadline); wait > 0 {
 		l.timer.Reset(wait)
 		select {
@@ -117,21 +120,4 @@ func (l *link) Wait(ctx context.Context, deadline time.Time) ([]ingest.Event, er
 		return nil, l.conn.Err()
 	}
 	return l.taken, ctx.Err()
-}
-
-// endBatch is a [resume.EndBatch].
-func (w *writer) endBatch(ctx context.Context, id, subject string) error {
-	patterns := w.stream.Info.Config.Subjects
-	if len(patterns) == 0 {
-		return nil
-	}
-	if !plan.Listens(patterns, subject) || len(subject) > shortSubject {
-		subject = plan.SubjectIn(patterns[0])
-	}
-	link, err := newLink(ctx, w.api.Conn, nil)
-	if err != nil {
-		return err
-	}
-	defer link.close()
-	return w.explain(driver.EndBatch(ctx, link, id, subject, resume.Replicated(w.stream.Info), w.tuning.Timeout()))
 }
