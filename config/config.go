@@ -39,6 +39,11 @@ type Flow struct {
 	// Exclude lists patterns of streams that a Stream with a wildcard passes over.
 	Exclude []string `yaml:"exclude"`
 
+	// Replica makes the target the same stream as the source: its sequences, removals, settings and consumers.
+	Replica bool `yaml:"replica"`
+	// FollowDeletes, if it is false, has a replica keep what its source removes. The default is true.
+	FollowDeletes *bool `yaml:"follow_deletes"`
+
 	FilterSubject string `yaml:"filter_subject"`
 	// Partitions makes [Config.Validate] replace this flow with so many.
 	Partitions int    `yaml:"partitions"`
@@ -117,6 +122,9 @@ func (f *Flow) Source() Endpoint {
 func (f *Flow) Target() Endpoint {
 	return Endpoint{URL: f.TargetURL, TLS: f.TargetTLS, Choria: f.TargetChoria, Server: f.TargetServer}
 }
+
+// KeepsDeleted reports whether the flow's replica keeps the messages that its source removes.
+func (f *Flow) KeepsDeleted() bool { return f.FollowDeletes != nil && !*f.FollowDeletes }
 
 // Samples reports whether the flow samples its senders.
 func (f *Flow) Samples() bool { return f.InspectDuration > 0 }

@@ -37,6 +37,7 @@ func (c *Config) validateFlows(found *ledger) {
 			check.all()
 			check.claimNames(claimed, path)
 			check.claimPosition(claimed, path)
+			check.claimReplica(claimed, path)
 			if len(found.mistakes) > known {
 				break // the other partitions have the same mistakes
 			}

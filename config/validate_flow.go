@@ -25,6 +25,7 @@ type flowCheck struct {
 func (f flowCheck) all() {
 	f.names()
 	f.ends()
+	f.replica()
 	f.selection()
 	f.targetStream()
 	f.mapping()
