@@ -44,6 +44,8 @@ type writer struct {
 	sweeper  *sweep.Sweeper
 	refill   *sweep.Refill
 	interest *interest
+	// blindOrigin is the source stream of a blind writer. A fence has its own.
+	blindOrigin *provenance.Incarnation
 
 	// driver is nil until the writer has resumed, and in a dry run.
 	driver     *driver.Driver
@@ -71,6 +73,9 @@ func (w *writer) Resume(ctx context.Context) error {
 	if errors.Is(err, natsconn.ErrDenied) && errors.Is(err, resume.ErrSearch) && w.env.Flow.NoTargetCreate {
 		w.goBlind(err)
 		err = nil
+	}
+	if w.source != nil && w.fence == nil {
+		w.blindOrigin = provenance.NewIncarnation(w.source.Stream().Stream, "")
 	}
 	if err != nil || w.env.DryRun {
 		return err
@@ -193,8 +198,11 @@ func (w *writer) Costs() connector.Costs {
 }
 
 func (w *writer) Skips(ctx context.Context, m *connector.Message) (bool, error) {
+	if w.source == nil {
+		return false, nil
+	}
 	if w.fence == nil {
-		return provenance.CameRound(m.RawHeader, w.origin.Identity), nil
+		return w.blindOrigin.CameRound(ctx, m)
 	}
 	loops, err := w.fence.Flow.Loops(ctx, m)
 	if loops && w.loops != nil {

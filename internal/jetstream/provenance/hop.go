@@ -132,9 +132,9 @@ func HasBeenIn(block []byte, streamID string) bool {
 	return false
 }
 
-// CameRound reports whether a message has left the stream that holds it, and come back by way of another.
+// leftEarlier reports whether a message has been copied out of a stream with this id.
 // Its last hop does not count: a restored stream may have the id of its original.
-func CameRound(block []byte, streamID string) bool {
+func leftEarlier(block []byte, streamID string) bool {
 	left := false
 	for id := range streamIDs(block) {
 		if left {

@@ -61,7 +61,7 @@ func TestACopyIsReadBackByItsOwnFlowAlone(t *testing.T) {
 		if !HasBeenIn(raw, want.SourceID) || !HasBeenIn(raw, "1234567") || HasBeenIn(raw, "") {
 			t.Fatalf("wrong about where %q has been", raw)
 		}
-		if !CameRound(raw, "1234567") || CameRound(raw, want.SourceID) {
+		if !leftEarlier(raw, "1234567") || leftEarlier(raw, want.SourceID) {
 			t.Fatalf("wrong about where %q came round to", raw)
 		}
 	})

@@ -83,10 +83,16 @@ func Loops(ctx context.Context, m *connector.Message, source, target *Incarnatio
 	if len(m.RawHeader) == 0 {
 		return false, nil
 	}
-	if CameRound(m.RawHeader, source.stream.ID) {
-		if had, err := source.Had(ctx, m); had || err != nil {
-			return had, err
-		}
+	if round, err := source.CameRound(ctx, m); round || err != nil {
+		return round, err
 	}
 	return target.Had(ctx, m)
+}
+
+// CameRound reports whether a message of this stream has left it, and come back by way of another.
+func (i *Incarnation) CameRound(ctx context.Context, m *connector.Message) (bool, error) {
+	if !leftEarlier(m.RawHeader, i.stream.ID) {
+		return false, nil
+	}
+	return i.Had(ctx, m)
 }
