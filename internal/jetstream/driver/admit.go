@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/streamreplicator/sr/connector"
@@ -17,8 +18,8 @@ const (
 	admitted admission = iota
 	// dropped is a message that has its fate already.
 	dropped
-	// afterBare waits for the bare copy before it, and afterAll for the batch to end.
-	afterBare
+	// afterSome waits for the bare copy or the fillers before it, and afterAll for the batch to end.
+	afterSome
 	afterAll
 )
 
@@ -27,9 +28,9 @@ func (d *Driver) admit(ctx context.Context) error {
 	for len(d.waiting) > 0 {
 		d.items = d.items[:0]
 		verdict, err := admitted, error(nil)
-		for len(d.waiting) > 0 && verdict < afterBare && err == nil {
+		for len(d.waiting) > 0 && verdict < afterSome && err == nil {
 			verdict, err = d.consider(ctx, d.waiting[0])
-			if verdict < afterBare && err == nil {
+			if verdict < afterSome && err == nil {
 				d.waiting[0] = nil
 				d.waiting = d.waiting[1:]
 			}
@@ -52,7 +53,13 @@ func (d *Driver) isClear() bool { return len(d.pending) == 0 && d.machine.Empty(
 // consider adds m to the pending messages, if it may go now.
 func (d *Driver) consider(ctx context.Context, m *connector.Message) (admission, error) {
 	if d.bare != nil {
-		return afterBare, nil
+		return afterSome, nil
+	}
+	if d.replica != nil && !d.fillGap(m) {
+		return afterSome, nil
+	}
+	if m.Kind == connector.Marker {
+		return dropped, nil
 	}
 	if d.fence != nil && d.fence.hasPart(m) {
 		d.cfg.Results.Stored(m)
@@ -89,6 +96,13 @@ func (d *Driver) consider(ctx context.Context, m *connector.Message) (admission,
 	}
 	if item.Bare {
 		d.bare = m
+	}
+	if d.replica != nil {
+		if item.Seq != d.replica.Last+1 {
+			return dropped, fmt.Errorf("it came after sequence %d", d.replica.Last)
+		}
+		d.replica.Last++
+		item.Chained = needsChain(m)
 	}
 	item.Solo = d.cfg.Solo != nil && d.cfg.Solo(m)
 	d.items, d.pending = append(d.items, item), append(d.pending, m)

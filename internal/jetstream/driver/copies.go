@@ -46,6 +46,9 @@ func (c *Copies) describe(m *connector.Message) (ingest.Item, error) {
 	item := ingest.Item{Seq: m.Position.Seq, Part: m.Part, Size: int32(min(m.Size(), math.MaxInt32))}
 	roomy := provenance.Spare(MaxSize(m)-len(m.Data), len(m.Data), c.Encoder.SizeLimit) >= 0
 	plain := len(m.RawHeader) == 0 && len(m.Header) == 0 || header.Framed(m.RawHeader) && !c.Encoder.Headers.KeepMsgID
+	if c.isOpaque(m) {
+		return item, nil
+	}
 	if roomy && plain && c.ChangeID == nil {
 		item.Spare, item.HasID = ampleRoom/2, c.EveryID
 		return item, nil
@@ -67,7 +70,7 @@ const noBatch = "0000000"
 func (c *Copies) begin(m *connector.Message, bare bool, batch string, previous uint64) (isBare bool, err error) {
 	return c.Encoder.Begin(m, func(block []byte) []byte {
 		switch {
-		case bare:
+		case bare, c.Encoder.Headers.Verbatim:
 			return block
 		case c.ChangeID != nil:
 			return c.appendChange(block, m)
@@ -89,6 +92,10 @@ func (c *Copies) appendChange(block []byte, m *connector.Message) []byte {
 
 // encode gives the copy of a message that describe has accepted. It is valid until the next call.
 func (c *Copies) encode(m *connector.Message, bare bool, batch string, previous uint64, guard ingest.Guard) (block, body []byte) {
+	hasNothingToEncode := c.Encoder.Headers.Verbatim && len(m.RawHeader) == 0 && guard == ingest.Guard{}
+	if hasNothingToEncode || c.isOpaque(m) {
+		return m.RawHeader, m.Data
+	}
 	keepID := c.Encoder.Headers.KeepMsgID
 	c.Encoder.Headers.KeepMsgID = keepID && guard.Renamed == 0
 	_, _ = c.begin(m, bare, batch, previous) // describe has shown that it fits

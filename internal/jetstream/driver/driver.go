@@ -57,6 +57,8 @@ type Config struct {
 	Gates   []Gate
 	// Fence is nil where the target cannot be searched for the flow's copies.
 	Fence *Fence
+	// Replica is nil unless the target is one. It then needs no Fence.
+	Replica *Replica
 
 	// Solo reports whether a message's subject leaves no room for a batch's reply subject. It may be nil.
 	Solo func(m *connector.Message) bool
@@ -74,6 +76,7 @@ type Driver struct {
 	link    Link
 	copies  *Copies
 	fence   *Fence
+	replica *Replica
 	machine *ingest.Machine
 
 	mu       sync.Mutex
@@ -94,10 +97,14 @@ type Driver struct {
 
 // New starts nothing.
 func New(cfg Config) *Driver {
-	d := &Driver{cfg: cfg, link: cfg.Link, copies: &cfg.Copies, fence: cfg.Fence}
+	d := &Driver{cfg: cfg, link: cfg.Link, copies: &cfg.Copies, fence: cfg.Fence, replica: cfg.Replica}
 	var start ingest.Start
 	if d.fence != nil {
 		start = d.fence.begin(d.copies, cfg.Ingest.BatchPrefix)
+	}
+	if d.replica != nil {
+		d.replica.filler.Subject = d.replica.FillerSubject
+		cfg.Ingest.Sequenced, d.copies.Encoder.Headers.Verbatim = true, true
 	}
 	cfg.Ingest.Fenced, cfg.Ingest.EveryID, cfg.Ingest.IDSize = d.fence != nil, d.copies.EveryID, maxIDSize
 	d.machine = ingest.New(cfg.Ingest, start, cfg.Tuning, d.link.Now())
@@ -210,8 +217,7 @@ func (d *Driver) act(ctx context.Context, action ingest.Action) error {
 	case ingest.Confirm:
 		d.confirm(action)
 	case ingest.Look:
-		subject := d.subject
-		d.link.Go(func(ctx context.Context) ingest.Event { return d.fence.look(ctx, action, subject) })
+		d.look(action)
 	case ingest.CatchUp:
 		d.link.Go(func(ctx context.Context) ingest.Event {
 			d.link.CatchUp(ctx)
@@ -237,7 +243,34 @@ func (d *Driver) act(ctx context.Context, action ingest.Action) error {
 	return nil
 }
 
+func (d *Driver) look(asked ingest.Look) {
+	subject := d.subject
+	d.link.Go(func(ctx context.Context) ingest.Event {
+		if d.replica != nil {
+			return d.replica.look(ctx, asked)
+		}
+		return d.fence.look(ctx, asked, subject)
+	})
+}
+
+func (d *Driver) sendChain(s ingest.Send) {
+	guard := s.Guard
+	for i, m := range d.pending[s.Index : s.Index+s.Count] {
+		var ref ingest.Ref
+		if i == s.Count-1 {
+			ref = s.Ref
+		}
+		header, body := d.copies.encode(m, false, "", 0, guard)
+		d.link.Publish(m.Subject, ref, header, body)
+		guard.Precondition.Seq++
+	}
+}
+
 func (d *Driver) send(s ingest.Send) {
+	if s.Chained {
+		d.sendChain(s)
+		return
+	}
 	ref, guard := s.Ref, s.Guard
 	if s.Commit {
 		ref.Op = ingest.Commit
@@ -282,7 +315,11 @@ func (d *Driver) confirm(c ingest.Confirm) {
 	if d.cfg.Confirmed != nil {
 		d.cfg.Confirmed(last.Subject, bare)
 	}
-	d.cfg.Results.Stored(stored...)
+	copies := stored
+	if d.replica != nil {
+		copies = d.replica.withoutFillers(stored)
+	}
+	d.cfg.Results.Stored(copies...)
 	clear(stored)
 	d.pending = d.pending[c.Count:]
 }
@@ -294,7 +331,7 @@ func (d *Driver) holding(err error) error {
 		held = d.waiting
 	}
 	switch {
-	case len(held) == 0:
+	case len(held) == 0, d.replica != nil && held[0] == &d.replica.filler:
 		return err
 	case held[0].Position.Seq > 0:
 		return fmt.Errorf("holding at source sequence %d: %w", held[0].Position.Seq, err)

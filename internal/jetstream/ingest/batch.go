@@ -119,7 +119,7 @@ func (m *Machine) sendMore() {
 	send := Send{Index: b.inFlight(), Ref: b.ref(b.sent+1, Append), CopyBatch: b.copyBatch}
 	bytes := 0
 	for _, item := range m.items[send.Index:m.mayBeInFlight()] {
-		if item.Solo || item.Bare { // a bare copy behind a message that the stream left out would not show that
+		if item.Solo || item.Chained || item.Bare { // a bare copy behind a message that the stream left out would not show that
 			b.ending = true
 			break
 		}

@@ -40,6 +40,8 @@ type Config struct {
 	// Prechecks says that it checks a precondition before it proposes the message, as servers do from 2.12.
 	Prechecks bool
 
+	// Sequenced says that the stream is a replica, which must store each item under its Seq. Items then have no gaps.
+	Sequenced bool
 	// Fenced says that the stream can be searched for the flow's copies, so that competing writers are found.
 	Fenced bool
 	// Readable says that no consumer takes a copy away, so that it can be read back.
@@ -93,6 +95,8 @@ type Item struct {
 	Part  uint16
 	// HasID says that it has a Nats-Msg-Id however it is sent.
 	HasID bool
+	// Chained says that a batch would skip or alter it, so that a replica has to take it in a chain.
+	Chained bool
 	// Bare says that it has no provenance headers, so it cannot be read back.
 	Bare bool
 	// Solo says that its subject leaves no room for a batch's reply subject.

@@ -25,7 +25,7 @@ func NextIdleCheck(now time.Time) time.Time {
 	return now.Add(idleInterval + beat - time.Duration(now.UnixNano())%beat)
 }
 
-// Machine writes one queue of messages. At most one batch, or one plain publish, is under way:
+// Machine writes one queue of messages. At most one batch, chain or plain publish is under way:
 // opening the next before the last is confirmed could store a gap.
 type Machine struct {
 	cfg    Config
@@ -34,8 +34,9 @@ type Machine struct {
 	// items are the messages that are not confirmed, oldest first.
 	items []Item
 
-	// batch and plain are both nil between writes.
+	// batch, chain and plain are all nil between writes.
 	batch     *batch
+	chain     *chain
 	plain     *plain
 	surveying bool
 	closing   bool
@@ -70,7 +71,7 @@ func New(cfg Config, start Start, tuning Tuning, now time.Time) *Machine {
 
 // Deadline is when the machine needs a [Tick], if nothing else has happened.
 func (m *Machine) Deadline() time.Time {
-	if m.hasMoreToSend() {
+	if m.hasMoreToSend() || m.canExtendChain() {
 		return m.now
 	}
 	return m.deadline
@@ -115,6 +116,9 @@ func (m *Machine) Step(event Event, now time.Time) []Action {
 	if m.isIdle() {
 		m.begin()
 	}
+	if m.canExtendChain() && !m.stopped {
+		m.extendChain()
+	}
 	return m.actions
 }
 
@@ -126,13 +130,15 @@ func (m *Machine) fail(err error) {
 }
 
 func (m *Machine) isIdle() bool {
-	return m.batch == nil && m.plain == nil && !m.surveying && !m.stopped
+	return m.batch == nil && m.chain == nil && m.plain == nil && !m.surveying && !m.stopped
 }
 
 func (m *Machine) hear(reply Reply) {
 	switch {
 	case m.plain != nil && reply.Ref == m.plain.ref:
 		m.hearPlain(reply)
+	case m.chain != nil && reply.Ref.Op == Plain:
+		m.hearChain(reply)
 	case m.batch == nil || reply.Ref.Batch != m.batch.id:
 	case reply.Ref.Probes > 0:
 		m.hearProbe(reply)
@@ -145,7 +151,7 @@ func (m *Machine) tick() {
 	switch {
 	case m.batch != nil:
 		m.tickBatch()
-	case m.plain != nil:
+	case m.plain != nil, m.chain != nil:
 		m.deadline = m.now.Add(beat)
 		m.watchSilence()
 	default:
@@ -174,6 +180,8 @@ func (m *Machine) begin() {
 	crowded, alone := f.crowded(m.now), m.goesAlone(oldest)
 	justSurveyed := m.tries.refused == 0 && m.now.Sub(f.checkedAt) < surveyInterval
 	switch {
+	case m.cfg.Sequenced:
+		m.writeInSequence()
 	case !m.cfg.Fenced:
 		m.write(Guard{})
 	case crowded && !m.cfg.Batches && justSurveyed && !oldest.Bare:
@@ -233,7 +241,7 @@ func (m *Machine) confirm(count int, batch string) {
 // retry deals with an error that is about the oldest message, and no other.
 func (m *Machine) retry(err error) {
 	switch {
-	case jsapi.Is(err, jsapi.WrongLastSequence, jsapi.WriteInFlight):
+	case jsapi.Is(err, jsapi.WrongLastSequence, jsapi.WriteInFlight) && !m.cfg.Sequenced:
 		m.tries.refused++
 		m.fence.refused(m.tries.refused, m.now)
 	case errors.Is(err, jsapi.ErrBusy) && m.tries.waited < maxWaits:

@@ -17,7 +17,7 @@ type plain struct {
 func (m *Machine) writePlain(guard Guard) {
 	guard.ID, guard.Renamed = true, m.tries.renamed
 	m.plain = &plain{
-		ref:       Ref{Seq: uint64(m.writes % 10)},
+		ref:       Ref{Seq: uint64(m.writes%9 + 1)},
 		copyBatch: batchID(m.cfg.BatchPrefix, m.writes),
 		exclusive: isExclusive(guard, m.items[0]),
 	}

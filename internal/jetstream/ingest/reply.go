@@ -43,6 +43,9 @@ type Ref struct {
 	Probes uint64
 }
 
+// AsksForAck is false for the zero value, which stands for a publish with no reply subject.
+func (r Ref) AsksForAck() bool { return r != Ref{} }
+
 // MaxBatchRef and MaxPlainRef bound what [Ref.Append] adds.
 const (
 	MaxBatchRef = provenance.BatchIDLen + len(".128.fail.4611686018427387904.0.$FI")

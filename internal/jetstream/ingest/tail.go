@@ -72,7 +72,7 @@ func (m *Machine) chaseTail(still bool) {
 	overdue := m.now.Sub(m.silence.since) > tailTimeout
 	switch {
 	case !still && !overdue && !b.onTrial:
-	case !m.cfg.Fenced || !m.cfg.Readable:
+	case !m.cfg.Sequenced && (!m.cfg.Fenced || !m.cfg.Readable):
 		b.ending = true // there is nothing to look for, or it may be gone at once
 	default:
 		b.tail.looking = true

@@ -85,6 +85,10 @@ func (l *Link) add(event ingest.Event) {
 
 // Publish implements [driver.Link], as do the methods below.
 func (l *Link) Publish(subject string, ref ingest.Ref, header, body []byte) {
+	if !ref.AsksForAck() {
+		l.frames.Publish(subject, nil, header, body)
+		return
+	}
 	l.reply = ref.Append(l.reply[:len(l.inbox)])
 	l.frames.Publish(subject, l.reply, header, body)
 }

@@ -26,12 +26,25 @@ type HeaderRules struct {
 	TTL, Rollup bool
 	// RollupAll lets a message wipe the whole target, other writers' data too.
 	RollupAll bool
+	// Verbatim is for a replica. It keeps every header but those that only governed the first write.
+	Verbatim bool
 }
 
 // Rename gives a header's name in the copy, or "" to leave it out.
 func (r HeaderRules) Rename(name, value string) string {
 	rest, ok := strings.CutPrefix(name, "Nats-")
 	if !ok {
+		return name
+	}
+	// Conditions and batch control were for the first write alone. One
+	// Nats-Expected-Last-Msg-Id that fails stops a replicated stream for good.
+	if strings.HasPrefix(rest, "Expected-") || strings.HasPrefix(rest, "Batch-") {
+		return ""
+	}
+	if r.Verbatim && rest == "Stream-Source" { // a client may not publish it
+		return ""
+	}
+	if r.Verbatim {
 		return name
 	}
 	acts := true
@@ -50,9 +63,7 @@ func (r HeaderRules) Rename(name, value string) string {
 		"Stream", "Subject", "Sequence", "Time-Stamp", "Last-Sequence", "Num-Pending":
 		acts = false
 	default:
-		// Conditions and batch control were for the first write alone. One
-		// Nats-Expected-Last-Msg-Id that fails stops a replicated stream for good.
-		if strings.HasPrefix(rest, "Expected-") || strings.HasPrefix(rest, "Batch-") || strings.HasPrefix(rest, "Trace-") {
+		if strings.HasPrefix(rest, "Trace-") {
 			return ""
 		}
 		acts = !strings.HasPrefix(rest, "Schedule")
