@@ -7,6 +7,10 @@ import "errors"
 // gives too. A reader returns it only when the source has shown where its data ends.
 var ErrEnd = errors.New("end of the source's data")
 
+// ErrReopen ends an attempt that is in no trouble, as when the source's settings have been
+// edited. The next attempt begins at once, and nothing is logged or counted.
+var ErrReopen = errors.New("the ends have to be opened again")
+
 // An end wraps these in the errors that it returns or reports, for the flow's
 // status, metrics and retries. Any other error is simply retried.
 var (

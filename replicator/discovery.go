@@ -102,7 +102,7 @@ func (d *discovery) look(ctx context.Context, conns *natsconn.Pool) (changed boo
 		_, had := d.seen[name]
 		switch {
 		case !d.wants(name):
-		case info.Config.Retention == js.WorkQueuePolicy: // copying it would take the messages from its workers
+		case info.Config.Retention == js.WorkQueuePolicy && !d.template.Replica: // copying it would take the messages from its workers
 			delete(d.seen, name)
 			changed = changed || had
 		default:

@@ -101,6 +101,9 @@ func (f *flow) env() connector.Env {
 
 // ends gives the source and the target for one term as leader.
 func (f *flow) ends() (connector.Source, connector.Target) {
+	if f.config.Replica {
+		return f.replicaEnds()
+	}
 	opts := jetstream.Options{
 		Conns: f.conns, Buffer: f.share, Observer: observer{f}, Remapped: f.hooks.Map != nil,
 		DecodeHeaders: f.hooks.Map != nil || f.hooks.Result != nil || f.config.InspectHeader != "" || f.config.TargetSettings != nil,
@@ -138,6 +141,9 @@ func (f *flow) run(ctx context.Context) (err error) {
 	}()
 	if f.hooksFor != nil {
 		f.hooks = f.hooksFor(f.config)
+	}
+	if f.config.Replica && f.hooks.Map != nil {
+		return fmt.Errorf("%w: a replica has its source's own messages, so it cannot have a mapping function", connector.ErrFatal)
 	}
 	stopSampling, err := f.startSampling(ctx)
 	if err != nil {

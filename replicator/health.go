@@ -8,6 +8,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
 )
 
@@ -49,6 +50,8 @@ type health struct {
 	sequence uint64
 	lastTime time.Time // of the last message committed
 	rate     [2]rateSample
+	// replica is zero unless the flow is one.
+	replica replica.Standing
 }
 
 type rateSample struct {

@@ -70,6 +70,8 @@ func (f *flow) keepTrying(ctx context.Context, source connector.Source, target c
 			return context.Cause(ctx)
 		case err == nil, errors.Is(err, connector.ErrFatal):
 			return err
+		case errors.Is(err, connector.ErrReopen):
+			continue
 		}
 		f.health.fault(err)
 		f.health.setState(Retrying)

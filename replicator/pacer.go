@@ -25,26 +25,37 @@ func (p *pacer) take(ctx context.Context, msgs []*connector.Message, h *health) 
 	if p.limit == (config.RateLimit{}) {
 		return len(msgs), nil
 	}
+	if err := p.wait(ctx, h); err != nil {
+		return 0, err
+	}
+	n := 0
+	for now := time.Now(); n < len(msgs) && !p.paidUntil.After(now); n++ {
+		p.owe(1, len(msgs[n].Data))
+	}
+	return n, nil
+}
+
+// wait returns once all that has gone is paid for.
+func (p *pacer) wait(ctx context.Context, h *health) error {
 	if wait := time.Until(p.paidUntil); wait > 0 {
 		h.excuse(p.paidUntil)
 		if err := backoff.Sleep(ctx, max(wait, burst/10)); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	now := time.Now()
-	if earliest := now.Add(-burst); p.paidUntil.Before(earliest) {
+	if earliest := time.Now().Add(-burst); p.paidUntil.Before(earliest) {
 		p.paidUntil = earliest
 	}
-	n := 0
-	for ; n < len(msgs) && !p.paidUntil.After(now); n++ {
-		var seconds float64
-		if p.limit.Messages > 0 {
-			seconds = 1 / p.limit.Messages
-		}
-		if p.limit.Bytes > 0 {
-			seconds = max(seconds, float64(len(msgs[n].Data))/float64(p.limit.Bytes))
-		}
-		p.paidUntil = p.paidUntil.Add(time.Duration(seconds * float64(time.Second)))
+	return nil
+}
+
+func (p *pacer) owe(messages, bytes int) {
+	var seconds float64
+	if p.limit.Messages > 0 {
+		seconds = float64(messages) / p.limit.Messages
 	}
-	return n, nil
+	if p.limit.Bytes > 0 {
+		seconds = max(seconds, float64(bytes)/float64(p.limit.Bytes))
+	}
+	p.paidUntil = p.paidUntil.Add(time.Duration(seconds * float64(time.Second)))
 }

@@ -46,7 +46,7 @@ func (h *health) report() report {
 		r.Rate = float64(t.copied-min(h.rate[0].copied, t.copied)) / now.Sub(h.rate[0].at).Seconds()
 	}
 	if r.Unready == "" {
-		r.Unready = h.unready(now, lag)
+		r.Unready = cmp.Or(h.unready(now, lag), h.replica.Fault)
 	}
 	return r
 }

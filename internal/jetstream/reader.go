@@ -158,7 +158,7 @@ func (r *reader) readFrom(ctx context.Context) (uint64, error) {
 }
 
 func (r *reader) openFeed(ctx context.Context, from uint64) (*streamread.Feed, error) {
-	opts := streamread.Options{Ahead: r.ahead, RoundTrip: r.roundTrip, Gap: r.noteGap, Unparsable: r.opts.Observer.MetadataUnparsable}
+	opts := streamread.Options{Ahead: r.opts.Buffer.Ahead, RoundTrip: r.roundTrip, Gap: r.noteGap, Unparsable: r.opts.Observer.MetadataUnparsable}
 	if r.env.Once || r.env.Flow.Samples() {
 		opts.Heartbeat = quickHeartbeat
 	}
@@ -187,13 +187,6 @@ func (r *reader) selectsAll() bool {
 	narrower := func(pattern string) bool { return !subjects.Covers(r.env.Flow.FilterSubject, pattern) }
 	return cfg.Retention == js.LimitsPolicy && cfg.Mirror == nil && len(cfg.Sources) == 0 && cfg.SubjectTransform == nil &&
 		!slices.ContainsFunc(cfg.Subjects, narrower)
-}
-
-func (r *reader) ahead(backlog bool) (bytes int, least bool) {
-	share := r.opts.Buffer
-	share.SetBacklog(backlog)
-	limit, held := share.Limit(), share.Held()
-	return limit - held, held < limit/2
 }
 
 // fetch gives at least one message or marker.

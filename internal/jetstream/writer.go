@@ -129,7 +129,7 @@ func (w *writer) start(prefix string) error {
 		}
 	}
 
-	lines := link.Lines("")
+	lines := link.Lines("", ingest.MaxPlainRef)
 	cfg := driver.Config{
 		Ingest: w.ingestConfig(), Tuning: w.tuning, Link: link, Results: w.results, Copies: w.copies(), Fence: w.fence,
 		Gates: []driver.Gate{subjectGate{&w.ends}, lines}, Solo: lines.IsSolo,
@@ -242,20 +242,6 @@ func (w *writer) Close(ctx context.Context) error {
 		return nil
 	}
 	w.driver.Close()
-
-	ended := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		w.cancel()
-		select {
-		case <-ended:
-		case <-time.After(500 * time.Millisecond):
-			w.api.Conn.Abort(errors.New("the server is not reading"))
-		}
-	})
-	defer stop()
-	w.writing.Wait()
-	w.cancel()
-	w.background.Wait()
-	close(ended)
+	natslink.AwaitEnd(ctx, w.api.Conn, w.cancel, &w.writing, &w.background)
 	return nil
 }

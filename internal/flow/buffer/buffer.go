@@ -62,6 +62,14 @@ func (s *Share) Limit() int {
 	return int(max(min(part, size-p.held.Load()+held), part/4, minAllowance))
 }
 
+// Ahead says how many more bytes a source may be asked for, given whether it has more waiting.
+// least says that one message must be fetched even if it is larger than that.
+func (s *Share) Ahead(backlog bool) (bytes int, least bool) {
+	s.SetBacklog(backlog)
+	limit, held := s.Limit(), s.Held()
+	return limit - held, held < limit/2
+}
+
 // Room is how much more the flow may take. It is negative past the limit.
 func (s *Share) Room() int { return s.Limit() - s.Held() }
 

@@ -19,14 +19,16 @@ type LineGate struct {
 	conn      *natsconn.Conn
 	inboxSize int
 	// prefix goes before each subject.
-	prefix string
+	prefix   string
+	plainRef int
 	// limit is 0 until a long subject has come.
 	limit int
 }
 
 // Lines gives the gate for subjects that are published with a prefix, which may be "".
-func (l *Link) Lines(prefix string) *LineGate {
-	return &LineGate{conn: l.conn, inboxSize: len(l.inbox), prefix: prefix}
+// plainRef is the most that a publish outside a batch adds to its reply subject.
+func (l *Link) Lines(prefix string, plainRef int) *LineGate {
+	return &LineGate{conn: l.conn, inboxSize: len(l.inbox), prefix: prefix, plainRef: plainRef}
 }
 
 func (g *LineGate) fits(m *connector.Message, refSize int) bool {
@@ -37,7 +39,7 @@ func (g *LineGate) fits(m *connector.Message, refSize int) bool {
 }
 
 // Stops implements [driver.Gate].
-func (g *LineGate) Stops(m *connector.Message) bool { return !g.fits(m, ingest.MaxPlainRef) }
+func (g *LineGate) Stops(m *connector.Message) bool { return !g.fits(m, g.plainRef) }
 
 // IsSolo reports whether m's subject leaves no room for a batch's reply subject.
 func (g *LineGate) IsSolo(m *connector.Message) bool { return !g.fits(m, ingest.MaxBatchRef) }

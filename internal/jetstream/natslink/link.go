@@ -19,7 +19,8 @@ import (
 
 var _ driver.Link = (*Link)(nil)
 
-var errNoStream = errors.New("no stream answered: it is gone, has no leader, or does not listen on the subject")
+// ErrNoStream is the reply to a publish that nothing listens for.
+var ErrNoStream = errors.New("no stream answered: it is gone, has no leader, or does not listen on the subject")
 
 // Link is a [driver.Link] on a NATS connection.
 type Link struct {
@@ -70,7 +71,7 @@ func (l *Link) hear(reply *natsconn.Delivery) {
 	switch {
 	case !ok, errors.Is(err, jsapi.ErrNotAck): // an application may answer every request on the subject
 	case errors.Is(err, nats.ErrNoResponders):
-		l.add(ingest.Reply{Ref: ref, Err: errNoStream})
+		l.add(ingest.Reply{Ref: ref, Err: ErrNoStream})
 	default:
 		l.add(ingest.Reply{Ref: ref, Ack: ack, Err: err})
 	}
@@ -124,4 +125,23 @@ func (l *Link) Wait(ctx context.Context, deadline time.Time) ([]ingest.Event, er
 		return nil, l.conn.Err()
 	}
 	return l.taken, ctx.Err()
+}
+
+// AwaitEnd waits for a driver that has been closed, and then ends the work beside it by cancel.
+// If ctx ends first, it cancels both, and cuts the connection if even that does not end them.
+func AwaitEnd(ctx context.Context, conn *natsconn.Conn, cancel func(), writing, beside *sync.WaitGroup) {
+	ended := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		cancel()
+		select {
+		case <-ended:
+		case <-time.After(500 * time.Millisecond):
+			conn.Abort(errors.New("the server is not reading"))
+		}
+	})
+	defer stop()
+	writing.Wait()
+	cancel()
+	beside.Wait()
+	close(ended)
 }

@@ -1,0 +1,138 @@
+package replica
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"math"
+	"strings"
+	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+)
+
+// shortestWindow is the least duplicate window that a server allows.
+const shortestWindow = 100 * time.Millisecond
+
+// SettingsOf gives a source's settings, without what its server has added. Those of a source that is itself a replica are its source's.
+func SettingsOf(source *jsapi.Described) jsapi.RawConfig {
+	if state, err := StateOf(&source.Config); err == nil {
+		return state.Settings
+	}
+	settings := maps.Clone(source.Raw)
+	settings.Set("metadata", withoutKeys(source.Config.Metadata, "_nats."))
+	// An older server would refuse a field that it does not know, even one that is off.
+	maps.DeleteFunc(settings, func(_ string, value json.RawMessage) bool {
+		text := string(value)
+		return text == "false" || text == "null" || text == "{}"
+	})
+	return settings
+}
+
+func withoutKeys(metadata map[string]string, prefix string) map[string]string {
+	kept := map[string]string{}
+	for key, value := range metadata {
+		if !strings.HasPrefix(key, prefix) {
+			kept[key] = value
+		}
+	}
+	return kept
+}
+
+// Unfollowed says what keeps a stream with these settings from being followed live, or gives "".
+// Its server writes to it, or alters what it is given, so it can only be filled whole.
+func Unfollowed(source *js.StreamConfig) string {
+	switch {
+	case source.Mirror != nil:
+		return "is a mirror"
+	case len(source.Sources) > 0:
+		return "has sources"
+	case source.AllowMsgCounter:
+		return "is a counter stream"
+	case source.AllowMsgSchedules:
+		return "allows schedules"
+	}
+	return ""
+}
+
+// Site is what the target decides of a replica's configuration.
+type Site struct {
+	Replicas int
+	// Placement is the target's own, or nil.
+	Placement json.RawMessage
+	// Batches says that the server takes fast batches.
+	Batches bool
+	// NeedsMaxBytes says that the account requires a max_bytes.
+	NeedsMaxBytes bool
+	// Window, unless it is 0, is a duplicate window in place of the source's.
+	Window time.Duration
+	// AllowsTTL says that the replica has allow_msg_ttl already, which cannot be turned off.
+	AllowsTTL bool
+}
+
+// waitForPromotion are the settings that would make a standby take, publish, refuse or remove messages by itself.
+// The source's removals are followed instead, since a copy is younger than its original and fillers count against limits.
+func waitForPromotion() []string {
+	return []string{
+		"mirror", "mirror_direct", "sources", "republish", "allow_msg_schedules", "subject_delete_marker_ttl",
+		"allow_atomic", "allow_batched", "no_ack", "max_consumers", "consumer_limits", "deny_delete", "deny_purge", "sealed",
+		"max_msgs", "max_bytes", "max_age", "max_msg_size", "discard", "discard_new_per_subject", "placement",
+	}
+}
+
+// StandbyConfig is a replica's configuration while it takes the writes of one epoch.
+func StandbyConfig(state State, site Site, epoch string) (jsapi.RawConfig, error) {
+	source, err := state.Settings.Decode()
+	if err != nil {
+		return nil, err
+	}
+	cfg := maps.Clone(state.Settings)
+	for _, field := range waitForPromotion() {
+		delete(cfg, field)
+	}
+	cfg.Set("subjects", []string{prefixOf(source.Name, epoch) + ">"})
+	cfg.Set("subject_transform", js.SubjectTransformConfig{Source: prefixOf(source.Name, "*") + ">", Destination: ">"})
+	cfg.Set("allow_rollup_hdrs", true) // the source may hold rollups from when it allowed them
+	metadata := withoutKeys(source.Metadata, "sr.")
+	metadata[stateKey] = state.String()
+	cfg.Set("metadata", metadata)
+	if source.Retention == js.InterestPolicy {
+		cfg.Set("retention", js.LimitsPolicy)
+	}
+	if source.MaxMsgsPerSubject > 0 && !dropsAlike(&source) {
+		cfg.Set("max_msgs_per_subject", math.MaxInt32) // a KV client needs some limit
+	}
+
+	cfg.Set("num_replicas", site.Replicas)
+	cfg.Set("duplicate_window", cmp.Or(site.Window, source.Duplicates))
+	if site.Placement != nil {
+		cfg["placement"] = site.Placement
+	}
+	if site.Batches && Unfollowed(&source) == "" {
+		cfg.Set("allow_batched", true)
+	}
+	if site.AllowsTTL {
+		cfg.Set("allow_msg_ttl", true)
+	}
+	if site.NeedsMaxBytes && source.MaxBytes > 0 { // with room for what the source has removed a moment ago
+		cfg.Set("max_bytes", source.MaxBytes+source.MaxBytes/4)
+		cfg.Set("discard", js.DiscardNew)
+	}
+	return cfg, nil
+}
+
+// dropsAlike reports whether the source's limit on a subject drops the same messages from a replica. It does not if the
+// source can remove a subject's newest message: the replica, which hears of that later, would drop an older one to make room.
+func dropsAlike(source *js.StreamConfig) bool {
+	removesOldestOnly := source.DenyDelete && !source.AllowMsgTTL && source.Retention == js.LimitsPolicy
+	return source.MaxMsgsPerSubject == 1 || removesOldestOnly
+}
+
+// sameSettings reports whether two sets of a source's settings are equal.
+func sameSettings(a, b jsapi.RawConfig) bool {
+	first, _ := json.Marshal(a) // this sorts the fields, and escapes all text in one way
+	second, _ := json.Marshal(b)
+	return string(first) == string(second)
+}

@@ -1,0 +1,162 @@
+package replica
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jetstream/ingest"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+)
+
+// Target is a replica. It holds what one attempt leaves for the next.
+type Target struct {
+	env      connector.Env
+	opts     Options
+	standing *standing
+
+	tuning ingest.Tuning
+	// forgetsIDs gives the replica the shortest duplicate window while it catches up. The source may
+	// have taken one id twice, further apart than its window, and the copies arrive closer together.
+	forgetsIDs atomic.Bool
+}
+
+// NewTarget describes the target of env's flow.
+func NewTarget(env connector.Env, opts Options) *Target {
+	return &Target{env: env, opts: opts, standing: newStanding(opts.Observer, env.Logger)}
+}
+
+// Open connects. The reader must be of a [Source].
+func (t *Target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
+	source, ok := from.(*reader)
+	if !ok {
+		return nil, fmt.Errorf("%w: a replica cannot be written from a %T", connector.ErrFatal, from)
+	}
+	conn, err := t.opts.Conns.Get(ctx, t.env.Flow.Target())
+	if err != nil {
+		return nil, err
+	}
+	return &writer{Target: t, from: source, results: results, api: jsapi.Stream{Conn: conn, Name: t.env.Flow.Stream}}, nil
+}
+
+// Resume fills the replica if there is none, shuts out any other writer, and starts following.
+func (w *writer) Resume(ctx context.Context) error {
+	found, err := w.find(ctx)
+	if err != nil {
+		return err
+	}
+	if w.env.DryRun {
+		return w.pretend(found)
+	}
+	if found == nil || w.needsRefill(found) {
+		if found, err = w.fillWhole(ctx, found); err != nil {
+			return fmt.Errorf("filling replica %s: %w", w.api.Name, err)
+		}
+	}
+	if err := w.takeOver(ctx, found); err != nil {
+		return fmt.Errorf("replica %s: %w", w.api.Name, err)
+	}
+	return nil
+}
+
+// existing is a replica that has been found to be the source's.
+type existing struct {
+	*jsapi.Described
+	state State
+}
+
+// find gives the source's replica, or nil if there is no stream. It refuses any other stream.
+func (w *writer) find(ctx context.Context) (*existing, error) {
+	asked := time.Now()
+	info, err := w.api.Inspect(ctx)
+	w.roundTrip = time.Since(asked)
+	if jsapi.Is(err, jsapi.StreamNotFound) {
+		return nil, w.readSettings()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("stream %s: %w", w.api.Name, err)
+	}
+	if err := w.from.refresh(ctx); err != nil {
+		return nil, err
+	}
+	replica := streamlog.On(w.api, info.StreamInfo)
+	if streamlog.AreOne(w.from.stream, replica) {
+		return nil, fmt.Errorf("%w: the flow would feed its own source: both ends are one stream, %s", connector.ErrFatal, w.api.Name)
+	}
+	state, err := followableState(info)
+	if err != nil {
+		return nil, err
+	}
+	if err := CheckLineage(ctx, w.from.stream, replica, state); err != nil {
+		return nil, err
+	}
+	return &existing{info, state}, w.readSettings()
+}
+
+// followableState fails for a stream that no flow may write.
+func followableState(info *jsapi.Described) (State, error) {
+	name := info.Config.Name
+	state, err := StateOf(&info.Config)
+	switch {
+	case errors.Is(err, ErrNotReplica):
+		return state, fmt.Errorf("%w: stream %s exists and is not a replica: it was promoted, or made by somebody else. "+
+			"Remove the flow, or make the stream a replica with sr demote", connector.ErrFatal, name)
+	case err != nil:
+		return state, fmt.Errorf("%w: stream %s: %w", connector.ErrFatal, name, err)
+	case state.Phase == Promoting:
+		return state, fmt.Errorf("replica %s is being promoted; if sr cutover was interrupted, run it again", name)
+	}
+	return state, nil
+}
+
+// readSettings takes the state that the replica is to have from the source.
+func (w *writer) readSettings() (err error) {
+	w.state = State{Phase: Standby, Source: w.from.stream.ID, Settings: SettingsOf(w.from.info)}
+	w.settings, err = w.state.Settings.Decode()
+	w.from.isUnfollowed = Unfollowed(&w.settings) != ""
+	return err
+}
+
+func (w *writer) pretend(found *existing) error {
+	if found == nil {
+		w.env.Logger.Info("would fill the replica")
+		w.from.isUnfollowed = false
+		w.from.startAfter(0)
+		return nil
+	}
+	w.from.startAfter(found.State.LastSeq)
+	return nil
+}
+
+// takeOver claims a replica, which gives it the source's present settings, and starts writing.
+func (w *writer) takeOver(ctx context.Context, found *existing) error {
+	w.claim = &Claim{Stream: w.api, Epoch: newEpoch(), Now: time.Now}
+	site := w.siteFor(found)
+	if w.forgetsIDs.Load() {
+		site.Window = shortestWindow
+	}
+	claim := func() error {
+		_, err := w.claim.Take(ctx, func(now *jsapi.Described) (jsapi.RawConfig, error) {
+			if _, err := followableState(now); err != nil {
+				return nil, err
+			}
+			if !now.Created.Equal(found.Created) {
+				return nil, errors.New("it was recreated meanwhile")
+			}
+			return StandbyConfig(w.state, site, w.claim.Epoch)
+		})
+		return err
+	}
+	if err := w.yielding(&site, claim); err != nil {
+		return err
+	}
+	return w.start(ctx)
+}
+
+// newEpoch is short, since it is in the subject of every copy.
+func newEpoch() string { return rand.Text()[:8] }
