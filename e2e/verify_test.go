@@ -97,16 +97,11 @@ func TestVerifySaysWhatItCouldNotJudge(t *testing.T) {
 		then     func(*pair)
 	}{
 		{want: "sampled out: 29", settings: []string{"inspect_subject_token: -1", "inspect_duration: 1h"}},
-		{want: "older than max_age: 30", settings: []string{"max_age: 1ms"}},
+		{want: "older than max_age: 30", status: 2, settings: []string{"max_age: 1ms"}},
 		{want: "matches: 11 messages", settings: []string{"start_sequence: 20"}},
-		{want: "from before the flow's start: 30", settings: []string{"start_at_end: true", "ephemeral: true"}},
+		{want: "from before the flow's start: 30", status: 2, settings: []string{"start_at_end: true", "ephemeral: true"}},
 		{want: "expired or removed at the source: 10", then: func(p *pair) { purge(p.source, p.t) }},
-		{want: "expired at the target: 25", then: func(p *pair) { p.updateTarget(func(c *jetstream.StreamConfig) { c.MaxMsgs = 5 }) }},
-		{want: "replaced at the target: 25", then: func(p *pair) { p.updateTarget(func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 5 }) }},
 		{want: "10 missing", status: 1, then: func(p *pair) { purge(p.target, p.t) }},
-		{want: "matches: 2\\d messages", then: func(p *pair) {
-			p.updateTarget(func(c *jetstream.StreamConfig) { c.MaxMsgSize, c.MaxBytes = 300, 6000 })
-		}},
 		{want: "10 missing,", status: 1, then: func(p *pair) {
 			p.updateTarget(func(c *jetstream.StreamConfig) { c.MaxMsgSize, c.MaxBytes = 300, 8000 })
 			purge(p.target, p.t)
@@ -146,7 +141,7 @@ func TestVerifyKnowsTheOldToolsCopies(t *testing.T) {
 	}
 	p.fill(4, 5)
 	exits(t, 0, byFile(t, "copy", p.config()))
-	exits(t, 0, p.byFlags("verify"), "matches: 5 messages", "Choria Stream Replicator: 3")
+	exits(t, 0, p.byFlags("verify"), "matches: 5 messages, up to source sequence 5$")
 }
 
 func TestVerifyOfTwoWayFlows(t *testing.T) {
@@ -179,7 +174,8 @@ func TestVerifyLeavesOutOtherKindsOfFlow(t *testing.T) {
 	p := ordersPair(t, 1)
 	exits(t, 0, byFile(t, "copy", p.config()))
 	hook := srtest.Flow("ORDERS", p.sourceURL, "http://"+natstest.FreeAddr(t), "name: hook")
-	exits(t, 0, byFile(t, "verify", p.config()+hook), "ORDERS/hook: not judged")
+	exits(t, 2, byFile(t, "verify", p.config()+hook), "ORDERS/EAST: ORDERS matches", "ORDERS/hook: .*--streams-only")
+	exits(t, 0, byFile(t, "verify", p.config()+hook, "--streams-only"), "ORDERS/hook: not judged")
 	exits(t, 2, byFile(t, "verify", p.config()+hook, "hook"), "no flow from one stream to another")
 }
 

@@ -22,7 +22,7 @@ const (
 func addVerify(c *cli) {
 	cmd := c.app.Command("verify", "Proves that the target holds what a flow selects")
 	cmd.HelpLong(`Compares order, subjects, headers and bodies. Exits with 0 if they match,
-1 if they do not, and 2 if it could not run.
+1 if they do not, and 2 if it could not tell.
 
 Examples:
 
@@ -31,6 +31,7 @@ Examples:
 	var flows flowFlags
 	flows.add(cmd)
 	wait := durationFlag(cmd.Flag("wait", "How long to wait for a copy that may be on its way").Default("3s"))
+	streamsOnly := cmd.Flag("streams-only", "Leave out the flows that are not from one stream to another").UnNegatableBool()
 	asJSON := jsonFlag(cmd)
 
 	// A mistyped flag must not read as a difference.
@@ -42,7 +43,7 @@ Examples:
 	})
 
 	c.handle(cmd, func(ctx context.Context) error {
-		reports, err := c.verify(ctx, &flows, *wait)
+		reports, err := c.verify(ctx, &flows, *wait, *streamsOnly)
 		differs := slices.ContainsFunc(reports, func(r migrate.Report) bool { return r.Differs() })
 		if *asJSON {
 			err = errors.Join(err, printJSON(struct {
@@ -64,7 +65,7 @@ Examples:
 	})
 }
 
-func (c *cli) verify(ctx context.Context, flows *flowFlags, wait time.Duration) ([]migrate.Report, error) {
+func (c *cli) verify(ctx context.Context, flows *flowFlags, wait time.Duration, streamsOnly bool) ([]migrate.Report, error) {
 	job, err := flows.job(c.terminalLogger(slog.LevelWarn))
 	if err != nil {
 		return nil, err
@@ -82,6 +83,9 @@ func (c *cli) verify(ctx context.Context, flows *flowFlags, wait time.Duration) 
 		if r.Error != "" {
 			err = errors.Join(err, fmt.Errorf("%s: %s", r.Name, r.Error))
 		}
+		if r.NotApplicable != "" && !streamsOnly {
+			err = errors.Join(err, fmt.Errorf("%s: %s; --streams-only leaves it out", r.Name, r.NotApplicable))
+		}
 	}
 	return reports, err
 }
@@ -92,9 +96,15 @@ func printReport(r *migrate.Report) {
 	case r.NotApplicable != "":
 		say("", "%s: not judged: %s", r.Name, r.NotApplicable)
 	case r.Differs():
-		say("", "%s: %s DIFFERS: %d missing, %d extra, %d altered, and %d as they should be", r.Name, r.TargetStream, r.Missing, r.Extra, r.Altered, r.Matched)
+		say("", "%s: %s DIFFERS: %d missing, %d extra, %d altered, and %d as they should be%s",
+			r.Name, r.TargetStream, r.Missing, r.Extra, r.Altered, r.Matched, reservations(r))
 	case r.Error == "":
-		say("", "%s: %s matches: %d messages, up to source sequence %d", r.Name, r.TargetStream, r.Matched, r.Through)
+		say("", "%s: %s matches: %d messages, up to source sequence %d%s", r.Name, r.TargetStream, r.Matched, r.Through, reservations(r))
+	default:
+		say("", "%s: %s is NOT VERIFIED%s", r.Name, r.TargetStream, reservations(r))
+	}
+	for _, why := range r.Unfit {
+		say("  ", "unfit: %s", why)
 	}
 	for _, d := range r.Differences {
 		line := fmt.Sprintf("%s: source sequence %d", d.Kind, d.SourceSeq)
@@ -109,4 +119,17 @@ func printReport(r *migrate.Report) {
 	for _, why := range slices.Sorted(maps.Keys(r.Unjudged)) {
 		say("  ", "not judged: %s: %d", why, r.Unjudged[why])
 	}
+}
+
+// reservations is what a verdict's line must not leave unsaid.
+func reservations(r *migrate.Report) (text string) {
+	add := func(count uint64, what string) {
+		if count > 0 {
+			text += fmt.Sprintf("; %d %s", count, what)
+		}
+	}
+	add(r.Dropped, "dropped by the target's limits")
+	add(r.Outlived, "kept whose originals were deleted")
+	add(r.NotJudged, "not judged")
+	return text
 }

@@ -4,17 +4,18 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
-	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/jetstream/provenance"
-	"github.com/streamreplicator/sr/internal/nats/header"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
+
+// This file and compare_headers.go say what a copy must look like, as docs/copying.md does. They call none of the
+// code that makes copies, on purpose: a fault there would otherwise be made on both sides of the comparison.
 
 // content stands for a message where it has to be known without provenance headers.
 type content [sha256.Size]byte
@@ -26,10 +27,9 @@ func contentOf(subject string, body []byte) content {
 	return content(hash.Sum(nil))
 }
 
-// wanted is the content of a source message's copy.
-func (p *pair) wanted(original *connector.Message) content {
-	subject := p.mapping.Apply(original.Subject)
-	return contentOf(subject, p.body.Translate(subject, original.Data))
+// bareContent is the content of m on subject, with the headers that even a bare copy keeps.
+func bareContent(subject string, m *connector.Message) content {
+	return contentOf(fmt.Sprint(subject, byName(m.RawHeader, isReserved)), m.Data)
 }
 
 // making is how a message came to be on the target.
@@ -48,116 +48,100 @@ const (
 
 // difference says how a copy is not what the flow makes of original, or gives "".
 func (p *pair) difference(original, copied *connector.Message, how making) string {
-	subject := p.mapping.Apply(original.Subject)
-	switch {
-	case copied.Subject == subject, p.target.info.Config.SubjectTransform != nil:
-	case how == byOldTool && copied.Subject == p.mapping.Legacy(original.Subject):
-	default:
-		return fmt.Sprintf("the subject should be %s", subject)
-	}
-	switch {
-	case bytes.Equal(copied.Data, p.body.Translate(subject, original.Data)):
-	case how != byOldTool || !bytes.Equal(copied.Data, original.Data):
-		return "the body differs"
-	}
-	switch {
-	case how == byOldTool:
-		return ""
-	case how == restored && bytes.Equal(original.RawHeader, copied.RawHeader):
-		return ""
-	case how == restored:
-		return "the headers differ"
-	case how == verbatim && p.keepsEveryLine(original.RawHeader, copied.RawHeader):
-		return ""
-	case how == verbatim:
-		return cmp.Or(p.decodedDifference(original.RawHeader, copied.RawHeader, how), "the headers differ in their order or their bytes")
-	}
-	return p.decodedDifference(original.RawHeader, copied.RawHeader, how)
+	return cmp.Or(p.subjectDifference(original, copied, how), p.bodyDifference(original, copied, how), p.headerDifference(original.RawHeader, copied.RawHeader, how))
 }
 
-// keepsEveryLine reports whether a copy has the publisher's lines, byte for byte and in order, and no others but sr's own.
-func (p *pair) keepsEveryLine(original, copied []byte) bool {
-	firstLine := []byte(header.Start)
-	if len(original) > 0 {
-		firstLine = header.FirstLine(original)
+func (p *pair) subjectDifference(original, copied *connector.Message, how making) string {
+	subject := p.subjectOfCopy(original.Subject)
+	switch {
+	case copied.Subject == subject, p.transforms(subject):
+		return ""
+	case how == byOldTool && p.flow.TargetSubjectRemove != "" && copied.Subject == p.mapping.Legacy(original.Subject):
+		return ""
 	}
-	have := inertLines(copied)
-	dropLast := func(prefix string) {
-		for i, line := range slices.Backward(have) {
-			if strings.HasPrefix(line, prefix) {
-				have = slices.Delete(have, i, i+1)
-				return
-			}
-		}
-	}
-	dropLast(provenance.SourceHeader + ":")
-	dropLast(provenance.CopyHeader + ":")
-	if p.isOwnID(string(header.Last(copied, nats.MsgIdHdr))) && header.Get(copied, nats.MsgIdHdr) != header.Get(original, nats.MsgIdHdr) {
-		dropLast(provenance.MsgIDHeader + ":")
-	}
-	return bytes.Equal(header.FirstLine(copied), firstLine) && slices.Equal(have, inertLines(original))
+	return "the subject should be " + subject
 }
 
-func (p *pair) isOwnID(id string) bool { return p.names.MadeID(id) || p.replays.MadeID(id) }
-
-// inertLines gives a block's lines in their inert form, which is the same whatever the target lets a header do.
-func inertLines(block []byte) (lines []string) {
-	for line := range header.Lines(block) {
-		name, value, hasColon := header.Split(line)
-		if !hasColon {
-			lines = append(lines, string(line))
-		} else if inert := (provenance.HeaderRules{}).Rename(string(name), string(value)); inert != "" || len(name) == 0 {
-			lines = append(lines, inert+string(line[len(name):]))
+// subjectOfCopy is the subject that the flow's settings give to a copy.
+func (p *pair) subjectOfCopy(subject string) string {
+	if kind, bucket := p.targetBucket(); kind != "" {
+		// Clients look for a bucket's keys under its own name, whatever they were stored under at the source.
+		if tokens := strings.SplitN(subject, ".", 3); len(tokens) == 3 && tokens[0] == kind {
+			return kind + "." + bucket + "." + tokens[2]
 		}
 	}
-	return lines
-}
-
-// decodedDifference compares headers by name, for a copy that may have been through a client library's map.
-func (p *pair) decodedDifference(original, copied []byte, how making) string {
-	decoded := header.Decode(copied)
-	id := header.Get(copied, nats.MsgIdHdr)
-	if id != header.Get(original, nats.MsgIdHdr) && (how == bare || p.isOwnID(id)) {
-		delete(decoded, nats.MsgIdHdr)
+	prefix, remove := p.flow.TargetSubjectPrefix, p.flow.TargetSubjectRemove
+	if prefix == "" && remove == "" {
+		return subject
 	}
-	want, have := inertByName(header.Decode(original)), inertByName(decoded)
-	if how == bare { // it may have had no room for the longer names
-		isRenamed := func(name string, _ []string) bool {
-			return name == provenance.MsgIDHeader || strings.HasPrefix(name, provenance.InertPrefix)
-		}
-		maps.DeleteFunc(want, isRenamed)
-		maps.DeleteFunc(have, isRenamed)
+	if prefix = strings.Trim(prefix, "."); prefix != "" {
+		subject = prefix + "." + subject
+	}
+	if strings.HasPrefix(remove, ".") && strings.HasSuffix(remove, ".") {
+		subject = strings.ReplaceAll(subject, remove, ".")
 	} else {
-		for _, name := range []string{provenance.SourceHeader, provenance.CopyHeader} {
-			have[name] = have[name][:len(have[name])-1]
+		subject = strings.ReplaceAll(subject, remove, "")
+	}
+	return strings.Join(strings.FieldsFunc(subject, func(r rune) bool { return r == '.' }), ".")
+}
+
+// targetBucket is the target's kind of bucket and its name. The kind is "" unless the source is one of the same kind.
+func (p *pair) targetBucket() (kind, name string) {
+	sourceKind, _ := subjects.Bucket(p.flow.Stream)
+	if kind, name = subjects.Bucket(p.flow.TargetStream); kind != sourceKind {
+		return "", ""
+	}
+	return kind, name
+}
+
+// transforms reports whether the target stores what is published to subject under a subject of its own choice.
+// A bucket may not: its clients would not find the key.
+func (p *pair) transforms(subject string) bool {
+	transform := p.target.info.Config.SubjectTransform
+	if transform == nil {
+		return false
+	}
+	kind, _ := p.targetBucket()
+	return kind == "" && subjects.Match(cmp.Or(transform.Source, ">"), subject)
+}
+
+func (p *pair) bodyDifference(original, copied *connector.Message, how making) string {
+	same := bytes.Equal(original.Data, copied.Data)
+	kind, to := p.targetBucket()
+	if kind == subjects.ObjectStore && strings.HasPrefix(copied.Subject, "$O."+to+".M.") && (!same || how != byOldTool) {
+		_, from := subjects.Bucket(p.flow.Stream)
+		if want := objectInfo(original.Data); want != nil && (from != to || !same) {
+			same = reflect.DeepEqual(movedObject(want, from, to), objectInfo(copied.Data))
 		}
 	}
-	for name, values := range want {
-		if !slices.Equal(values, have[name]) {
-			return fmt.Sprintf("the header %s differs", strings.TrimPrefix(name, provenance.InertPrefix))
-		}
-	}
-	for name, values := range have {
-		if len(values) > 0 && want[name] == nil {
-			return fmt.Sprintf("the header %s was added", strings.TrimPrefix(name, provenance.InertPrefix))
-		}
+	if !same {
+		return "the body differs"
 	}
 	return ""
 }
 
-func inertByName(decoded map[string][]string) map[string][]string {
-	inert := map[string][]string{}
-	for name, values := range decoded {
-		for _, value := range values {
-			if renamed := header.EscapeName(provenance.HeaderRules{}.Rename(name, value)); renamed != "" {
-				inert[renamed] = append(inert[renamed], strings.TrimSpace(value))
-			}
-		}
+// objectInfo decodes an object's metadata, or gives nil.
+func objectInfo(body []byte) (info map[string]any) {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	if !json.Valid(body) || decoder.Decode(&info) != nil {
+		return nil
 	}
-	for name, values := range inert {
-		if name == provenance.MsgIDHeader || strings.HasPrefix(name, provenance.InertPrefix) {
-			slices.Sort(values) // two headers may have become this one, in either order
-		}
+	return info
+}
+
+// movedObject edits an object's metadata for a store with another name.
+func movedObject(info map[string]any, from, to string) map[string]any {
+	if _, named := info["bucket"].(string); named {
+		info["bucket"] = to
 	}
-	return inert
+	options, _ := info["options"].(map[string]any)
+	if link, _ := options["link"].(map[string]any); link["bucket"] == from {
+		link["bucket"] = to
+	}
+	return info
+}
+
+func hasAnyPrefix(s string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
 }

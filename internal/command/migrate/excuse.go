@@ -8,103 +8,198 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/queue"
 	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
-// maxLookups is how many differences are found before the servers are no longer
-// asked about each: the verdict stands by then, and the count may be too high.
-const maxLookups = 200
+const (
+	// maxLookups is how many differences are found before the servers are no longer
+	// asked about each: the verdict stands by then, and the count may be too high.
+	maxLookups = 200
+	// clockSlack allows for the time that a copy takes to arrive, and for reading three clocks.
+	clockSlack = time.Second
+)
 
 // excuses is what tells a copy that need not be there from one that is missing.
 type excuses struct {
 	// first is the first source sequence that the flow selects. With unsure it is not known.
 	first  uint64
 	unsure bool
-	// began is when verifying did, and askedAt when the target's state was last asked for.
-	began, askedAt time.Time
+	// askedAt is when the streams' states were last asked for.
+	askedAt time.Time
+	// vacant counts the target's sequences since the last copy that hold nothing. Each can account for one copy that is gone.
+	vacant uint64
+	// passedAt is when the target stored the copy that follows the source's head. It is zero if there is none.
+	passedAt time.Time
+	// rolledUp says that the target has a message that removed all before it.
+	rolledUp bool
+	// targetHasConsumers is as of before the verifier made any.
+	targetHasConsumers bool
 	// keptFrom holds, for some subjects, the source sequence below which the target has replaced their copies.
 	keptFrom map[string]uint64
+	// waitedFrom is when a wait for the source to replace a message first began.
+	waitedFrom time.Time
 }
 
-// firstSelected is where to start reading the source.
+// firstSelected is where to start reading the source. The settings say what the flow selects,
+// and its checkpoint only where a start that depends on the moment came to be.
 func (v *verifier) firstSelected(ctx context.Context) (_ uint64, err error) {
-	v.began = time.Now()
 	switch flow := &v.flow; {
-	case v.saved.First > 0:
-		v.first = v.saved.First
-	case v.durable != nil && v.durable.Config.DeliverPolicy != js.DeliverAllPolicy, flow.StartAtEnd:
-		v.unsure = true
+	case flow.StartAtEnd, flow.StartSequence == 0 && flow.StartDelta > 0:
+		v.first, v.unsure = v.saved.First, v.saved.First == 0
 	case flow.StartSequence > 0:
 		v.first = flow.StartSequence
-	case flow.StartDelta > 0:
-		v.unsure = true
 	case !flow.StartTime.IsZero():
 		v.first, err = v.source.SeqAt(ctx, v.source.info, flow.StartTime)
+	}
+	if v.saved.First > 0 {
+		v.first = min(v.first, v.saved.First)
 	}
 	return max(v.first, v.source.info.State.FirstSeq, 1), err
 }
 
-// excuse gives the reason why the target need not hold a copy of m, or "".
-func (v *verifier) excuse(ctx context.Context, m *connector.Message) (Reason, error) {
-	flow, target := &v.flow, &v.target.info.Config
-	switch age := v.source.info.TimeStamp.Sub(m.Time); {
-	case v.unsure && v.sourceAt == 0 && (flow.StartAtEnd || age > flow.StartDelta):
-		return beforeStart, nil
-	case flow.MaxAge > 0 && age > flow.MaxAge:
-		return tooOld, nil
-	case queue.IsSchedule(v.source.info, m):
-		return scheduled, nil
-	case flow.Samples():
-		return sampled, nil
-	case target.Retention != js.LimitsPolicy && v.target.info.State.LastSeq > 0 && (v.saved.Floor == 0 || m.Position.Seq <= v.saved.Floor || v.readTo < v.target.info.State.LastSeq):
-		return consumed, nil
-	}
-	if time.Since(v.askedAt) > pollInterval && (target.MaxAge > 0 || target.MaxMsgs > 0 || target.MaxBytes > 0) {
-		if err := v.target.refresh(ctx); err != nil { // its limits may be overtaking the walk
-			return "", fmt.Errorf("target: %w", err)
-		}
-		v.askedAt = time.Now()
-	}
-	if v.targetDropped(m) {
-		return expired, nil
-	}
-	if v.Missing >= maxLookups {
-		return "", nil
-	}
-	if target.MaxMsgsPerSubject > 0 || target.AllowRollup {
-		if was, err := v.wasReplaced(ctx, m); was || err != nil {
-			return replaced, err
+// excuse gives the reason why the target need not hold a copy of m. If there is none, it gives what is known of why it does not.
+func (v *verifier) excuse(ctx context.Context, m *connector.Message) (why Reason, detail string, err error) {
+	if time.Since(v.askedAt) > pollInterval { // limits may be overtaking the walk
+		if err := v.refresh(ctx); err != nil {
+			return "", "", err
 		}
 	}
-	// What the source dropped before the flow read it, the flow could not copy.
-	if source := &v.source.info.Config; source.MaxMsgsPerSubject > 0 || source.AllowRollup || source.AllowMsgTTL || source.Retention != js.LimitsPolicy {
-		if still, err := v.source.Get(ctx, m.Position.Seq); still == nil {
-			return removed, err
-		}
+	if why := v.passedOver(m); why != "" {
+		return why, "", nil
 	}
-	return "", nil
+	why, asked, err := v.removedAtTarget(ctx, m)
+	switch {
+	case err != nil:
+		return "", "", fmt.Errorf("target: %w", err)
+	case why != "":
+		if v.vacant--; asked {
+			return why, "", nil
+		}
+		detail = "the target's own limits have dropped it"
+	case m.Position.Seq < v.saved.First:
+		detail = "it is from before the flow's first start"
+	}
+	if gone, err := v.leftSource(ctx, m, why == replaced); gone || err != nil {
+		return removed, "", err
+	}
+	return "", detail, nil
 }
 
-// targetDropped reports whether a limit has moved the target's start past where m's copy was.
-func (v *verifier) targetDropped(m *connector.Message) bool {
-	cfg, state := &v.target.info.Config, &v.target.info.State
-	// Each excused message needs a sequence that the target has had and lost.
-	if state.FirstSeq <= v.targetAt+1 || v.Unjudged[expired] >= state.FirstSeq-max(cfg.FirstSeq, 1) {
-		return false
+// passedOver gives the reason why the flow may have left m out on purpose, or "".
+func (v *verifier) passedOver(m *connector.Message) Reason {
+	flow := &v.flow
+	switch {
+	case v.unsure && v.sourceAt == 0 && (flow.StartAtEnd || v.age(m) > flow.StartDelta):
+		return beforeStart
+	case flow.MaxAge > 0 && v.ageWhenPassed(m) > flow.MaxAge:
+		return tooOld
+	case queue.IsSchedule(v.source.info, m):
+		return scheduled
+	case flow.Samples() && v.flowHasRead(m):
+		return sampled
 	}
+	return ""
+}
+
+// age is how old a source message is now.
+func (v *verifier) age(m *connector.Message) time.Duration {
+	return v.source.info.TimeStamp.Sub(m.Time) + time.Since(v.askedAt)
+}
+
+// ageWhenPassed is the oldest that m can have seemed to the flow, which goes by its own host's clock.
+func (v *verifier) ageWhenPassed(m *connector.Message) time.Duration {
+	age := max(v.age(m), time.Since(m.Time))
+	if v.passedAt.IsZero() {
+		return age
+	}
+	sincePassed := v.target.info.TimeStamp.Sub(v.passedAt) - clockSlack
+	return age - max(sincePassed, 0)
+}
+
+// flowHasRead is false if the flow's checkpoint shows that it has yet to bring m to this target.
+func (v *verifier) flowHasRead(m *connector.Message) bool {
+	if !v.passedAt.IsZero() || v.saved.Source == "" {
+		return true
+	}
+	target := v.saved.Confirmed.Target
+	return m.Position.Seq <= v.saved.Floor && (target == "" || target == v.targetID)
+}
+
+// removedAtTarget gives the way in which the target has had m's copy and let it go, or "".
+// asked says that the user chose the setting that did it, by a target_ setting or by making the stream.
+func (v *verifier) removedAtTarget(ctx context.Context, m *connector.Message) (why Reason, asked bool, err error) {
+	if v.vacant == 0 || !v.flowHasRead(m) {
+		return "", false, nil
+	}
+	cfg, state, flow := &v.target.info.Config, &v.target.info.State, &v.flow
+	usersOwn := !plan.MadeBySR(cfg)
+	if cfg.Retention != js.LimitsPolicy && v.targetHasConsumers {
+		return consumed, true, nil
+	}
+
+	// These limits move the target's start.
+	if state.FirstSeq > v.targetAt+1 && v.Unjudged[expired] < state.FirstSeq-max(cfg.FirstSeq, 1) {
+		dropsOld := cfg.Discard == js.DiscardOld
+		byAge := cfg.MaxAge > 0 && v.age(m) >= cfg.MaxAge
+		byBytes := dropsOld && v.targetIsFullOfBytes()
+		byCount := dropsOld && cfg.MaxMsgs > 0 && state.Msgs >= uint64(cfg.MaxMsgs)
+		if byAge || byBytes || byCount {
+			askedAge := byAge && flow.TargetMaxAge > 0 && cfg.MaxAge >= flow.TargetMaxAge
+			askedBytes := byBytes && flow.TargetMaxBytes > 0 && cfg.MaxBytes >= int64(flow.TargetMaxBytes)
+			return expired, usersOwn || askedAge || askedBytes, nil
+		}
+		if v.rolledUp {
+			return expired, usersOwn || flow.RollupAll, nil
+		}
+	}
+	if v.Missing < maxLookups && (cfg.MaxMsgsPerSubject > 0 || cfg.AllowRollup) {
+		if was, err := v.wasReplaced(ctx, m); was || err != nil {
+			return replaced, usersOwn, err
+		}
+	}
+	return "", false, nil
+}
+
+func (v *verifier) targetIsFullOfBytes() bool {
+	cfg, state := &v.target.info.Config, &v.target.info.State
 	// Making room leaves less than a message free, unless messages also go in other ways.
 	free := cfg.MaxBytes / 2
 	if cfg.MaxMsgsPerSubject <= 0 && !cfg.AllowRollup && !cfg.AllowMsgTTL && state.NumDeleted == 0 {
 		free = min(free, 2*int64(v.limit))
 	}
-	full := cfg.MaxMsgs > 0 && state.Msgs >= uint64(cfg.MaxMsgs) || cfg.MaxBytes > 0 && int64(state.Bytes) >= cfg.MaxBytes-free
-	return full && cfg.Discard == js.DiscardOld || cfg.MaxAge > 0 && v.source.info.TimeStamp.Sub(m.Time)+time.Since(v.began) >= cfg.MaxAge || v.flow.RollupAll
+	return cfg.MaxBytes > 0 && int64(state.Bytes) >= cfg.MaxBytes-free
+}
+
+// leftSource reports whether the source has let go of m since it was read.
+// With wait, what replaced its copy may be on its way here, by a flow in the other direction.
+func (v *verifier) leftSource(ctx context.Context, m *connector.Message, wait bool) (bool, error) {
+	if m.Position.Seq < v.source.info.State.FirstSeq {
+		return true, nil
+	}
+	if wait && v.waitedFrom.IsZero() {
+		v.waitedFrom = time.Now()
+	}
+	for v.Missing < maxLookups {
+		still, err := v.source.Get(ctx, m.Position.Seq)
+		if err != nil {
+			return false, fmt.Errorf("source: %w", err)
+		}
+		if still == nil || !wait || time.Since(v.waitedFrom) >= v.timeout {
+			return still == nil, nil
+		}
+		if err := backoff.Sleep(ctx, pollInterval); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
 }
 
 // wasReplaced reports whether the target keeps only later messages than m on its subject, by a limit or a rollup.
 func (v *verifier) wasReplaced(ctx context.Context, m *connector.Message) (bool, error) {
-	subject := v.mapping.Apply(m.Subject)
+	subject := v.subjectOfCopy(m.Subject)
 	if m.Position.Seq < v.keptFrom[subject] {
 		return true, nil
 	}

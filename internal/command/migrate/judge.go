@@ -3,15 +3,22 @@ package migrate
 import (
 	"context"
 	"fmt"
+	"strings"
+
+	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
 // This file gives the verdict on each message that a verifier meets: a copy, or an original without one.
 
 // see accounts for one message of the target. late says that it came after the source's end was taken.
 func (v *verifier) see(ctx context.Context, m *connector.Message, late bool) error {
+	if v.target.info.Config.AllowRollup && strings.EqualFold(header.Get(m.RawHeader, js.MsgRollup), js.MsgRollupAll) {
+		v.rolledUp = true
+	}
 	hop, how, err := v.identify(ctx, m)
 	switch {
 	case err != nil:
@@ -22,8 +29,7 @@ func (v *verifier) see(ctx context.Context, m *connector.Message, late bool) err
 		v.Unjudged[earlierIncarnation]++
 		return nil
 	case how == foreign:
-		v.Unjudged[otherWriter]++
-		return nil
+		return v.seeOthers(ctx, m)
 	case hop.Seq > v.Through && late:
 		return v.passOver(ctx, hop.Seq)
 	case hop.Seq > v.Through:
@@ -36,12 +42,22 @@ func (v *verifier) see(ctx context.Context, m *connector.Message, late bool) err
 	if err := v.passOver(ctx, hop.Seq); err != nil {
 		return err
 	}
-	v.sourceAt, v.targetAt = hop.Seq, m.Position.Seq
-	if v.head == nil || v.head.Position.Seq != hop.Seq {
+	v.place(hop.Seq, m)
+	switch {
+	case v.head == nil || v.head.Position.Seq != hop.Seq:
 		return v.seeUnselected(ctx, m, hop)
+	case v.replayedSeqs.has(hop.Seq):
+		v.extra(m, hop, "repeated: its dead letter was replayed too")
+	default:
+		v.compare(v.head, m, hop, how)
 	}
-	v.compare(v.head, m, hop, how)
 	return v.next(ctx)
+}
+
+// place notes that m is the copy of a source sequence, and in its place.
+func (v *verifier) place(seq uint64, m *connector.Message) {
+	v.sourceAt, v.targetAt, v.vacant = seq, m.Position.Seq, 0
+	v.held.add(seq)
 }
 
 func (v *verifier) extra(m *connector.Message, hop provenance.Hop, why string) {
@@ -74,11 +90,10 @@ func makingOf(hop provenance.Hop) making {
 }
 
 func (v *verifier) compare(original, copied *connector.Message, hop provenance.Hop, how making) {
-	if how == byOldTool {
-		v.Unjudged[oldHeaders]++
-	}
 	if v.target.info.Config.SubjectTransform != nil {
-		v.Unjudged[transformed]++
+		if subject := v.subjectOfCopy(original.Subject); subject != copied.Subject && v.transforms(subject) {
+			v.Unjudged[transformed]++
+		}
 	}
 	detail := v.difference(original, copied, how)
 	if hop.Millis != original.Time.UnixMilli() {
@@ -103,7 +118,8 @@ func (v *verifier) seeUnselected(ctx context.Context, m *connector.Message, hop 
 	case hop.Seq < state.FirstSeq:
 	case hop.Seq < v.first:
 		why = beforeStart
-	case v.flow.FilterSubject != "" && state.NumDeleted == 0 && v.Extra < maxLookups:
+	case v.flow.FilterSubject != "" && v.unselectedLookups < maxLookups:
+		v.unselectedLookups++
 		if original, err := v.source.Get(ctx, hop.Seq); err != nil {
 			return fmt.Errorf("source: %w", err)
 		} else if original != nil {
@@ -129,26 +145,29 @@ func (v *verifier) passOver(ctx context.Context, seq uint64) error {
 }
 
 func (v *verifier) lacks(ctx context.Context, m *connector.Message) error {
-	if v.replayedSeqs[m.Position.Seq] {
+	if v.replayedSeqs.has(m.Position.Seq) {
 		return nil
 	}
 	large := v.mayBeBare(m)
+	var wanted content
 	if large {
-		if at, ok := take(v.unclaimed, v.wanted(m)); ok {
+		wanted = bareContent(v.subjectOfCopy(m.Subject), m)
+		if at, ok := take(v.unclaimed, wanted); ok {
 			if v.discount(otherWriter); at < v.targetAt {
 				v.Unjudged[misplaced]++
 			}
 			v.Matched++
+			v.held.add(m.Position.Seq)
 			return nil
 		}
 	}
-	why, err := v.excuse(ctx, m)
+	why, detail, err := v.excuse(ctx, m)
 	if why != "" {
 		v.Unjudged[why]++
 	} else if err == nil {
-		v.add(Difference{Kind: Missing, SourceSeq: m.Position.Seq, Subject: m.Subject})
-		if large {
-			remember(v.owed, v.wanted(m), m.Position.Seq)
+		v.add(Difference{Kind: Missing, SourceSeq: m.Position.Seq, Subject: m.Subject, Detail: detail})
+		if v.missing.add(m.Position.Seq); large {
+			remember(v.owed, wanted, m.Position.Seq)
 		}
 	}
 	return err

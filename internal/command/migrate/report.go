@@ -22,12 +22,42 @@ type Report struct {
 	Altered uint64 `json:"altered"`
 	// Differences are the first of them.
 	Differences []Difference `json:"differences"`
-	// Unjudged counts the messages that were neither proved nor found wanting.
+	// Unfit says what keeps the target as a whole from standing in for the source.
+	Unfit []string `json:"unfit,omitempty"`
+
+	// Unjudged counts the messages that were neither proved nor found wanting. The next three add up to it.
 	Unjudged map[Reason]uint64 `json:"unjudged"`
+	// Dropped counts source messages whose copies the target's limits have dropped, where the user chose those limits.
+	Dropped uint64 `json:"dropped_by_limits"`
+	// Outlived counts copies whose originals the source no longer has.
+	Outlived  uint64 `json:"originals_deleted"`
+	NotJudged uint64 `json:"not_judged"`
+}
+
+// conclude adds up the counts. err is why verifying stopped, or nil.
+func (r *Report) conclude(err error) {
+	for why, count := range r.Unjudged {
+		switch why {
+		case expired, replaced:
+			r.Dropped += count
+		case gone, earlierIncarnation:
+			r.Outlived += count
+		default:
+			r.NotJudged += count
+		}
+	}
+	// These reasons only say that a copy need not be there. A flow that has never copied anything would have them too.
+	guessed := r.Unjudged[sampled] + r.Unjudged[tooOld] + r.Unjudged[beforeStart] + r.Unjudged[consumed]
+	switch {
+	case err != nil:
+		r.Error = err.Error()
+	case r.Matched == 0 && guessed > 0 && !r.Differs():
+		r.Error = "nothing is proved: the target has no copy to compare with any of the source's messages"
+	}
 }
 
 // Differs reports whether the target does not hold what the flow selects.
-func (r *Report) Differs() bool { return r.Missing+r.Extra+r.Altered > 0 }
+func (r *Report) Differs() bool { return r.Missing+r.Extra+r.Altered > 0 || len(r.Unfit) > 0 }
 
 // Difference is one message that is not on the target as it should be.
 type Difference struct {
@@ -70,7 +100,6 @@ const (
 	otherWriter        Reason = "from other writers"
 	misplaced          Reason = "order, of copies with no room for a mark"
 	replayed           Reason = "order, of replayed dead letters"
-	oldHeaders         Reason = "headers, of copies by Choria Stream Replicator"
 	transformed        Reason = "subjects, which the target transforms"
 )
 

@@ -1,16 +1,10 @@
 package migrate
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
-	js "github.com/nats-io/nats.go/jetstream"
-
-	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
-	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // seeUnnamed accounts for a message of the target that does not bear the flow's
@@ -19,12 +13,8 @@ func (v *verifier) seeUnnamed(ctx context.Context, m *connector.Message) error {
 	if c := v.replays.CopyOf(m); c != nil && c.SourceID == v.sourceID {
 		return v.seeReplay(ctx, m, c.Hop)
 	}
-	if hop, ok := provenance.LastHop(m.RawHeader, v.flow.Stream); ok && hop.SourceID == v.sourceID {
-		return v.seeOtherFlows(ctx, m, hop)
-	}
-	if provenance.HasBeenIn(m.RawHeader, v.sourceID) && v.job.AnyNames {
-		v.Unjudged[otherFlow]++
-		return nil
+	if v.whoseIs(m) == otherFlow {
+		return v.seeOthers(ctx, m)
 	}
 	// A restored backup, or a mirror, has the source's own sequences.
 	if aligned := v.allBare && v.sourceAt > 0 && v.sourceAt == v.targetAt; aligned && v.head != nil && v.difference(v.head, m, bare) != "" {
@@ -32,7 +22,7 @@ func (v *verifier) seeUnnamed(ctx context.Context, m *connector.Message) error {
 			return err
 		}
 		if v.head != nil && v.head.Position.Seq == m.Position.Seq {
-			v.sourceAt, v.targetAt = m.Position.Seq, m.Position.Seq
+			v.place(m.Position.Seq, m)
 			v.judge(v.head, m, v.difference(v.head, m, bare))
 			return v.next(ctx)
 		}
@@ -40,59 +30,55 @@ func (v *verifier) seeUnnamed(ctx context.Context, m *connector.Message) error {
 	large := v.mayBeBare(m)
 	if (large || v.allBare) && v.head != nil && v.difference(v.head, m, bare) == "" {
 		v.Matched++
-		v.sourceAt, v.targetAt = v.head.Position.Seq, m.Position.Seq
+		v.place(v.head.Position.Seq, m)
 		return v.next(ctx)
 	}
 	if large {
-		c := contentOf(m.Subject, m.Data)
+		c := bareContent(m.Subject, m)
 		if seq, ok := take(v.owed, c); ok {
-			v.found(seq)
+			v.arrivedLate(seq)
 			v.Matched++
 			v.Unjudged[misplaced]++
 			return nil
 		}
 		remember(v.unclaimed, c, m.Position.Seq)
 	}
-	v.Unjudged[otherWriter]++
-	return nil
+	return v.seeOthers(ctx, m)
 }
 
-// seeOtherFlows notes a copy under other names that is just what this flow makes too,
-// unless the configuration asks for both, or this flow may have passed over the original.
-func (v *verifier) seeOtherFlows(ctx context.Context, m *connector.Message, hop provenance.Hop) error {
-	v.Unjudged[otherFlow]++
-	flow, cfg := &v.flow, v.job.Config
-	intended := !v.job.AnyNames && hop.Site == cfg.Name && slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.Name == hop.Flow })
-	selective := v.unsure || flow.Samples() || flow.MaxAge > 0
-	// Where copies replace one another, or are consumed, this one need not have a twin.
-	target := &v.target.info.Config
-	fleeting := target.MaxMsgsPerSubject > 0 || target.AllowRollup || target.Retention != js.LimitsPolicy
-	if intended || selective || fleeting || hop.Seq < v.first || hop.Seq > v.Through || v.repeatLookups >= maxLookups {
-		return nil
+// whoseIs gives the reason why a message that is not the flow's is not judged.
+func (v *verifier) whoseIs(m *connector.Message) Reason {
+	hop, ok := provenance.LastHop(m.RawHeader, v.flow.Stream)
+	if ok && hop.SourceID == v.sourceID || v.job.AnyNames && provenance.HasBeenIn(m.RawHeader, v.sourceID) {
+		return otherFlow
 	}
-	v.repeatLookups++
-	original, err := v.source.Get(ctx, hop.Seq)
-	if original != nil && subjects.Match(cmp.Or(flow.FilterSubject, ">"), original.Subject) && v.mapping.Apply(original.Subject) == m.Subject {
-		v.repeats = append(v.repeats, Difference{
-			Kind: Extra, SourceSeq: hop.Seq, TargetSeq: m.Position.Seq, Subject: m.Subject, Detail: "repeated: " + hop.Site + "/" + hop.Flow + " has copied it too",
-		})
+	return otherWriter
+}
+
+// arrivedLate notes a copy that stands out of its place.
+func (v *verifier) arrivedLate(seq uint64) {
+	if v.held.add(seq); v.missing.take(seq) {
+		v.found(seq)
 	}
-	return err
 }
 
 func (v *verifier) seeReplay(ctx context.Context, m *connector.Message, hop provenance.Hop) error {
-	if v.replayedSeqs[hop.Seq] {
+	switch {
+	case v.replayedSeqs.has(hop.Seq):
 		v.extra(m, hop, "its dead letter was replayed twice")
 		return nil
+	case v.held.has(hop.Seq):
+		v.extra(m, hop, "repeated: it was replayed although the flow had copied it")
+		return nil
+	case hop.Seq > v.Through:
+		return nil
 	}
-	v.replayedSeqs[hop.Seq] = true
+	v.replayedSeqs.add(hop.Seq)
+	v.arrivedLate(hop.Seq)
 	original, err := v.source.Get(ctx, hop.Seq)
-	if original == nil || hop.Seq > v.Through {
+	if original == nil {
 		v.Unjudged[gone]++
 		return err
-	}
-	if (v.head == nil || v.head.Position.Seq > hop.Seq) && v.Missing > 0 {
-		v.found(hop.Seq)
 	}
 	v.Unjudged[replayed]++
 	v.compare(original, m, hop, makingOf(hop))

@@ -7,12 +7,14 @@ import (
 	"iter"
 	"time"
 
+	js "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/flow/deadletter"
+	"github.com/streamreplicator/sr/internal/jetstream/durable"
 	"github.com/streamreplicator/sr/replicator"
 )
 
@@ -26,6 +28,8 @@ const (
 	// maxBare bounds what is remembered of messages that can only be known by their content.
 	maxBare      = 1 << 16
 	pollInterval = 100 * time.Millisecond
+	// floorInterval is a little more than a running flow can take to save its floor.
+	floorInterval = 6 * time.Second
 )
 
 // Verify compares what each flow selects, up to its source's present end, with
@@ -47,9 +51,7 @@ func (j *Job) Verify(ctx context.Context, timeout time.Duration) ([]Report, erro
 		}
 		group.Go(func() error {
 			v := &verifier{job: j, Report: report, timeout: timeout, ahead: verifyAhead / min(len(flows), verifyWidth)}
-			if err := v.run(ctx, flow); err != nil {
-				report.Error = err.Error()
-			}
+			report.conclude(v.run(ctx, flow))
 			return nil
 		})
 	}
@@ -79,11 +81,13 @@ type verifier struct {
 	// unclaimed holds large messages of the target that have no provenance header, and owed
 	// large ones of the source that were found missing: either may turn up out of place.
 	unclaimed, owed map[content][]uint64
-	// replayedSeqs holds the source sequences that a replay has brought.
-	replayedSeqs map[uint64]bool
-	// repeats are other flows' copies of what this one selects, found with so many lookups.
-	repeats       []Difference
-	repeatLookups int
+	// replayedSeqs holds the source sequences that a replay has brought, and missing those that are counted as missing.
+	replayedSeqs, missing seqSet
+	// unselectedLookups counts the originals that were asked for, to tell one that is gone from one that is not selected.
+	unselectedLookups int
+	witness           witness
+	repeats
+	keys
 	excuses
 }
 
@@ -92,7 +96,10 @@ func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
 		return err
 	}
 	v.Flow, v.Through = v.flow.Name, v.source.info.State.LastSeq
-	v.unclaimed, v.owed, v.replayedSeqs = map[content][]uint64{}, map[content][]uint64{}, map[uint64]bool{}
+	v.unclaimed, v.owed = map[content][]uint64{}, map[content][]uint64{}
+	v.replayedSeqs, v.missing, v.held, v.claimed = seqSet{}, seqSet{}, seqSet{}, seqSet{}
+	v.askedAt, v.targetHasConsumers = time.Now(), v.target.info.State.Consumers > 0
+	v.readTo = max(v.target.info.Config.FirstSeq, 1) - 1
 	if v.source.Conn == v.target.Conn { // a server drops a connection that has too much waiting
 		v.ahead /= 2
 	}
@@ -110,20 +117,50 @@ func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
 	if err := v.next(ctx); err != nil {
 		return err
 	}
+	v.openBucket()
 	if err := v.readTarget(ctx); err != nil {
 		return err
 	}
-	v.readTo = v.target.info.State.LastSeq
+	v.passedAt = time.Time{}
 	if err := v.passOver(ctx, v.Through+1); err != nil {
 		return err
 	}
-	if v.Missing == 0 { // or else they may stand for copies that this flow has not made
-		for _, d := range v.repeats {
-			v.discount(otherFlow)
-			v.add(d)
-		}
+	if err := v.findRepeats(ctx); err != nil {
+		return err
+	}
+	if err := v.compareKeys(ctx); err != nil {
+		return err
+	}
+	if err := v.checkReader(ctx, first); err != nil {
+		return fmt.Errorf("source: %w", err)
 	}
 	return v.nameDeadLetters(ctx)
+}
+
+// refresh asks for the state of both streams.
+func (v *verifier) refresh(ctx context.Context) error {
+	if err := v.target.refresh(ctx); err != nil {
+		return fmt.Errorf("target: %w", err)
+	}
+	if err := v.source.refresh(ctx); err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
+	v.askedAt = time.Now()
+	return nil
+}
+
+// checkReader has the server confirm what was read of the source, from sequence first on.
+func (v *verifier) checkReader(ctx context.Context, first uint64) error {
+	if err := v.witness.checkSamples(ctx, &v.source); err != nil {
+		return err
+	}
+	if err := v.source.refresh(ctx); err != nil {
+		return err
+	}
+	if v.flow.FilterSubject != "" {
+		return nil
+	}
+	return v.witness.checkCount(&v.source, first, v.Through)
 }
 
 // aheadAt is how far to read ahead at an end. The end that is quicker, or nearer,
@@ -153,6 +190,7 @@ func (v *verifier) next(ctx context.Context) (err error) {
 		if v.head, err, _ = v.pull(); v.head == nil {
 			return err
 		}
+		v.witness.see(v.head)
 		if done := v.expected - (v.Through - v.head.Position.Seq); done-v.counted >= 256 {
 			v.job.done.Add(done - v.counted)
 			v.counted = done
@@ -175,29 +213,65 @@ func (v *verifier) readTarget(ctx context.Context) error {
 	for late, moved := false, time.Now(); ; late = true {
 		last, before := v.target.info.State.LastSeq, v.head
 		err := v.target.scan(ctx, connector.Range{Filter: v.cover, From: v.readTo + 1, Ahead: ahead}, last, func(m *connector.Message) error {
-			err := v.see(ctx, m, late)
-			if v.readTo = m.Position.Seq; err == nil && late && v.head == nil {
+			v.vacant += m.Position.Seq - v.readTo - 1
+			v.readTo, v.passedAt = m.Position.Seq, m.Time
+			matched := v.Matched + v.Altered
+			if err := v.see(ctx, m, late); err != nil {
+				return err
+			}
+			if err := v.noteKey(ctx, m, v.Matched+v.Altered > matched); err != nil {
+				return err
+			}
+			if late && v.head == nil {
 				return errStop
 			}
-			return err
+			return nil
 		})
 		if err != nil || v.head == nil {
 			return err
 		}
-		if v.readTo = last; !late || v.head != before {
+		v.vacant += last - min(last, v.readTo)
+		if v.readTo = max(last, v.readTo); !late || v.head != before {
 			moved = time.Now()
 		}
-		// A floor that was saved at the start speaks for a target that was asked about since.
-		if late && v.saved.Confirmed.Target == v.targetID && v.saved.Floor >= v.Through || time.Since(moved) >= v.timeout {
+		// A floor speaks for a target that was asked about after it.
+		if late && v.saved.Confirmed.Target == v.targetID && v.saved.Floor >= v.Through || time.Since(moved) >= v.patience() {
 			return nil
 		}
 		if err := backoff.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
-		if err := v.target.refresh(ctx); err != nil {
-			return fmt.Errorf("target: %w", err)
+		floor := v.saved.Floor
+		if err := v.refreshFloor(ctx); err != nil {
+			return fmt.Errorf("source: %w", err)
+		}
+		if v.saved.Floor > floor {
+			moved = time.Now()
+		}
+		if err := v.refresh(ctx); err != nil {
+			return err
 		}
 	}
+}
+
+// patience is how long to wait for a sign of progress. Where copies do not show it, only the floor does.
+func (v *verifier) patience() time.Duration {
+	onlyFloorShows := v.flow.Samples() || v.target.info.Config.Retention != js.LimitsPolicy
+	if onlyFloorShows && v.saved.Source != "" && v.timeout > 0 {
+		return max(v.timeout, floorInterval)
+	}
+	return v.timeout
+}
+
+func (v *verifier) refreshFloor(ctx context.Context) error {
+	if v.durable == nil {
+		return nil
+	}
+	info, err := v.source.Consumer(ctx, v.durable.Name)
+	if saved := durable.Position(info); saved.Source == v.sourceID {
+		v.saved = saved
+	}
+	return err
 }
 
 // nameDeadLetters says which of the missing messages were set aside.
