@@ -3,15 +3,48 @@ package jsapi
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
 
+const batchLimitTooHigh jetstream.ErrorCode = 10125
+
+// WholeConsumer is a consumer with its configuration as the server gave it, fields that nats.go does not know included.
+type WholeConsumer struct {
+	jetstream.ConsumerInfo
+	RawConfig json.RawMessage
+}
+
+// UnmarshalJSON reads a consumer's info.
+func (c *WholeConsumer) UnmarshalJSON(data []byte) error {
+	info := struct {
+		*jetstream.ConsumerInfo
+		Config json.RawMessage `json:"config"`
+	}{ConsumerInfo: &c.ConsumerInfo}
+	if err := json.Unmarshal(data, &info); err != nil || info.Config == nil {
+		return err
+	}
+	c.RawConfig = info.Config
+	return json.Unmarshal(c.RawConfig, &c.Config)
+}
+
 // Consumer asks for a consumer's configuration and state. It gives nil if there is none.
 func (s Stream) Consumer(ctx context.Context, name string) (*jetstream.ConsumerInfo, error) {
-	info, err := call[jetstream.ConsumerInfo](ctx, s.Conn, "CONSUMER.INFO."+s.Name+"."+name, nil)
+	return consumerInfo[jetstream.ConsumerInfo](ctx, s, name)
+}
+
+// WholeConsumer is [Stream.Consumer] with the raw configuration.
+func (s Stream) WholeConsumer(ctx context.Context, name string) (*WholeConsumer, error) {
+	return consumerInfo[WholeConsumer](ctx, s, name)
+}
+
+func consumerInfo[Info any](ctx context.Context, s Stream, name string) (*Info, error) {
+	info, err := call[Info](ctx, s.Conn, "CONSUMER.INFO."+s.Name+"."+name, nil)
 	if Is(err, consumerNotFound) {
 		return nil, nil
 	}
@@ -22,11 +55,20 @@ func (s Stream) Consumer(ctx context.Context, name string) (*jetstream.ConsumerI
 var ErrIncomplete = errors.New("some consumers did not answer")
 
 // Consumers lists the stream's consumers, over as many pages as that takes.
-func (s Stream) Consumers(ctx context.Context) (all []*jetstream.ConsumerInfo, incomplete error) {
+func (s Stream) Consumers(ctx context.Context) ([]*jetstream.ConsumerInfo, error) {
+	return listConsumers[jetstream.ConsumerInfo](ctx, s)
+}
+
+// WholeConsumers is [Stream.Consumers] with the raw configurations.
+func (s Stream) WholeConsumers(ctx context.Context) ([]*WholeConsumer, error) {
+	return listConsumers[WholeConsumer](ctx, s)
+}
+
+func listConsumers[Info any](ctx context.Context, s Stream) (all []*Info, incomplete error) {
 	for offset := 0; ; {
 		page, err := call[struct {
 			Total     int
-			Consumers []*jetstream.ConsumerInfo
+			Consumers []*Info
 			Missing   []string
 		}](ctx, s.Conn, "CONSUMER.LIST."+s.Name, map[string]int{"offset": offset})
 		if err != nil {
@@ -77,6 +119,45 @@ func (s Stream) putConsumer(ctx context.Context, cfg jetstream.ConsumerConfig, a
 		return info, err
 	}
 	return s.putConsumer(ctx, cfg, action)
+}
+
+// CreateWholeConsumer makes a consumer from the fields of its configuration. It never changes one that exists.
+func (s Stream) CreateWholeConsumer(ctx context.Context, name string, fields map[string]any) (*WholeConsumer, error) {
+	return s.putWholeConsumer(ctx, name, fields, "create")
+}
+
+// UpdateWholeConsumer gives a consumer another configuration, and fails if it is gone.
+func (s Stream) UpdateWholeConsumer(ctx context.Context, name string, fields map[string]any) (*WholeConsumer, error) {
+	return s.putWholeConsumer(ctx, name, fields, "update")
+}
+
+func (s Stream) putWholeConsumer(ctx context.Context, name string, fields map[string]any, action string) (*WholeConsumer, error) {
+	request := map[string]any{"stream_name": s.Name, "config": fields, "action": action}
+	info, err := call[WholeConsumer](ctx, s.Conn, "CONSUMER.CREATE."+s.Name+"."+name, request)
+	// Where the stream, the account or the server sets a lower limit, take that.
+	var limited string
+	switch {
+	case Is(err, ackLimitTooHigh):
+		limited = "max_ack_pending"
+	case Is(err, lifetimeTooLong):
+		limited = "inactive_threshold"
+	case Is(err, batchLimitTooHigh):
+		limited = "max_batch"
+	case Is(err, NoTier):
+		limited = "num_replicas"
+	}
+	if fields[limited] == nil {
+		return info, err
+	}
+	fields = maps.Clone(fields)
+	delete(fields, limited)
+	return s.putWholeConsumer(ctx, name, fields, action)
+}
+
+// PauseConsumer stops a consumer's deliveries until a time. A server before 2.11 does not answer.
+func (s Stream) PauseConsumer(ctx context.Context, name string, until time.Time) error {
+	_, err := call[struct{}](ctx, s.Conn, "CONSUMER.PAUSE."+s.Name+"."+name, map[string]time.Time{"pause_until": until})
+	return err
 }
 
 // DeleteConsumer removes a consumer, if there is one.

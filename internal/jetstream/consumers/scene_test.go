@@ -1,0 +1,109 @@
+package consumers
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+)
+
+// scene is a stream S on two sites, which a test fills alike.
+type scene struct {
+	*Follower
+	t              *testing.T
+	source, target *natstest.Site
+}
+
+func newScene(t *testing.T, source, target *natstest.Site, retention js.RetentionPolicy) *scene {
+	pool := natsconn.NewPool("test", nil)
+	t.Cleanup(pool.Close)
+	open := func(site *natstest.Site) jsapi.Stream {
+		site.Stream(js.StreamConfig{Name: "S", Subjects: []string{"s.*"}, Retention: retention, Replicas: len(site.Nodes)})
+		conn, err := pool.Get(t.Context(), config.Endpoint{URL: site.URL()})
+		natstest.Must(t, err)
+		return jsapi.Stream{Conn: conn, Name: "S"}
+	}
+	return &scene{&Follower{Source: open(source), Target: open(target)}, t, source, target}
+}
+
+// fill stores a message on s.<letter> for each letter, on the sites or else on both.
+func (s *scene) fill(letters string, sites ...*natstest.Site) {
+	if len(sites) == 0 {
+		sites = []*natstest.Site{s.source, s.target}
+	}
+	for _, site := range sites {
+		for _, letter := range letters {
+			site.Publish("s."+string(letter), nil, nil)
+		}
+	}
+}
+
+func (s *scene) declare(site *natstest.Site, configs ...js.ConsumerConfig) {
+	s.t.Helper()
+	for _, cfg := range configs {
+		if _, err := site.JS.CreateOrUpdateConsumer(s.t.Context(), "S", cfg); err != nil {
+			s.t.Fatalf("declaring %s: %v", cfg.Durable, err)
+		}
+	}
+}
+
+// take fetches count messages, and acknowledges all but some sequences.
+func (s *scene) take(site *natstest.Site, name string, count int, except ...uint64) (seqs []uint64) {
+	s.t.Helper()
+	consumer, err := site.JS.Consumer(s.t.Context(), "S", name)
+	natstest.Must(s.t, err)
+	for range count {
+		m, err := consumer.Next()
+		natstest.Must(s.t, err)
+		meta, err := m.Metadata()
+		natstest.Must(s.t, err)
+		seqs = append(seqs, meta.Sequence.Stream)
+		if !slices.Contains(except, meta.Sequence.Stream) && consumer.CachedInfo().Config.AckPolicy != js.AckNonePolicy {
+			natstest.Must(s.t, m.DoubleAck(s.t.Context()))
+		}
+	}
+	return seqs
+}
+
+func (s *scene) goesOnWith(name string, want ...uint64) {
+	s.t.Helper()
+	if got := s.take(s.target, name, len(want)); !slices.Equal(got, want) {
+		s.t.Errorf("consumer %s got %v, want %v", name, got, want)
+	}
+}
+
+// sync requires one warning for each text, in the order of the consumers' names.
+func (s *scene) sync(texts ...string) {
+	s.t.Helper()
+	warnings, err := s.Sync(s.t.Context(), s.source.Info("S"), s.target.Info("S"))
+	for errors.Is(err, ErrUnfinished) {
+		warnings, err = s.Sync(s.t.Context(), s.source.Info("S"), s.target.Info("S"))
+	}
+	natstest.Must(s.t, err)
+	if !slices.EqualFunc(warnings, texts, strings.Contains) {
+		s.t.Fatalf("the warnings are %q, want %q", warnings, texts)
+	}
+}
+
+func (s *scene) finish(states map[string]State) []string {
+	s.t.Helper()
+	warnings, err := s.Finish(s.t.Context(), s.source.Info("S"), s.target.Info("S"), func(context.Context) (map[string]State, error) { return states, nil })
+	natstest.Must(s.t, err)
+	return warnings
+}
+
+// onReplica gives nil if there is no such consumer.
+func (s *scene) onReplica(name string) *js.ConsumerInfo {
+	s.t.Helper()
+	c, err := s.Target.Consumer(s.t.Context(), name)
+	natstest.Must(s.t, err)
+	return c
+}
