@@ -61,6 +61,9 @@ type Checkpoint struct {
 	Confirmed Confirmation `json:"anchor,omitzero"`
 	// Reaches lists the ids of the streams that other flows carry the target's messages on to.
 	Reaches string `json:"reaches,omitempty"`
+	// Made is the id of a target that sr created, and Followed is a digest of the source's settings when that target last followed them.
+	Made     string `json:"made,omitempty"`
+	Followed string `json:"followed,omitempty"`
 
 	// UnrecordedFrom, unless it is 0, is the first sequence that only the durable consumer
 	// has passed. The consumer is moved more often than the checkpoint is saved.

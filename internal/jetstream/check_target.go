@@ -155,7 +155,7 @@ func (e *ends) checkListening(ctx context.Context) []connector.Finding {
 	switch legacy := plan.LegacySubjects(e.origin.Subjects, e.mapping); {
 	case len(unheard) == 0:
 		return []connector.Finding{finding.OK(what, "%s are covered", strings.Join(selected, ", "))}
-	case plan.MadeBySR(cfg) && !e.env.Flow.NoTargetCreate:
+	case plan.Marked(cfg) && !e.env.Flow.NoTargetCreate:
 		return []connector.Finding{e.checkOverlap(ctx, unheard)}
 	case legacy != nil:
 		err = fmt.Errorf("%w; Choria Stream Replicator joined two tokens and gave %v", err, legacy)

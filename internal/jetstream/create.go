@@ -71,7 +71,7 @@ func (e *ends) create(ctx context.Context) (*js.StreamInfo, error) {
 // site, or before the source had them. It leaves any other stream's alone.
 func (e *ends) listenForMore(ctx context.Context) error {
 	cfg := &e.stream.Info.Config
-	if !plan.MadeBySR(cfg) || e.env.Flow.NoTargetCreate || e.unheard == "" {
+	if !plan.Marked(cfg) || e.env.Flow.NoTargetCreate || e.unheard == "" {
 		return nil
 	}
 	_, selected, err := e.wantedSubjects(ctx)

@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// createdKey marks, in its metadata, a stream that sr made and may add subjects to.
-	createdKey = "sr.created"
 	// queueMaxAge bounds the copy of a queue, which no consumer empties.
 	queueMaxAge = 7 * 24 * time.Hour
 	// headerRoom is added to a limit on a message's size, and copyOverhead is about what a copy's headers take,
@@ -23,9 +21,6 @@ const (
 	headerRoom   = 1024
 	copyOverhead = 192
 )
-
-// MadeBySR reports whether sr created a stream.
-func MadeBySR(cfg *js.StreamConfig) bool { return cfg.Metadata[createdKey] != "" }
 
 // SameKindOfBucket reports whether a flow copies a bucket into a bucket.
 func SameKindOfBucket(flow *config.Flow) bool {

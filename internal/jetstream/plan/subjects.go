@@ -40,11 +40,7 @@ func Subjects(stored []string, flow *config.Flow) (all, selected []string) {
 // describe asks about another stream of the same account.
 func StoredSubjects(ctx context.Context, stream connector.Stream, filter string, describe func(name string) (*js.StreamInfo, error)) ([]string, error) {
 	cfg := &stream.Info.Config
-	stored := slices.Clone(cfg.Subjects)
-	if t := cfg.SubjectTransform; t != nil {
-		stored = slices.DeleteFunc(stored, func(s string) bool { return subjects.Covers(cmp.Or(t.Source, ">"), s) })
-		stored = append(stored, transformed(t.Destination))
-	}
+	stored := ownSubjects(cfg)
 	unknown := false
 	for _, source := range append(slices.Clone(cfg.Sources), cfg.Mirror) {
 		if source != nil {
@@ -66,6 +62,16 @@ func StoredSubjects(ctx context.Context, stream connector.Stream, filter string,
 		return nil, errors.New("its source has no subjects of its own, and no message yet to learn them from; waiting for one")
 	}
 	return stored, nil
+}
+
+// ownSubjects are patterns for what a stream stores of the messages that are published to it.
+func ownSubjects(cfg *js.StreamConfig) []string {
+	stored := slices.Clone(cfg.Subjects)
+	if t := cfg.SubjectTransform; t != nil {
+		stored = slices.DeleteFunc(stored, func(s string) bool { return subjects.Covers(cmp.Or(t.Source, ">"), s) })
+		stored = append(stored, transformed(t.Destination))
+	}
+	return stored
 }
 
 // subjectsOf is what a mirror or a source brings in, or nothing if that cannot be seen from here.

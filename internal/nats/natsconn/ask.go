@@ -76,6 +76,12 @@ func (c *Conn) denied(denial *DeniedError) {
 	c.mu.Lock()
 	listeners := slices.Collect(maps.Keys(c.listeners))
 	deaf := denial.Subscribe && subjects.Match(denial.Subject, c.replySubject)
+	if denial.Subscribe {
+		if c.refused == nil {
+			c.refused = map[string]bool{}
+		}
+		c.refused[denial.Subject] = true
+	}
 	c.mu.Unlock()
 	for _, hear := range listeners {
 		(*hear)(denial)

@@ -49,6 +49,8 @@ type Conn struct {
 	// replySubject is like those on which nats.go awaits the answers to requests.
 	replySubject string
 	listeners    map[*func(*DeniedError)]struct{}
+	// refused has the subjects that the user may not subscribe to.
+	refused map[string]bool
 }
 
 // handshake logs in over an open socket, which it closes if it fails or ctx ends first.

@@ -22,6 +22,18 @@ func (c *Conn) SubscribeRaw(subject string, receive func(*Delivery)) (unsubscrib
 	}, nil
 }
 
+// SubscribeOptional is [Conn.SubscribeRaw] for messages that the caller can do without. Each refusal
+// is a line in the server's log, so it does not ask again for a subject that was refused on this connection.
+func (c *Conn) SubscribeOptional(subject string, receive func(*Delivery)) (unsubscribe func(), err error) {
+	c.mu.Lock()
+	refused := c.refused[subject]
+	c.mu.Unlock()
+	if refused {
+		return func() {}, nil
+	}
+	return c.SubscribeRaw(subject, receive)
+}
+
 func (c *Conn) write(frames []byte) error {
 	if _, err := c.socket.Write(frames); err != nil {
 		c.Abort(err)

@@ -1,0 +1,84 @@
+package streamread
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+)
+
+// editPoll is how often a stream is asked for its settings. Its advisories do not
+// reach a user that may not subscribe to them, or another account.
+const editPoll = 5 * time.Second
+
+// Edits watches a stream for changes to its settings. A server sends the advisory of an edit before
+// the messages that follow it. So a reader on the same connection can act on the edit first.
+type Edits struct {
+	stream      jsapi.Stream
+	unsubscribe func()
+	heard       wake.Signal
+	// advisories counts those that have come, and judged those that a look has covered.
+	advisories, judged atomic.Uint64
+	looking            sync.Mutex
+}
+
+// WatchEdits starts to listen. Call it before asking for the info that later settings are compared with.
+func WatchEdits(stream jsapi.Stream) (*Edits, error) {
+	e := &Edits{stream: stream, heard: wake.New()}
+	var err error
+	e.unsubscribe, err = stream.Conn.SubscribeOptional("$JS.EVENT.ADVISORY.STREAM.UPDATED."+stream.Name, func(*natsconn.Delivery) {
+		e.advisories.Add(1)
+		e.heard.Raise()
+	})
+	return e, err
+}
+
+// Check gives the stream's info to judge, if an advisory has come since judge last returned nil.
+// Call it between receiving messages and handing them on.
+func (e *Edits) Check(ctx context.Context, judge func(*jetstream.StreamInfo) error) error {
+	if e.advisories.Load() == e.judged.Load() {
+		return nil
+	}
+	e.looking.Lock()
+	defer e.looking.Unlock()
+	count := e.advisories.Load()
+	info, err := e.stream.Info(ctx)
+	if err != nil {
+		return err
+	}
+	if err := judge(info); err != nil {
+		return err
+	}
+	e.judged.Store(count)
+	return nil
+}
+
+// Run gives the stream's info to judge after each advisory and every few seconds, until judge fails or ctx ends.
+func (e *Edits) Run(ctx context.Context, judge func(*jetstream.StreamInfo) error) error {
+	for {
+		// On the clock's own beat, so that a process with many idle flows wakes once for all.
+		due := time.Now().Truncate(editPoll).Add(editPoll)
+		select {
+		case <-e.heard:
+		case <-time.After(time.Until(due)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		info, err := e.stream.Info(ctx)
+		if err != nil { // a stream that is gone is for its reader to notice
+			continue
+		}
+		if err := judge(info); err != nil {
+			return err
+		}
+	}
+}
+
+// Close stops listening.
+func (e *Edits) Close() { e.unsubscribe() }
