@@ -42,6 +42,9 @@ func newAttempt(p *process) *attempt {
 }
 
 func (a *attempt) run() error {
+	if a.Target == Replica {
+		return a.runReplica()
+	}
 	ctx := context.Background()
 	if err := a.open(ctx); err != nil {
 		return err

@@ -10,11 +10,12 @@ import (
 
 // The ways in which a history fails.
 var (
-	ErrRepeat   = errors.New("a message was stored again")
-	ErrGap      = errors.New("a message was stored before an earlier one")
-	ErrLoss     = errors.New("a message was let go that the target has not stored")
-	ErrStuck    = errors.New("the flow does not finish")
-	ErrNeedless = errors.New("an attempt failed with no cause")
+	ErrRepeat    = errors.New("a message was stored again")
+	ErrGap       = errors.New("a message was stored before an earlier one")
+	ErrMisplaced = errors.New("a replica has another message under this sequence")
+	ErrLoss      = errors.New("a message was let go that the target has not stored")
+	ErrStuck     = errors.New("the flow does not finish")
+	ErrNeedless  = errors.New("an attempt failed with no cause")
 )
 
 // audit checks the invariants. It knows a message by the source sequence that its body starts with.

@@ -70,8 +70,16 @@ func (w *world) changeLeader() {
 	w.target.changeLeader(kept, time.Microsecond+w.upTo(200*time.Millisecond))
 }
 
-// arrive gives the target a publish, unless a fault takes it.
 func (w *world) arrive(p publish) {
+	if w.Target == Replica {
+		w.arriveAtReplica(p)
+		return
+	}
+	w.takeOrDrop(p)
+}
+
+// takeOrDrop gives the target a publish, unless a fault takes it.
+func (w *world) takeOrDrop(p publish) {
 	if w.calm || w.Faults == 0 || !w.oneIn(8*w.FaultEvery) {
 		w.target.take(p)
 		return

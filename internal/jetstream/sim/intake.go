@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -114,7 +115,7 @@ func (in *intake) checkPrecondition(p publish) error {
 	inFlight := slices.ContainsFunc(in.proposals, func(other publish) bool { return other.subject == p.subject })
 	switch {
 	case differs(ingest.OfStream, in.lastSeq()+uint64(len(in.proposals))):
-		return refusal(jsapi.WrongLastSequence)
+		return &jsapi.Error{Code: jsapi.WrongLastSequence, Description: fmt.Sprint("wrong last sequence: ", in.lastSeq()+uint64(len(in.proposals)))}
 	case inFlight && header.Get(p.header, ingest.OfSubject) != "":
 		return refusal(jsapi.WriteInFlight)
 	case differs(ingest.OfSubject, subjectSeq):

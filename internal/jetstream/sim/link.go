@@ -24,15 +24,18 @@ type link struct {
 
 func (l *link) Publish(subject string, ref ingest.Ref, header, body []byte) {
 	p := publish{subject: subject, ref: ref, header: l.weaken(ref, header), body: slices.Clone(body), inbox: l.hear}
+	if !ref.AsksForAck() {
+		p.inbox = nil
+	}
 	l.gathered = append(l.gathered, p)
 }
 
 // weaken copies a header block, with the lines of a safeguard that is taken out renamed to mean nothing.
 func (l *link) weaken(ref ingest.Ref, header []byte) []byte {
 	switch {
-	case ref.Probes > 0:
+	case ref.Probes > 0, ref.Seq == ingest.Impossible:
 	case l.without == Preconditions:
-		return bytes.ReplaceAll(header, []byte("Nats-Expected-"), []byte("Xxxx-Expected-"))
+		return bytes.ReplaceAll(header, []byte("Nats-Expected-"), []byte("Nats-Expected-X"))
 	case l.without == FirstID:
 		return bytes.ReplaceAll(header, []byte(nats.MsgIdHdr), []byte("Xxxx-Msg-Id"))
 	}

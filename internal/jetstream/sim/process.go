@@ -30,6 +30,7 @@ type memory struct {
 	checkpoint checkpoint.Checkpoint
 	history    resume.History
 	tuning     ingest.Tuning
+	forgetsIDs bool
 }
 
 func (p *process) startAfter(wait time.Duration) {

@@ -17,6 +17,8 @@ const (
 	Queue Target = "queue"
 	// Bucket keeps only the newest message on each subject.
 	Bucket Target = "bucket"
+	// Replica has the source's own sequences, and no other writer.
+	Replica Target = "replica"
 )
 
 // Others is who else writes to the target.
@@ -45,6 +47,8 @@ type Scenario struct {
 	// Messages come in bursts of up to Burst, on so many Subjects. Some are too Large for provenance headers.
 	Messages, Burst, Subjects int
 	Large                     bool
+	// IDs gives some of a replica's messages a Nats-Msg-Id. Its Filtered messages are deleted instead.
+	IDs bool
 
 	Target              Target
 	Replicated, Batches bool
@@ -67,7 +71,8 @@ func drawScenario(r *rand.Rand) Scenario {
 		Burst:       pick(r, 1, 4, 16),
 		Subjects:    pick(r, 1, 2, 5),
 		Large:       r.IntN(8) == 0,
-		Target:      pick(r, Limits, Limits, Queue, Bucket),
+		IDs:         r.IntN(3) == 0,
+		Target:      pick(r, Limits, Limits, Queue, Bucket, Replica, Replica),
 		Replicated:  r.IntN(2) == 0,
 		Batches:     r.IntN(5) > 0,
 		Fills:       r.IntN(6) == 0,
@@ -85,12 +90,27 @@ func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choic
 
 // reconcile keeps a scenario within what docs/guarantees.md promises.
 func (s *Scenario) reconcile() {
+	if s.Target == Replica {
+		s.QueueSource, s.Others = false, Nobody
+		s.Fills = s.Fills && !s.Replicated
+		s.Batches = s.Batches && !s.Fills
+		return
+	}
+	s.IDs = false
 	restsOnIDs := s.Target != Limits || s.Others == SameSubjects || s.Others == Crowd || !s.Batches
 	if restsOnIDs {
 		s.Window = 2 * time.Minute
 	}
 	s.Large = s.Large && s.Target == Limits
 	s.Fills = s.Fills && !s.Replicated && s.Target == Limits
+}
+
+// payloadLimit is the most that a message may take.
+func (s *Scenario) payloadLimit() int {
+	if s.Large {
+		return sizeLimit
+	}
+	return 1 << 20
 }
 
 func (s *Scenario) sourceConfig() js.StreamConfig {
@@ -117,7 +137,7 @@ func (s *Scenario) targetConfig() js.StreamConfig {
 		cfg.Retention = js.WorkQueuePolicy
 	case Bucket:
 		cfg.MaxMsgsPerSubject = 1
-	case Limits:
+	case Limits, Replica:
 	}
 	return cfg
 }

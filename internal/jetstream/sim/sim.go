@@ -46,6 +46,8 @@ const (
 	Probes
 	EveryID
 	GapCheck
+	Epochs
+	Settling
 )
 
 // world is all that there is in one history.
@@ -56,10 +58,12 @@ type world struct {
 	without Safeguard
 	trace   io.Writer
 
-	names     provenance.Names
-	source    *stream
-	durable   *durable
-	target    *intake
+	names   provenance.Names
+	source  *stream
+	durable *durable
+	target  *intake
+	// inbound is a replica's queue of publishes.
+	inbound   pipe
 	processes []*process
 	audit     audit
 
@@ -104,7 +108,8 @@ func (w *world) run() error {
 }
 
 func (w *world) build() {
-	w.isSmooth = w.Processes == 1 && w.Faults == 0 && !w.Fills
+	w.isSmooth = w.Processes == 1 && w.Faults == 0 && !w.Fills && !w.IDs
+	w.inbound.clock = &w.clock
 	w.names = provenance.NewNames("site", "flow", "SOURCE")
 	w.source = newStream(&w.clock, w.sourceConfig())
 	w.durable = newDurable(w.source, w.audit.acknowledged)

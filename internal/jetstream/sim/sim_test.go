@@ -76,6 +76,7 @@ func TestEachSafeguardIsMissed(t *testing.T) {
 	asDrawn := func(*Scenario) {}
 	crowded := func(s *Scenario) { s.Others, s.Processes = Crowd, 3 }
 	replicated := func(s *Scenario) { s.Replicated, s.Processes, s.Faults = true, 3, 20 }
+	large := func(s *Scenario) { s.Large, s.Replicated, s.Processes = true, true, 3 }
 	twoReaders := func(s *Scenario) { s.QueueSource, s.Processes, s.Burst, s.Replicated = true, 3, 1, true }
 
 	for name, c := range map[string]struct {
@@ -92,6 +93,9 @@ func TestEachSafeguardIsMissed(t *testing.T) {
 		"ids on a queue's copies":     {EveryID, shape(Queue, asDrawn), []error{ErrRepeat}},
 		"ids on a hot key's copies":   {EveryID, shape(Bucket, func(s *Scenario) { s.Subjects = 1 }), []error{ErrRepeat}},
 		"the check of a queue's gaps": {GapCheck, shape(Limits, twoReaders), []error{ErrGap}},
+		"a replica's epochs":          {Epochs, shape(Replica, asDrawn), []error{ErrMisplaced}},
+		"a replica's preconditions":   {Preconditions, shape(Replica, func(s *Scenario) { s.IDs = true }), []error{ErrMisplaced}},
+		"letting a replica settle":    {Settling, shape(Replica, large), []error{ErrMisplaced}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			const enough = 100_000

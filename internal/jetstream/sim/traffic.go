@@ -15,7 +15,7 @@ func (w *world) subject() string { return "in." + strconv.Itoa(w.rand.IntN(w.Sub
 // publish adds a burst to the source, and then more until none is left.
 func (w *world) publish(left int) {
 	for range min(1+w.rand.IntN(w.Burst), left) {
-		if w.Filtered && w.oneIn(3) {
+		if w.Filtered && w.Target != Replica && w.oneIn(3) {
 			w.source.add("aside", nil, nil)
 		}
 		size := 0
@@ -23,7 +23,11 @@ func (w *world) publish(left int) {
 			size = sizeLimit - w.rand.IntN(100)
 		}
 		seq := w.source.lastSeq() + 1
-		w.source.add(w.subject(), nil, payload(seq, size))
+		block := w.replicaHeader(seq)
+		w.source.add(w.subject(), block, payload(seq, size-len(block)))
+		if w.Filtered && w.Target == Replica && w.oneIn(3) {
+			w.after(w.upTo(time.Second), func() { w.source.remove(seq) })
+		}
 		w.audit.published(seq)
 		left--
 	}
@@ -48,6 +52,10 @@ func (w *world) publish(left int) {
 func (w *world) stored(m *connector.Message) {
 	if w.trace != nil {
 		w.logf("TARGET stores %d at %d on %s", originalOf(m.Data), m.Position.Seq, m.Subject)
+	}
+	if w.Target == Replica {
+		w.storedInReplica(m)
+		return
 	}
 	if w.Target == Queue {
 		w.after(w.upTo(time.Second), w.consume)
