@@ -17,6 +17,7 @@ import (
 	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/loop"
 	"github.com/streamreplicator/sr/internal/jetstream/natslink"
+	"github.com/streamreplicator/sr/internal/jetstream/presence"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/jetstream/sweep"
@@ -116,10 +117,15 @@ func (w *writer) copies() driver.Copies {
 }
 
 func (w *writer) start(prefix string) error {
+	withdraw, err := presence.Announce(w.api)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	link, err := natslink.New(ctx, w.api.Conn, &w.background)
 	if err != nil {
 		cancel()
+		withdraw()
 		return err
 	}
 	w.cancel = cancel
@@ -165,6 +171,7 @@ func (w *writer) start(prefix string) error {
 		w.background.Go(func() { report(w.interest.run(ctx, w.driver)) })
 	}
 	w.writing.Go(func() {
+		defer withdraw()
 		defer link.Close()
 		report(w.explain(w.driver.Run(ctx)))
 		w.tuning = w.driver.Tuning()
