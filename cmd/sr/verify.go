@@ -30,7 +30,8 @@ Examples:
   sr verify --config sr.yaml --json`)
 	var flows flowFlags
 	flows.add(cmd)
-	wait := durationFlag(cmd.Flag("wait", "How long to wait for a copy that may be on its way").Default("3s"))
+	wait := durationFlag(cmd.Flag("wait", "How long to wait for a copy or a removal that may be on its way: 3s, or 12s for a replica").PlaceHolder("DURATION"))
+	*wait = migrate.DefaultWait
 	streamsOnly := cmd.Flag("streams-only", "Leave out the flows that are not from one stream to another").UnNegatableBool()
 	asJSON := jsonFlag(cmd)
 
@@ -99,7 +100,11 @@ func printReport(r *migrate.Report) {
 		say("", "%s: %s DIFFERS: %d missing, %d extra, %d altered, and %d as they should be%s",
 			r.Name, r.TargetStream, r.Missing, r.Extra, r.Altered, r.Matched, reservations(r))
 	case r.Error == "":
-		say("", "%s: %s matches: %d messages, up to source sequence %d%s", r.Name, r.TargetStream, r.Matched, r.Through, reservations(r))
+		sequences := ""
+		if r.Replica {
+			sequences = ", each under the source's sequence"
+		}
+		say("", "%s: %s matches: %d messages, up to source sequence %d%s%s", r.Name, r.TargetStream, r.Matched, r.Through, sequences, reservations(r))
 	default:
 		say("", "%s: %s is NOT VERIFIED%s", r.Name, r.TargetStream, reservations(r))
 	}

@@ -26,10 +26,12 @@ type Job struct {
 	AnyNames bool
 
 	// discovers says that some flow has a pattern.
-	discovers   bool
-	log         *slog.Logger
-	conns       *natsconn.Pool
-	searches    *semaphore.Weighted
+	discovers bool
+	log       *slog.Logger
+	conns     *natsconn.Pool
+	searches  *semaphore.Weighted
+	// comparing shares out memory among the replicas that are being verified.
+	comparing   *semaphore.Weighted
 	done, total atomic.Uint64
 }
 
@@ -38,6 +40,7 @@ func NewJob(cfg *config.Config, log *slog.Logger) *Job {
 	return &Job{
 		Config: cfg, discovers: slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.Discovers() }),
 		log: log, conns: natsconn.NewPool("sr "+cfg.Name, log), searches: semaphore.NewWeighted(maxLongSearches),
+		comparing: semaphore.NewWeighted(verifyAhead + 2*decoderSize),
 	}
 }
 

@@ -102,14 +102,6 @@ func (v *verifier) compare(original, copied *connector.Message, hop provenance.H
 	v.judge(original, copied, detail)
 }
 
-func (v *verifier) judge(original, copied *connector.Message, detail string) {
-	if detail == "" {
-		v.Matched++
-		return
-	}
-	v.add(Difference{Kind: Altered, SourceSeq: original.Position.Seq, TargetSeq: copied.Position.Seq, Subject: copied.Subject, Detail: detail})
-}
-
 // seeUnselected judges a copy whose original the walk did not meet.
 func (v *verifier) seeUnselected(ctx context.Context, m *connector.Message, hop provenance.Hop) error {
 	state := &v.source.info.State

@@ -1,6 +1,11 @@
 package migrate
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
+)
 
 // maxShown is how many differences a report describes. It counts them all.
 const maxShown = 20
@@ -13,6 +18,11 @@ type Report struct {
 	Error string `json:"error,omitempty"`
 	// NotApplicable is why there is nothing to verify.
 	NotApplicable string `json:"not_applicable,omitempty"`
+
+	// Replica says that the two streams were compared sequence by sequence.
+	Replica bool `json:"replica,omitempty"`
+	// Proof is zero unless a replica matches.
+	Proof Proof `json:"-"`
 
 	// Through is the source's last sequence when verifying began.
 	Through uint64 `json:"through"`
@@ -32,6 +42,10 @@ type Report struct {
 	// Outlived counts copies whose originals the source no longer has.
 	Outlived  uint64 `json:"originals_deleted"`
 	NotJudged uint64 `json:"not_judged"`
+}
+
+func newReport(flow *config.Flow) Report {
+	return Report{Name: nameOf(flow), TargetStream: flow.TargetStream, Differences: []Difference{}, Unjudged: map[Reason]uint64{}}
 }
 
 // conclude adds up the counts. err is why verifying stopped, or nil.
@@ -128,4 +142,13 @@ func (r *Report) discount(why Reason) {
 	if r.Unjudged[why]--; r.Unjudged[why] == 0 {
 		delete(r.Unjudged, why)
 	}
+}
+
+// judge counts a copy that was compared. detail is how it differs, or "".
+func (r *Report) judge(original, copied *connector.Message, detail string) {
+	if detail == "" {
+		r.Matched++
+		return
+	}
+	r.add(Difference{Kind: Altered, SourceSeq: original.Position.Seq, TargetSeq: copied.Position.Seq, Subject: copied.Subject, Detail: detail})
 }

@@ -1,5 +1,12 @@
 package migrate
 
+import (
+	"iter"
+	"maps"
+	"math/bits"
+	"slices"
+)
+
 const seqsPerPage = 4096
 
 // seqSet is a set of sequences, at a bit for each.
@@ -39,4 +46,26 @@ func (s seqSet) overlaps(other seqSet) bool {
 		}
 	}
 	return false
+}
+
+// all gives the sequences in order. The one that was just given may be taken out.
+func (s seqSet) all() iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for _, number := range slices.Sorted(maps.Keys(s)) {
+			for i, word := range s[number] {
+				for ; word != 0; word &= word - 1 {
+					if !yield(number*seqsPerPage + uint64(i*64+bits.TrailingZeros64(word))) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+func (s seqSet) count() (count uint64) {
+	for range s.all() {
+		count++
+	}
+	return count
 }

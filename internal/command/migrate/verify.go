@@ -28,13 +28,18 @@ const (
 	// maxBare bounds what is remembered of messages that can only be known by their content.
 	maxBare      = 1 << 16
 	pollInterval = 100 * time.Millisecond
+	// copyWait is the default wait for an ordinary flow.
+	copyWait = 3 * time.Second
 	// floorInterval is a little more than a running flow can take to save its floor.
 	floorInterval = 6 * time.Second
 )
 
-// Verify compares what each flow selects, up to its source's present end, with
-// its target. It waits for copies that are still to come, until none has come within timeout.
-func (j *Job) Verify(ctx context.Context, timeout time.Duration) ([]Report, error) {
+// DefaultWait stands for the wait that suits each flow.
+const DefaultWait time.Duration = -1
+
+// Verify compares what each flow selects, up to its source's present end, with its target.
+// It waits for copies that are still to come until none has come within wait, and as long for a replica to follow a removal.
+func (j *Job) Verify(ctx context.Context, wait time.Duration) ([]Report, error) {
 	flows, err := replicator.Flows(ctx, j.Config)
 	if err != nil {
 		return nil, err
@@ -44,14 +49,18 @@ func (j *Job) Verify(ctx context.Context, timeout time.Duration) ([]Report, erro
 	group.SetLimit(verifyWidth)
 	for i := range flows {
 		flow, report := &flows[i], &reports[i]
-		*report = Report{Name: nameOf(flow), TargetStream: flow.TargetStream, Differences: []Difference{}, Unjudged: map[Reason]uint64{}}
+		*report = newReport(flow)
 		if !betweenStreams(flow) {
 			report.NotApplicable = "only a flow from one stream to another can be verified"
 			continue
 		}
 		group.Go(func() error {
-			v := &verifier{job: j, Report: report, timeout: timeout, ahead: verifyAhead / min(len(flows), verifyWidth)}
-			report.conclude(v.run(ctx, flow))
+			isReplica, err := j.verifyIfReplica(ctx, flow, report, wait)
+			if !isReplica && err == nil {
+				v := &verifier{job: j, Report: report, timeout: wait, ahead: verifyAhead / min(len(flows), verifyWidth)}
+				err = v.run(ctx, flow)
+			}
+			report.conclude(err)
 			return nil
 		})
 	}
@@ -94,6 +103,9 @@ type verifier struct {
 func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
 	if v.pair, err = v.job.openPair(ctx, flow); err != nil {
 		return err
+	}
+	if v.timeout == DefaultWait {
+		v.timeout = copyWait
 	}
 	v.Flow, v.Through = v.flow.Name, v.source.info.State.LastSeq
 	v.unclaimed, v.owed = map[content][]uint64{}, map[content][]uint64{}
@@ -165,9 +177,9 @@ func (v *verifier) checkReader(ctx context.Context, first uint64) error {
 
 // aheadAt is how far to read ahead at an end. The end that is quicker, or nearer,
 // always has to wait for the other, and fills whatever it is allowed.
-func (v *verifier) aheadAt(e *end) int {
-	return min(v.ahead, nearAhead+int(e.roundTrip.Seconds()*linkRate))
-}
+func (v *verifier) aheadAt(e *end) int { return min(v.ahead, e.linkHolds()) }
+
+func (e *end) linkHolds() int { return nearAhead + int(e.roundTrip.Seconds()*linkRate) }
 
 func (v *verifier) originals(ctx context.Context, first uint64) iter.Seq2[*connector.Message, error] {
 	source := v.source // this runs beside the rest, which refreshes its own

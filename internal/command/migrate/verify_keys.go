@@ -15,6 +15,8 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
+const noBucket = "clients refuse to open it as a bucket, since it has no max_msgs_per_subject"
+
 // keys is what shows whether a client reads the same from both KV buckets.
 // Every copy may be in its place, and a key still differ because something else was written after it.
 type keys struct {
@@ -31,7 +33,7 @@ func (v *verifier) openBucket() {
 		return
 	}
 	if v.target.info.Config.MaxMsgsPerSubject < 1 {
-		v.Unfit = append(v.Unfit, "clients refuse to open it as a bucket, since it has no max_msgs_per_subject")
+		v.Unfit = append(v.Unfit, noBucket)
 	}
 	if v.head != nil {
 		if tokens := strings.SplitAfterN(v.head.Subject, ".", 3); len(tokens) == 3 {
@@ -115,4 +117,22 @@ func (v *verifier) compareKey(ctx context.Context, subject string) (*Difference,
 
 func deletesKey(m *connector.Message) bool {
 	return header.Get(m.RawHeader, "KV-Operation") != "" || header.Get(m.RawHeader, "Nats-Marker-Reason") != ""
+}
+
+// checkBucket looks for what would keep clients from reading a replica as they read its source, although it has the same messages.
+func (v *replicaVerifier) checkBucket(ctx context.Context) error {
+	from, to := &v.source.info.Config, &v.target.info.Config
+	kind, name := subjects.Bucket(from.Name)
+	if kind == subjects.KeyValue && from.MaxMsgsPerSubject > 0 && to.MaxMsgsPerSubject < 1 {
+		v.Unfit = append(v.Unfit, noBucket)
+	}
+	// A mirror has its origin's subjects. A standby becomes one when it is promoted.
+	if kind == "" || from.Mirror == nil || to.Mirror != nil || v.isStandby {
+		return nil
+	}
+	newest, err := v.target.Last(ctx, "")
+	if newest != nil && !strings.HasPrefix(newest.Subject, kind+"."+name+".") {
+		v.Unfit = append(v.Unfit, fmt.Sprintf("it is no mirror, so clients of the bucket %s would not find %s", name, newest.Subject))
+	}
+	return v.target.blame(err)
 }
