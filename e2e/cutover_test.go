@@ -90,15 +90,15 @@ func TestCutoverTranslatesPositionsAndFilters(t *testing.T) {
 	goesOnWith(t, p.target, "both", 5, 9, 10, 11)
 }
 
-func TestCutoverRefusesWhileTheCopyIsBehind(t *testing.T) {
+func TestCutoverRefusesOnlyTheConsumerThatTheCopyIsBehind(t *testing.T) {
 	p := ordersPair(t, 5)
 	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "ahead"})
 	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "fresh"})
 	exits(t, 0, p.byFlags("copy"))
 	p.fill(6, 8)
 	consume(t, p.source, "ahead", 7)
-	exits(t, 1, p.byFlags("cutover", "--yes"), "the copy is behind it: source sequence 6")
-	if made := consumers(t, p.target); len(made) > 0 {
+	exits(t, 1, p.byFlags("cutover", "--yes"), "the copy is behind it: source sequence 6", "1 of 2 consumers refused")
+	if made := consumers(t, p.target); !slices.Equal(made, []string{"fresh"}) {
 		t.Fatalf("the target has the consumers %v", made)
 	}
 	exits(t, 0, p.byFlags("cutover", "--yes", "--consumer", "fresh"))
@@ -132,6 +132,7 @@ func TestCutoverRefusesToSkipWhatWasNeverCopied(t *testing.T) {
 func TestCutoverAdvancesAConsumerAndNeverRewindsOne(t *testing.T) {
 	p := ordersPair(t, 10)
 	exits(t, 0, p.byFlags("copy"))
+	exits(t, 0, p.byFlags("cutover", "--yes"), "^hand over")
 	exits(t, 0, p.byFlags("cutover", "--yes"), "Nothing to do")
 	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "app"})
 	exits(t, 0, p.byFlags("cutover", "--yes"))

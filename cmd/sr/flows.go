@@ -75,23 +75,43 @@ func loadFlows(path, which string) (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	var chosen []config.Flow
-	for _, flow := range cfg.Streams {
-		if which == "" || slices.Contains([]string{flow.Stream, flow.Name, flow.Stream + "/" + flow.Name}, which) {
-			chosen = append(chosen, flow)
-		}
-	}
-	for _, flow := range cfg.Streams {
-		matches := func(pattern string) bool { return subjects.MatchName(pattern, which) }
-		named := func(other config.Flow) bool { return other.Name == flow.Name }
-		if flow.Discovers() && matches(flow.Stream) && !slices.ContainsFunc(flow.Exclude, matches) && !slices.ContainsFunc(chosen, named) {
-			chosen = append(chosen, flow.ForStream(which))
-		}
-	}
-	if cfg.Streams = chosen; len(chosen) == 0 {
+	cfg.Streams = chooseFlows(cfg.Streams, which)
+	if len(cfg.Streams) == 0 {
 		return nil, fmt.Errorf("%s has no flow %s", path, cmp.Or(which, "at all"))
 	}
 	return cfg, nil
+}
+
+func chooseFlows(flows []config.Flow, which string) (chosen []config.Flow) {
+	if which == "" {
+		return flows
+	}
+	stream, name, _ := strings.Cut(which, "/")
+	isFlowName := slices.ContainsFunc(flows, func(f config.Flow) bool { return f.Name == which })
+	isStreamName := slices.ContainsFunc(flows, func(f config.Flow) bool { return f.Stream == which })
+	for _, flow := range flows {
+		if slices.Contains([]string{flow.Stream, flow.Name, flow.Stream + "/" + flow.Name}, which) {
+			chosen = append(chosen, flow)
+		}
+	}
+	if isFlowName && !isStreamName { // "*" would match it too, and make a flow for a stream that does not exist
+		return chosen
+	}
+
+	matches := func(pattern string) bool { return subjects.MatchName(pattern, stream) }
+	for _, flow := range flows {
+		takesStream := flow.Discovers() && matches(flow.Stream) && !slices.ContainsFunc(flow.Exclude, matches)
+		isChosen := slices.ContainsFunc(chosen, func(other config.Flow) bool { return other.Name == flow.Name })
+		if !takesStream || isChosen || name != "" && name != flow.Name {
+			continue
+		}
+		narrowed := flow.ForStream(stream)
+		if narrowed.Discovers() {
+			narrowed.Exclude = flow.Exclude
+		}
+		chosen = append(chosen, narrowed)
+	}
+	return chosen
 }
 
 func (f *flowFlags) fromFlags() (*config.Config, error) {

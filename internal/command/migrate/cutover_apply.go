@@ -6,81 +6,73 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	js "github.com/nats-io/nats.go/jetstream"
-
-	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"golang.org/x/sync/semaphore"
 )
 
-// ApplyCutover takes the actions of a plan that refuses nothing.
-func (j *Job) ApplyCutover(ctx context.Context, plan []*Step) error {
-	j.total.Add(uint64(len(plan)))
+// ApplyCutover carries a plan out. What is refused or fails holds up nothing else.
+func (j *Job) ApplyCutover(ctx context.Context, c *Cutover) {
+	j.total.Add(uint64(len(c.Consumers) + len(c.Streams)))
+	// An interest stream drops what a consumer is moved past, unless another wants it. So the missing ones are made first.
+	j.applySteps(ctx, c, func(s *Step) bool { return s.Action == Create })
+	j.applySteps(ctx, c, func(s *Step) bool { return s.Action != Create })
+	_ = each(atOnce, len(c.Streams), func(i int) error {
+		defer j.done.Add(1)
+		if h := c.Streams[i]; h.Action == HandOver {
+			c.fail("handing over stream "+h.TargetStream, j.handOver(ctx, h))
+		}
+		return nil
+	})
+}
+
+func (j *Job) applySteps(ctx context.Context, c *Cutover, chosen func(*Step) bool) {
 	// Two sources' steps may be about one consumer of the target. Those take turns, in the plan's order.
-	namesakes := map[[2]string][]int{}
-	for i, s := range plan {
-		namesakes[s.onTarget()] = append(namesakes[s.onTarget()], i)
+	namesakes := map[[2]string][]*Step{}
+	lacksConsumer := map[string]bool{}
+	for _, s := range c.Consumers {
+		if chosen(s) {
+			namesakes[s.onTarget()] = append(namesakes[s.onTarget()], s)
+		} else if s.Action == Create && !s.Done {
+			lacksConsumer[s.pairs[0].targetID] = true
+		}
 	}
-	errs, turns := make([]error, len(plan)), slices.Collect(maps.Values(namesakes))
-	_ = each(asking, len(turns), func(turn int) error { // one failure does not stop the rest
-		for _, i := range turns[turn] {
-			if s := plan[i]; s.Changes() {
-				err := s.apply(ctx)
-				if s.Done = err == nil; err != nil {
-					errs[i] = fmt.Errorf("consumer %s of %s: %w", s.Consumer, s.TargetStream, err)
-				}
+	turns := slices.Collect(maps.Values(namesakes))
+	_ = each(atOnce, len(turns), func(turn int) error {
+		for _, s := range turns[turn] {
+			var err error
+			switch p := s.pairs[0]; {
+			case !s.Changes():
+			case lacksConsumer[p.targetID] && p.target.info.Config.Retention == js.InterestPolicy:
+				err = errors.New("moving it would drop messages that a missing consumer needs")
+			default:
+				err = s.apply(ctx, c.reads)
+				s.Done = err == nil
 			}
+			c.fail(fmt.Sprintf("consumer %s of %s", s.Consumer, s.TargetStream), err)
 			j.done.Add(1)
 		}
 		return nil
 	})
-	return errors.Join(errs...)
 }
 
-func (s *Step) apply(ctx context.Context) error {
-	target := &s.pairs[0].target
-	now, err := target.Consumer(ctx, s.Consumer)
-	switch {
-	case err != nil:
-		return err
-	case (now == nil) != (s.existing == nil) || now != nil && (now.Delivered.Consumer != s.existing.Delivered.Consumer || inUse(now)):
-		return errors.New("it has changed at the target since the plan was made; run the command again")
-	case now == nil:
-		_, err = target.PutConsumer(ctx, s.startingThere(s.translatedConfig()))
-		return err
-	}
-	if jsapi.Level(target.info) >= jsapi.LevelBatches {
-		if _, err := target.ResetConsumer(ctx, s.Consumer, s.TargetSeq); !jsapi.Is(err, jsapi.InvalidReset) {
+func (s *Step) apply(ctx context.Context, reads *semaphore.Weighted) error {
+	if s.move.Reads() {
+		if err := reads.Acquire(ctx, mostReadAtOnce); err != nil {
 			return err
 		}
+		defer reads.Release(mostReadAtOnce)
 	}
-	// If the rest fails, the next run creates it.
-	if err := target.DeleteConsumer(ctx, s.Consumer); err != nil {
+	now, err := s.pairs[0].target.Consumer(ctx, s.Consumer)
+	if err != nil {
 		return err
 	}
-	_, err = target.PutConsumer(ctx, s.startingThere(now.Config))
+	if (now == nil) != (s.existing == nil) || now != nil && (now.Delivered.Consumer != s.existing.Delivered.Consumer || inUse(now)) {
+		return errors.New("it has changed at the target since the plan was made; run the command again")
+	}
+	warnings, err := s.placer().Apply(ctx, s.move)
+	for _, warning := range warnings {
+		s.warn("%s", warning)
+	}
 	return err
-}
-
-// translatedConfig leaves out what describes the source's cluster, or the pause for the move.
-func (s *Step) translatedConfig() js.ConsumerConfig {
-	cfg := s.original.Config
-	if cfg.FilterSubject, cfg.FilterSubjects = "", s.Filters; len(s.Filters) == 1 {
-		cfg.FilterSubject, cfg.FilterSubjects = s.Filters[0], nil
-	}
-	target := &s.pairs[0].target.info.Config
-	if cfg.PauseUntil = nil; cfg.Replicas > target.Replicas || target.Retention != js.LimitsPolicy {
-		cfg.Replicas = 0
-	}
-	return cfg
-}
-
-func (s *Step) startingThere(cfg js.ConsumerConfig) js.ConsumerConfig {
-	cfg.Name, cfg.Metadata = s.Consumer, maps.Clone(cfg.Metadata)
-	maps.DeleteFunc(cfg.Metadata, func(key, _ string) bool { return strings.HasPrefix(key, "_nats.") })
-	cfg.DeliverPolicy, cfg.OptStartSeq, cfg.OptStartTime = js.DeliverAllPolicy, 0, nil
-	if s.TargetSeq > 1 && s.pairs[0].target.info.Config.Retention != js.WorkQueuePolicy {
-		cfg.DeliverPolicy, cfg.OptStartSeq = js.DeliverByStartSequencePolicy, s.TargetSeq
-	}
-	return cfg
 }

@@ -127,8 +127,13 @@ func (e *end) opened() connector.Stream { return streamlog.On(e.Stream, e.info) 
 
 // backwards reads headers, from the newest to the oldest, until enough says so.
 func (e *end) backwards(ctx context.Context, filter string, visit func(*connector.Message) error, enough func() bool) error {
+	return e.backwardsFrom(ctx, streamlog.FewSequences, filter, visit, enough)
+}
+
+// backwardsFrom is [end.backwards] with the length of the first stretch.
+func (e *end) backwardsFrom(ctx context.Context, stretch uint64, filter string, visit func(*connector.Message) error, enough func() bool) error {
 	return streamlog.Backwards{
-		Filter: filter, Low: e.info.State.FirstSeq, High: e.info.State.LastSeq, Stretch: streamlog.FewSequences,
+		Filter: filter, Low: e.info.State.FirstSeq, High: e.info.State.LastSeq, Stretch: stretch,
 		Visit: visit, Enough: func() (bool, error) { return enough(), nil },
 	}.Run(ctx, e.scan)
 }

@@ -45,18 +45,40 @@ type pair struct {
 	saved   checkpoint.Checkpoint
 }
 
-// openPair asks about the target first, so that the source has every message that it has a copy of.
-func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err error) {
+func (j *Job) openPair(ctx context.Context, flow *config.Flow) (*pair, error) {
+	p, err := j.openEnds(ctx, flow)
+	if err != nil {
+		return nil, err
+	}
+	if err := j.findCopies(ctx, p); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// sourceError is a failure to open a flow's source, whose target has answered.
+type sourceError struct{ error }
+
+func (e sourceError) Unwrap() error { return e.error }
+
+// openEnds asks about the target first, so that the source has every message that it has a copy of.
+func (j *Job) openEnds(ctx context.Context, flow *config.Flow) (p *pair, err error) {
 	p = &pair{flow: *flow, site: j.Config.Name}
 	if p.target, err = j.openEnd(ctx, "target", flow.Target(), flow.TargetStream); err != nil {
 		return nil, err
 	}
 	if p.source, err = j.openSource(ctx, flow); err != nil {
-		return nil, err
+		return nil, sourceError{err}
 	}
+	return p, nil
+}
+
+// findCopies works out what tells the flow's copies from other messages.
+func (j *Job) findCopies(ctx context.Context, p *pair) (err error) {
+	flow := new(p.flow) // with the names that it was given
 	source, target := p.source.opened(), p.target.opened()
 	if streamlog.AreOne(source, target) {
-		return nil, fmt.Errorf("both ends are one stream, %s", flow.Stream)
+		return fmt.Errorf("both ends are one stream, %s", flow.Stream)
 	}
 	p.sourceID, p.targetID, p.mapping = source.ID, target.ID, plan.Mapping(flow)
 	p.body, p.limit = provenance.NewBodyRules(flow.Stream, flow.TargetStream), p.target.SizeLimit(p.target.info)
@@ -69,14 +91,14 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 	p.origin = provenance.NewIncarnation(source, "")
 	if j.AnyNames {
 		if err := p.adoptNames(ctx); err != nil {
-			return nil, fmt.Errorf("target: %w", err)
+			return fmt.Errorf("target: %w", err)
 		}
 	}
 	p.names = provenance.NewNames(p.site, p.flow.Name, flow.Stream).AfterOneOffs(flow)
 	p.replays = provenance.NewReplays(p.site, p.flow.Name, flow.Stream)
 	p.durable, err = p.source.Consumer(ctx, durable.Name(&p.flow))
 	if err != nil && !errors.Is(err, natsconn.ErrDenied) {
-		return nil, fmt.Errorf("source: %w", err)
+		return fmt.Errorf("source: %w", err)
 	}
 	saved := durable.Position(p.durable)
 	if saved.Source == p.sourceID {
@@ -89,14 +111,14 @@ func (j *Job) openPair(ctx context.Context, flow *config.Flow) (p *pair, err err
 	streams := resume.Flow{Source: connector.SourceStream{Stream: source}, Target: target, Mapping: p.mapping}
 	last, err := streams.RestoredTo(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	p.restoredTo = last.Seq
 	if saved.Confirmed.Target == p.targetID {
 		p.restoredTo = max(last.Seq, saved.Confirmed.RestoredTo) // the source may have let go of them since
 	}
 	p.allBare = p.allBare && p.restoredTo == 0
-	return p, nil
+	return nil
 }
 
 // adoptNames takes the names on the target's newest copy from this source.

@@ -15,6 +15,7 @@ import (
 	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/jetstream/queue"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
@@ -81,7 +82,7 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 		return nil
 	}
 	t := &translation{pair: p, copied: newLadder(steps), firstBare: p.target.info.State.LastSeq + 1}
-	err := p.target.backwards(ctx, p.cover, func(m *connector.Message) error {
+	err := p.target.backwardsFrom(ctx, streamlog.ShortStretch, p.cover, func(m *connector.Message) error {
 		original, err := p.originalOf(ctx, m)
 		if original > 0 {
 			t.copied.add(link{original, m.Position.Seq})
@@ -195,9 +196,12 @@ func (t *translation) place(ctx context.Context, s *Step) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if owed > 0 && t.copied.highest.source < owed && (t.saved.Confirmed.Target != t.targetID || t.saved.Floor < done) {
-		s.Action = Refuse
-		s.note("the copy is behind it: source sequence %d is not on the target yet; let the copy catch up", owed)
+	copyIsBehind := owed > 0 && t.copied.highest.source < owed && (t.saved.Confirmed.Target != t.targetID || t.saved.Floor < done)
+	switch {
+	case copyIsBehind && s.existing == nil && t.target.info.Config.Retention == js.InterestPolicy: // the copy needs the consumer first
+		s.warn("it is made early, so that the target keeps the copies; run sr copy, and then sr cutover again, or it will repeat from source sequence %d", owed)
+	case copyIsBehind:
+		s.refuse("the copy is behind it: source sequence %d is not on the target yet; let the copy catch up", owed)
 	}
 	start := last.target + 1
 	if last.target == 0 {
@@ -288,8 +292,7 @@ func (t *translation) beginning(ctx context.Context, s *Step) (uint64, error) {
 		if passed, err := t.passesOver(ctx, m); passed || err != nil || t.mayBeBare(m) || !plan.Listens(jsapi.Filters(s.original), m.Subject) {
 			return err
 		}
-		s.Action = Refuse
-		s.note("it would miss source sequence %d, since the target's copies begin at %d; let it catch up at the source", m.Position.Seq, firstCopied)
+		s.refuse("it would miss source sequence %d, since the target's copies begin at %d; let it catch up at the source", m.Position.Seq, firstCopied)
 		return errStop
 	})
 }
@@ -298,7 +301,7 @@ func (t *translation) beginning(ctx context.Context, s *Step) (uint64, error) {
 func (t *translation) firstUnseen(ctx context.Context, s *Step, seen, start uint64) (uint64, error) {
 	filters := t.mapping.Patterns(jsapi.Filters(s.original))
 	if s.existing != nil {
-		filters = jsapi.Filters(s.existing)
+		filters = append(filters, jsapi.Filters(s.existing)...) // either may be the ones that it ends with
 	}
 	err := t.target.scan(ctx, connector.Range{From: seen + 1, HeadersOnly: true}, start-1, func(m *connector.Message) error {
 		if original, err := t.originalOf(ctx, m); original > 0 || err != nil || !plan.Listens(filters, m.Subject) {

@@ -53,6 +53,9 @@ func (m *Move) Edits() []string {
 	return SettingsOf(m.existing).Differences(m.settings)
 }
 
+// Reads reports whether the move reads messages.
+func (m *Move) Reads() bool { return m.way == byReading }
+
 // ErrStuck means that a consumer of an interest stream would have to be made again.
 var ErrStuck = errors.New("it would have to be made again, and an interest stream would drop its messages meanwhile")
 

@@ -210,7 +210,7 @@ func (f *Follower) follow(ctx context.Context, p *Placer, source *js.StreamInfo,
 		if err != nil {
 			return r, err
 		}
-		if move.way == byReading {
+		if move.Reads() {
 			readers <- struct{}{}
 			defer func() { <-readers }()
 		}
