@@ -46,7 +46,9 @@ const (
 
 	ClusterUnavailable jetstream.ErrorCode = 10008
 	StreamMismatch     jetstream.ErrorCode = 10060
+	SnapshotRefused    jetstream.ErrorCode = 10064
 	MaxBytesRequired   jetstream.ErrorCode = 10113
+	RestoreOverStream  jetstream.ErrorCode = 10130
 
 	consumerNotFound jetstream.ErrorCode = 10014
 	messageNotFound  jetstream.ErrorCode = 10037
@@ -85,6 +87,8 @@ const (
 	LevelBatches   = 4 // 2.14: fast batches and consumer reset
 	// LevelNewTimeOnRestore is 2.15, from which a restored stream has a creation time of its own.
 	LevelNewTimeOnRestore = 5
+	// LevelArchive is 2.15, from which a snapshot is an archive of messages.
+	LevelArchive = 5
 )
 
 // Level is the API level of the server that gave info; 0 before 2.11.

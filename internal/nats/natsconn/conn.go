@@ -32,6 +32,8 @@ type Conn struct {
 	socket  *socket
 	log     *slog.Logger
 	release func()
+	// renew asks the pool for the same endpoint's connection.
+	renew func(context.Context) (*Conn, error)
 	// redial makes another connection to the same server.
 	redial      func(context.Context) (*Conn, error)
 	lineLimit   lineLimit
@@ -134,6 +136,14 @@ func (c *Conn) heard(err error) {
 
 // Release gives the connection back. Call it once for each [Pool.Get].
 func (c *Conn) Release() { c.release() }
+
+// Renew is [Pool.Get] for the endpoint of a connection that is lost.
+func (c *Conn) Renew(ctx context.Context) (*Conn, error) {
+	if c.renew == nil {
+		return nil, c.Err()
+	}
+	return c.renew(ctx)
+}
 
 // Lost is closed when the connection has ended.
 func (c *Conn) Lost() <-chan struct{} { return c.life.Done() }

@@ -171,6 +171,7 @@ func (p *Pool) run(e config.Endpoint, r *route, a *attempt, pause time.Duration)
 		return
 	}
 	a.conn.release = func() { p.leave(a) }
+	a.conn.renew = func(ctx context.Context) (*Conn, error) { return p.GetNamed(ctx, e, r.servers.only) }
 	close(a.done)
 
 	defer context.AfterFunc(p.life, func() { a.conn.Abort(errPoolClosed) })()

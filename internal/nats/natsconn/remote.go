@@ -61,14 +61,14 @@ func (c *Conn) Domain() string {
 	return ""
 }
 
-// direct reports whether the calls go to the connection's own cluster.
-func (c *Conn) direct() bool { return !c.Imported() && c.Domain() == c.ConnectedDomain() }
+// Direct reports whether the calls go to the connection's own cluster.
+func (c *Conn) Direct() bool { return !c.Imported() && c.Domain() == c.ConnectedDomain() }
 
 // Lone reports whether the calls are known to go to a server in no cluster.
-func (c *Conn) Lone() bool { return c.direct() && c.ConnectedClusterName() == "" }
+func (c *Conn) Lone() bool { return c.Direct() && c.ConnectedClusterName() == "" }
 
 // FewerServersThan tells a cluster that is known to be smaller than count from one with a server down.
-func (c *Conn) FewerServersThan(count int) bool { return c.direct() && len(c.Servers()) < count }
+func (c *Conn) FewerServersThan(count int) bool { return c.Direct() && len(c.Servers()) < count }
 
 // Imported reports whether the calls go through an account's import.
 func (c *Conn) Imported() bool { return c.api != "" && c.Domain() == "" }

@@ -1,0 +1,207 @@
+package fill
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
+)
+
+const (
+	// restoreWindow is how many bytes may be unanswered. They take no memory here, but may wait on a cluster's route.
+	restoreWindow = 32 << 20
+	answerTimeout = 30 * time.Second
+)
+
+var (
+	errNotListening = errors.New("the target has given the restore up")
+	errChunkLost    = errors.New("a part of the restore was lost on its way to the target")
+)
+
+// chunkSender sends a restore's chunks ahead of their answers, and sees that each is answered in its turn.
+type chunkSender struct {
+	conn           *natsconn.Conn
+	subject, inbox string
+	fail           func(error)
+	stop           []func()
+
+	// sending guards the frames, the counts of what was sent, and hasEnded.
+	sending sync.Mutex
+	frames  *natsconn.Frames
+	// sent numbers the chunks, and sentBytes is where the last ended. A reply subject carries both.
+	sent, sentBytes int64
+	// sentAtTick is sent when keepAlive last looked.
+	sentAtTick int64
+	hasEnded   bool
+
+	answered, answeredBytes atomic.Int64
+	// moved is signalled by each answer, and outcome gets the one to the end.
+	moved   chan struct{}
+	outcome chan []byte
+}
+
+func newChunkSender(conn *natsconn.Conn, subject string, fail func(error)) (*chunkSender, error) {
+	c := &chunkSender{
+		conn: conn, subject: subject, inbox: conn.Inbox() + ".", fail: fail,
+		frames: conn.Frames(), moved: make(chan struct{}, 1), outcome: make(chan []byte, 1),
+	}
+	unsubscribe, err := conn.SubscribeRaw(c.inbox+">", c.receive)
+	if err != nil {
+		return nil, err
+	}
+	c.stop = []func(){unsubscribe, conn.OnDenied(func(denial *natsconn.DeniedError) {
+		if denial.Subject == subject {
+			fail(noRestoreIfDenied(denial))
+		}
+	})}
+	return c, nil
+}
+
+func (c *chunkSender) close() {
+	for _, stop := range c.stop {
+		stop()
+	}
+}
+
+// reach sends the first chunk, which may be sent twice. Unless the server is alone, it waits until one has arrived.
+func (c *chunkSender) reach(ctx context.Context, chunk []byte) error {
+	if c.conn.Lone() {
+		return c.send(ctx, chunk)
+	}
+	for deadline := time.Now().Add(routeTime); ; {
+		_, err := c.conn.Ask(ctx, c.subject, chunk)
+		if !errors.Is(err, nats.ErrNoResponders) {
+			return noRestoreIfDenied(err)
+		}
+		if time.Now().After(deadline) {
+			if c.conn.Direct() {
+				return errNotListening
+			}
+			return fmt.Errorf("%w: %w", ErrNoRestore, err)
+		}
+		if err := backoff.Sleep(ctx, routeTime/100); err != nil {
+			return err
+		}
+	}
+}
+
+// send waits for room in the window.
+func (c *chunkSender) send(ctx context.Context, chunk []byte) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	sentBytes, err := c.publish(chunk)
+	for err == nil && sentBytes-c.answeredBytes.Load() > restoreWindow {
+		_, err = c.await(ctx, answerTimeout)
+	}
+	return err
+}
+
+// keepAlive sends a chunk if none has been sent since it was last called.
+func (c *chunkSender) keepAlive(chunk []byte) {
+	c.sending.Lock()
+	isIdle := c.sent == c.sentAtTick
+	c.sentAtTick = c.sent
+	c.sending.Unlock()
+	if !isIdle {
+		return
+	}
+	if _, err := c.publish(chunk); err != nil {
+		c.fail(err)
+	}
+}
+
+func (c *chunkSender) publish(chunk []byte) (sentBytes int64, err error) {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if c.hasEnded {
+		return 0, errNotListening
+	}
+	c.hasEnded = len(chunk) == 0
+	c.sent++
+	c.sentBytes += int64(len(chunk))
+	c.frames.Publish(c.subject, fmt.Appendf(nil, "%s%d.%d", c.inbox, c.sent, c.sentBytes), nil, chunk)
+	if err := c.frames.Send(); err != nil {
+		return 0, fmt.Errorf("target: %w", err)
+	}
+	return c.sentBytes, nil
+}
+
+// end sends the empty chunk, and gives the server's answer to it.
+func (c *chunkSender) end(ctx context.Context, timeout time.Duration) (outcome []byte, err error) {
+	_, err = c.publish(nil)
+	for err == nil && outcome == nil {
+		outcome, err = c.await(ctx, timeout)
+	}
+	return outcome, err
+}
+
+// await waits for any answer, and gives it if it is the outcome.
+func (c *chunkSender) await(ctx context.Context, timeout time.Duration) ([]byte, error) {
+	timer := time.NewTimer(timeout)
+	defer timer.Stop()
+	select {
+	case outcome := <-c.outcome:
+		if len(outcome) == 0 {
+			return nil, errNotListening
+		}
+		return outcome, context.Cause(ctx)
+	case <-c.moved:
+		return nil, nil
+	case <-timer.C:
+		return nil, fmt.Errorf("target: no answer to the restore: %w; %s", nats.ErrTimeout, jsapi.WhySilent)
+	case <-c.conn.Lost():
+		return nil, fmt.Errorf("target: %w", c.conn.Err())
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (c *chunkSender) receive(d *natsconn.Delivery) {
+	number, offset, _ := bytes.Cut(d.Subject[len(c.inbox):], []byte("."))
+	index, _ := strconv.ParseInt(string(number), 10, 64)
+	end, _ := strconv.ParseInt(string(offset), 10, 64)
+	isLast := end == c.answeredBytes.Swap(end)
+	isInTurn := index == c.answered.Add(1)
+	switch {
+	case len(d.Header) > 0 && len(d.Body) == 0: // no responders
+		c.fail(errNotListening)
+	case len(d.Body) > 0 && (!isLast || !isInTurn):
+		c.fail(refusalIn(d.Body))
+	case !isInTurn:
+		c.fail(errChunkLost)
+	}
+	if isLast {
+		select {
+		case c.outcome <- bytes.Clone(d.Body):
+		default:
+		}
+		return
+	}
+	select {
+	case c.moved <- struct{}{}:
+	default:
+	}
+}
+
+// refusalIn reads an answer that came before its time.
+func refusalIn(answer []byte) error {
+	_, err := jsapi.Decode[struct{}](answer)
+	if err == nil {
+		return errChunkLost
+	}
+	if _, ok := errors.AsType[*jsapi.Error](err); ok {
+		return fmt.Errorf("target: %w", err)
+	}
+	return fmt.Errorf("target: %s", answer)
+}

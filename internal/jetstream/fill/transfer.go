@@ -1,0 +1,108 @@
+package fill
+
+import (
+	"context"
+	"slices"
+)
+
+// Progress is reported after this many bytes.
+const progressStep = 256 << 10
+
+// transfer takes what is read from a source, over any number of tries, and encodes each message once.
+type transfer struct {
+	job      Job
+	encoder  encoder
+	progress *progress
+
+	hasBegun bool
+	// last is the sequence that the stream will end at.
+	last uint64
+	// seq and time are those of the latest of count messages.
+	seq, count uint64
+	time       int64
+	// err is a failure on the target's side, which no further reading mends.
+	err error
+
+	header []byte
+}
+
+func (t *transfer) begin(held extent, consumers []consumer) error {
+	t.hasBegun, t.last = true, held.LastSeq
+	t.err = t.encoder.begin(held, t.chosen(consumers, t.encoder.wantsConsumersFirst()))
+	return t.err
+}
+
+// add passes over a message that it has had, or that came after the fill began.
+func (t *transfer) add(ctx context.Context, m *message) error {
+	if m.seq <= t.seq || m.seq > t.last {
+		return nil
+	}
+	size := len(m.subject) + len(m.header) + len(m.body)
+	if t.job.Pace != nil {
+		if t.err = t.job.Pace(ctx, 1, size); t.err != nil {
+			return t.err
+		}
+	}
+	if len(m.header) > 0 && len(t.job.SourceInfo.Config.Sources) > 0 {
+		t.header = appendWithoutOriginID(t.header[:0], m.header)
+		m.header = t.header
+	}
+	if t.err = t.encoder.add(m); t.err != nil {
+		return t.err
+	}
+	t.seq, t.time = m.seq, m.time
+	t.count++
+	if t.progress.add(m.seq, size); t.job.Pace != nil {
+		t.progress.flush()
+	}
+	return nil
+}
+
+func (t *transfer) end(consumers []consumer) error {
+	t.progress.flush()
+	t.err = t.encoder.end(t.chosen(consumers, !t.encoder.wantsConsumersFirst()))
+	return t.err
+}
+
+// chosen gives the consumers to restore, if it is their turn.
+func (t *transfer) chosen(all []consumer, isTheirTurn bool) (chosen []consumer) {
+	if !isTheirTurn || t.job.Consumer == nil {
+		return nil
+	}
+	for c := range slices.Values(all) {
+		if !c.isApplications() {
+			continue
+		}
+		var ok bool
+		if c.Config, ok = t.job.Consumer(c.Config); ok {
+			c.State.limitTo(t.last)
+			chosen = append(chosen, c)
+		}
+	}
+	return chosen
+}
+
+// progress counts each message once, even if the stream is filled twice.
+type progress struct {
+	report          func(messages, bytes uint64)
+	seq             uint64
+	messages, bytes uint64
+}
+
+func (p *progress) add(seq uint64, size int) {
+	if seq <= p.seq {
+		return
+	}
+	p.seq = seq
+	p.messages++
+	if p.bytes += uint64(size); p.bytes >= progressStep {
+		p.flush()
+	}
+}
+
+func (p *progress) flush() {
+	if p.report != nil && p.messages > 0 {
+		p.report(p.messages, p.bytes)
+	}
+	p.messages, p.bytes = 0, 0
+}
