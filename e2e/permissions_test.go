@@ -28,6 +28,7 @@ const (
 	mayOnlyPublish   = "Publishing only"
 	maySweep         = "Keeping a bucket in step"
 	mayCheck         = "sr check"
+	mayCutOver       = "sr cutover"
 	mayElect         = "Election"
 	mayElectImported = "Election through an import"
 	mayGossip        = "Sampling"
@@ -207,6 +208,19 @@ func TestPermissionsForCommands(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestPermissionsForACutover(t *testing.T) {
+	p := restrictedPair(t, []string{mayRead, mayCutOver}, []string{mayWrite, mayCreate, mayCutOver})
+	p.source.Stream(orders())
+	p.fill(1, 10)
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "app", FilterSubject: "orders.new"})
+	consume(t, p.source, "app", 3)
+	exits(t, 0, byFile(t, "copy", p.config(toArchive)))
+	sr := exits(t, 0, byFile(t, "cutover", p.config(toArchive), "--yes"), `^create .*sequence 4 .*\(done\)`, `^hand over .*\(done\)`)
+	if line := sr.Line("warning"); line != "" {
+		t.Error(line)
 	}
 }
 

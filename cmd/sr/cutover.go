@@ -65,7 +65,7 @@ func (c *cli) cutover(ctx context.Context, flows *flowFlags, options migrate.Cut
 }
 
 func printPlan(plan *migrate.Cutover, acted bool, failure error) {
-	changes, waiting := 0, 0
+	changes, waiting, unlike := 0, 0, 0
 	for _, s := range plan.Consumers {
 		printItem(describeStep(s), s.Done, s.Remarks)
 		if s.Changes() {
@@ -80,6 +80,12 @@ func printPlan(plan *migrate.Cutover, acted bool, failure error) {
 		case migrate.Wait:
 			waiting++
 		}
+		if len(h.Warnings) > 0 {
+			unlike++
+		}
+	}
+	if unlike > 0 {
+		fmt.Printf("%d of %d streams have warnings. An application that declares one may be refused (10058).\n", unlike, len(plan.Streams))
 	}
 	switch {
 	case changes > 0 && !acted:
@@ -107,6 +113,7 @@ func describeStep(s *migrate.Step) string {
 func describeHandover(h *migrate.Handover) string {
 	line := fmt.Sprintf("%-7s stream %s", h.Action, h.TargetStream)
 	switch {
+	case h.Action == migrate.HandOver && len(h.Settings) == 0: // it has failed
 	case h.Action == migrate.HandOver && h.Writing == migrate.NoFlow:
 		return line + ", to which no flow is writing: changes " + strings.Join(h.Settings, ", ")
 	case h.Action == migrate.HandOver:

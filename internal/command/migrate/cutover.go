@@ -98,14 +98,11 @@ func (j *Job) PlanCutover(ctx context.Context, options CutoverOptions) (*Cutover
 		routes, sourceless = j.openRoutes(ctx, c)
 	}
 
-	var planning sync.WaitGroup
-	if len(options.Only) == 0 {
-		targets := listHandovers(routes)
-		planning.Go(func() { j.planHandovers(ctx, c, targets, sourceless) })
-	}
 	steps := j.planConsumers(ctx, c, routes)
-	planning.Wait()
 	c.Consumers = append(c.Consumers, steps...)
+	if len(options.Only) == 0 {
+		j.planHandovers(ctx, c, listHandovers(routes, steps), sourceless)
+	}
 
 	if len(c.failures) > 0 {
 		return c, ctx.Err()

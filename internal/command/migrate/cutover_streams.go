@@ -51,9 +51,16 @@ type Handover struct {
 	// source is nil if that is down.
 	source *js.StreamConfig
 	made   bool
+	// steps are those of its consumers. allWanted says that it can get interest retention and lose no message.
+	steps     []*Step
+	allWanted bool
 }
 
 func (h *Handover) decide(target *js.StreamInfo) (js.StreamConfig, []plan.Difference) {
+	if h.allWanted {
+		target = new(*target)
+		target.Config.Retention = js.InterestPolicy
+	}
 	return plan.HandOver(target, h.source, h.flows[0], h.made)
 }
 
@@ -74,13 +81,17 @@ func (all handovers) add(flow *config.Flow, target end, source *js.StreamConfig,
 	h.made = h.made || plan.Made(opened, saved)
 }
 
-// listHandovers starts those of the routes. It takes copies, since planning the consumers goes on to refresh their ends.
-func listHandovers(routes []*route) handovers {
+// listHandovers starts those of the routes.
+func listHandovers(routes []*route, steps []*Step) handovers {
 	all := handovers{}
 	for _, r := range routes {
 		for _, p := range r.pairs {
 			all.add(&p.flow, p.target, &p.source.info.Config, p.saved)
 		}
+	}
+	for _, s := range steps {
+		h := all[s.pairs[0].targetID]
+		h.steps = append(h.steps, s)
 	}
 	return all
 }
@@ -143,19 +154,23 @@ func (j *Job) targetsOf(ctx context.Context, flow *config.Flow) (targets []end, 
 }
 
 func (j *Job) planHandover(ctx context.Context, h *Handover, assumeStopped bool) (err error) {
-	cfg, left := h.decide(h.target.info)
-	h.Settings = jsapi.Differing(h.target.info.Config, cfg)
-	h.warnOf(left)
-
 	var why string
 	h.Writing = NotLookedAt
 	if !assumeStopped {
 		h.Writing, why, err = j.whoWrites(ctx, h)
 	}
+	isFree := h.Writing == NoFlow || h.Writing == NotLookedAt
+	if isFree {
+		err = h.findInterest(ctx, h.steps)
+	}
+	cfg, left := h.decide(h.target.info)
+	h.Settings = jsapi.Differing(h.target.info.Config, cfg)
+	h.warnOf(left)
+
 	switch {
 	case len(h.Settings) == 0:
 		h.Action = Keep
-	case h.Writing == NoFlow || h.Writing == NotLookedAt:
+	case isFree:
 		h.Action = HandOver
 	default:
 		h.Action = Wait
@@ -218,6 +233,11 @@ func (j *Job) handOver(ctx context.Context, h *Handover) error {
 			return errors.New("a flow has begun to write to it since the plan was made")
 		}
 	}
+	if h.allWanted {
+		if err := h.findInterest(ctx, nil); err != nil {
+			return err
+		}
+	}
 	recreated := false
 	edited, err := h.target.Edit(ctx, func(now *js.StreamInfo) js.StreamConfig {
 		recreated = streamlog.On(h.target.Stream, now).ID != h.target.opened().ID
@@ -235,9 +255,11 @@ func (j *Job) handOver(ctx context.Context, h *Handover) error {
 	for _, setting := range slices.Sorted(maps.Keys(edited.Refused)) {
 		h.warn("%s still differs, because the server refused the source's value: %v", setting, edited.Refused[setting])
 	}
-	if err == nil && len(edited.Changed) == 0 && len(edited.Refused) > 0 {
-		err = errors.New("the server refused every change")
+	// A setting that the target cannot have is a warning, but what is sr's own has to go.
+	err = cmp.Or(err, edited.Refused["metadata"], edited.Refused["allow_batched"])
+	h.Done = err == nil && len(edited.Changed) > 0
+	if err == nil && !h.Done {
+		h.Action = Keep
 	}
-	h.Done = err == nil
 	return err
 }

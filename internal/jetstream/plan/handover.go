@@ -7,6 +7,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
@@ -89,6 +90,9 @@ func (h *handOver) obstacle(s setting) string {
 	case "max_consumers":
 		if s.bound(&h.wanted) < int64(h.target.State.Consumers) {
 			return "the target has more consumers than that"
+		}
+		if jsapi.Level(h.target) == 0 {
+			return "a 2.10 server does not let it be changed"
 		}
 	case "subjects", "subject_transform", "republish":
 		return h.subjectsObstacle()
