@@ -10,7 +10,7 @@ import (
 func TestAReplicaTakesNoSettingThatWouldMakeItDiffer(t *testing.T) {
 	const flow = "  - stream: ORDERS\n    source_url: nats://east\n    target_url: nats://west\n"
 	parse := func(flows string) (*config.Config, error) {
-		return config.Parse("sr.yaml", []byte("name: EAST\nstreams:\n" + flows))
+		return config.Parse("sr.yaml", []byte("name: EAST\nstreams:\n"+flows))
 	}
 	for setting, want := range map[string]string{
 		"filter_subject: a.b":        "every message",

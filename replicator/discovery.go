@@ -16,7 +16,6 @@ import (
 	"github.com/streamreplicator/sr/election"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
-	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 const (
@@ -64,8 +63,7 @@ func planDiscoveries(cfg *config.Config, before []*discovery) (planned []*discov
 }
 
 func (d *discovery) wants(stream string) bool {
-	excluded := slices.ContainsFunc(d.template.Exclude, func(pattern string) bool { return subjects.MatchName(pattern, stream) })
-	return subjects.MatchName(d.template.Stream, stream) && !excluded && stream != "KV_"+d.bucket && stream != "KV_"+election.DefaultBucket
+	return d.template.Takes(stream) && stream != "KV_"+d.bucket && stream != "KV_"+election.DefaultBucket
 }
 
 // begin reports whether it is time to look, and that nobody is looking yet.

@@ -10,7 +10,7 @@ import (
 
 // replicaEnds is [flow.ends] for a replica.
 func (f *flow) replicaEnds() (connector.Source, connector.Target) {
-	opts := replica.Options{Conns: f.conns, Buffer: f.share, Observer: replicaObserver{f}, DecodeHeaders: f.hooks.Result != nil}
+	opts := replica.Options{Conns: f.conns, Buffer: f.share, Fills: &f.fills, Observer: replicaObserver{f}, DecodeHeaders: f.hooks.Result != nil}
 	source, target := replica.NewSource(f.env(), opts), replica.NewTarget(f.env(), opts)
 	if f.dryRun {
 		return source, dryTarget{real: target, log: f.log}

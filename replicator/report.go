@@ -37,6 +37,7 @@ func (h *health) report() report {
 		return r
 	}
 
+	r.ConsumersAt = h.replica.ConsumersAt
 	now, lag := time.Now(), h.currentLag()
 	r.Sequence, r.LagMessages, r.lagBytes = h.sequence, lag.Messages, lag.Bytes
 	if lag.Messages > 0 && !lag.Oldest.IsZero() {

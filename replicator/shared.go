@@ -13,6 +13,7 @@ import (
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/election"
 	"github.com/streamreplicator/sr/internal/flow/buffer"
+	"github.com/streamreplicator/sr/internal/jetstream/fill"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
@@ -25,6 +26,7 @@ type shared struct {
 	hooksFor   func(config.Flow) Hooks
 
 	buffer  buffer.Pool
+	fills   fill.Budget
 	metrics prometheus.Registerer
 
 	// conns carries the copies. Gossip and heartbeats have lasting connections,

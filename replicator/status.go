@@ -47,6 +47,9 @@ type FlowStatus struct {
 	// Senders is the size of a sampling flow's table, which a standby has too.
 	Senders int `json:"senders,omitempty"`
 
+	// ConsumersAt is when the source's consumers were as a replica's are now. It is zero until they have been followed.
+	ConsumersAt time.Time `json:"consumers_at,omitzero"`
+
 	// Unready says why the flow needs attention: it cannot reach an end, or has
 	// had work and made no progress for 15 s. It is empty for a ready flow.
 	Unready       string    `json:"unready,omitempty"`

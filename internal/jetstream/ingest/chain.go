@@ -31,6 +31,10 @@ func (m *Machine) writeInSequence() {
 	if oldest.Chained {
 		m.cfg.Batches = false
 	}
+	if !m.goesAlone(oldest) && m.cfg.Unguarded {
+		m.write(Guard{})
+		return
+	}
 	if !m.goesAlone(oldest) {
 		m.write(Guard{Precondition: inSequence(oldest)})
 		return

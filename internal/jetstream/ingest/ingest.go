@@ -42,6 +42,8 @@ type Config struct {
 
 	// Sequenced says that the stream is a replica, which must store each item under its Seq. Items then have no gaps.
 	Sequenced bool
+	// Unguarded leaves the precondition off a replica's batches. Its claim is enough, if it has been left to settle.
+	Unguarded bool
 	// Fenced says that the stream can be searched for the flow's copies, so that competing writers are found.
 	Fenced bool
 	// Readable says that no consumer takes a copy away, so that it can be read back.

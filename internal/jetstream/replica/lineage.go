@@ -44,7 +44,7 @@ func (l lineage) verdict() string {
 	return ""
 }
 
-// CheckLineage fails with [connector.ErrFatal] unless the source has the history that the replica copied.
+// CheckLineage fails with a [*LostError] unless the source has the history that the replica copied.
 // The source must have been described after the replica.
 func CheckLineage(ctx context.Context, source, replica connector.Stream, state State) error {
 	facts, err := gatherLineage(ctx, source, replica, state)
@@ -52,15 +52,24 @@ func CheckLineage(ctx context.Context, source, replica connector.Stream, state S
 		return err
 	}
 	if what := facts.verdict(); what != "" {
-		return sourceLost(source.Name(), what)
+		return &LostError{source.Name(), what}
 	}
 	return nil
 }
 
-func sourceLost(name, what string) error {
-	return fmt.Errorf("%w: the source of replica %s %s. The replica is left as it is: promote it with sr cutover --force, or fill it again with sr demote",
-		connector.ErrFatal, name, what)
+// LostError says that a replica's source no longer has the history that was copied. It is a [connector.ErrFatal].
+type LostError struct {
+	Stream string
+	// What completes "the source".
+	What string
 }
+
+func (e *LostError) Error() string {
+	return fmt.Sprintf("%v: the source of replica %s %s. The replica is left as it is: promote it with sr cutover --force, or fill it again with sr demote",
+		connector.ErrFatal, e.Stream, e.What)
+}
+
+func (e *LostError) Unwrap() error { return connector.ErrFatal }
 
 func gatherLineage(ctx context.Context, source, replica connector.Stream, state State) (lineage, error) {
 	from, to := &source.Info.State, &replica.Info.State

@@ -27,6 +27,7 @@ type reader struct {
 	info      *jsapi.Described
 	stream    connector.Stream
 	roundTrip time.Duration
+	edits     *streamread.Edits
 
 	// isUnfollowed says that the replica only takes whole fills.
 	isUnfollowed bool
@@ -72,6 +73,10 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The replica must have an edit before the messages that follow it, or its old limit could drop some.
+	if err := r.edits.Check(ctx, r.sameSettings); err != nil {
+		return nil, err
+	}
 	for i := range msgs {
 		m := &msgs[i]
 		if m.Subject == GapSubject { // the source is a replica too, and is about to purge it
@@ -85,6 +90,13 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 	r.readTo = max(r.readTo, msgs[len(msgs)-1].Position.Seq)
 	r.returned.Store(r.readTo)
 	return msgs, nil
+}
+
+func (r *reader) sameSettings(now *js.StreamInfo) error {
+	if len(jsapi.Differing(now.Config, r.info.Config)) > 0 {
+		return connector.ErrReopen
+	}
+	return nil
 }
 
 // begin makes a temporary consumer, unless the source has no room for one. A work queue would lose its jobs to it.
@@ -186,6 +198,7 @@ func (r *reader) keepAlive(ctx context.Context) error {
 
 func (r *reader) Close(ctx context.Context) error {
 	defer r.api.Conn.Release()
+	r.edits.Close()
 	r.opts.Buffer.SetBacklog(false)
 	if feed := r.feed.Load(); feed != nil {
 		feed.Close(ctx)

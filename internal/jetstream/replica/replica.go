@@ -15,6 +15,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/buffer"
+	"github.com/streamreplicator/sr/internal/jetstream/fill"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
@@ -35,6 +36,8 @@ type Options struct {
 	Conns *natsconn.Pool
 	// Buffer bounds how far the source is read ahead.
 	Buffer *buffer.Share
+	// Fills shares out memory among the fills of a process.
+	Fills *fill.Budget
 	// Observer may be nil for ends that are only checked.
 	Observer Observer
 	// DecodeHeaders says that something reads messages' headers by name.

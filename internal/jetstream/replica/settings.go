@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"encoding/json"
 	"maps"
 	"math"
@@ -39,22 +38,6 @@ func withoutKeys(metadata map[string]string, prefix string) map[string]string {
 		}
 	}
 	return kept
-}
-
-// Unfollowed says what keeps a stream with these settings from being followed live, or gives "".
-// Its server writes to it, or alters what it is given, so it can only be filled whole.
-func Unfollowed(source *js.StreamConfig) string {
-	switch {
-	case source.Mirror != nil:
-		return "is a mirror"
-	case len(source.Sources) > 0:
-		return "has sources"
-	case source.AllowMsgCounter:
-		return "is a counter stream"
-	case source.AllowMsgSchedules:
-		return "allows schedules"
-	}
-	return ""
 }
 
 // Site is what the target decides of a replica's configuration.
@@ -105,16 +88,9 @@ func StandbyConfig(state State, site Site, epoch string) (jsapi.RawConfig, error
 		cfg.Set("max_msgs_per_subject", math.MaxInt32) // a KV client needs some limit
 	}
 
-	cfg.Set("num_replicas", site.Replicas)
-	cfg.Set("duplicate_window", cmp.Or(site.Window, source.Duplicates))
-	if site.Placement != nil {
-		cfg["placement"] = site.Placement
-	}
+	site.apply(cfg)
 	if site.Batches && Unfollowed(&source) == "" {
 		cfg.Set("allow_batched", true)
-	}
-	if site.AllowsTTL {
-		cfg.Set("allow_msg_ttl", true)
 	}
 	if site.NeedsMaxBytes && source.MaxBytes > 0 { // with room for what the source has removed a moment ago
 		cfg.Set("max_bytes", source.MaxBytes+source.MaxBytes/4)
@@ -123,12 +99,39 @@ func StandbyConfig(state State, site Site, epoch string) (jsapi.RawConfig, error
 	return cfg, nil
 }
 
+// promotedConfig is the source's configuration, apart from what is the target's own.
+func promotedConfig(settings jsapi.RawConfig, site Site) jsapi.RawConfig {
+	cfg := maps.Clone(settings)
+	delete(cfg, "placement")
+	site.apply(cfg)
+	if !site.Batches {
+		delete(cfg, "allow_batched")
+	}
+	return cfg
+}
+
+func (s Site) apply(cfg jsapi.RawConfig) {
+	cfg.Set("num_replicas", s.Replicas)
+	if s.Window > 0 {
+		cfg.Set("duplicate_window", s.Window)
+	}
+	if s.Placement != nil {
+		cfg["placement"] = s.Placement
+	}
+	if s.AllowsTTL {
+		cfg.Set("allow_msg_ttl", true)
+	}
+}
+
 // dropsAlike reports whether the source's limit on a subject drops the same messages from a replica. It does not if the
 // source can remove a subject's newest message: the replica, which hears of that later, would drop an older one to make room.
 func dropsAlike(source *js.StreamConfig) bool {
 	removesOldestOnly := source.DenyDelete && !source.AllowMsgTTL && source.Retention == js.LimitsPolicy
 	return source.MaxMsgsPerSubject == 1 || removesOldestOnly
 }
+
+// SameSettings reports whether a source has the same settings in two descriptions.
+func SameSettings(a, b *jsapi.Described) bool { return sameSettings(SettingsOf(a), SettingsOf(b)) }
 
 // sameSettings reports whether two sets of a source's settings are equal.
 func sameSettings(a, b jsapi.RawConfig) bool {

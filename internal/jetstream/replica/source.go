@@ -10,6 +10,7 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/streamread"
 )
 
 // Source is the stream that a replica follows. It keeps nothing on the server: the replica is the position.
@@ -28,35 +29,26 @@ type Source struct {
 // NewSource describes the source of env's flow.
 func NewSource(env connector.Env, opts Options) *Source { return &Source{env: env, opts: opts} }
 
-// connect finds the stream. The caller releases its connection.
-func (s *Source) connect(ctx context.Context) (jsapi.Stream, *jsapi.Described, error) {
-	conn, err := s.opts.Conns.Get(ctx, s.env.Flow.Source())
-	if err != nil {
-		return jsapi.Stream{}, nil, err
-	}
-	stream := jsapi.Stream{Conn: conn, Name: s.env.Flow.Stream}
-	info, err := stream.Inspect(ctx)
-	if err != nil {
-		conn.Release()
-		return stream, nil, fmt.Errorf("stream %s: %w", stream.Name, err)
-	}
-	return stream, info, nil
-}
-
 // Open connects. The target tells the reader where to start.
 func (s *Source) Open(ctx context.Context) (connector.Reader, error) {
-	stream, info, err := s.connect(ctx)
-	if jsapi.Is(err, jsapi.StreamNotFound) {
-		return nil, s.explainMissing(ctx)
-	}
+	conn, err := s.opts.Conns.Get(ctx, s.env.Flow.Source())
 	if err != nil {
 		return nil, err
 	}
-	if !s.hasEnd {
-		s.end, s.hasEnd = info.State.LastSeq, true
+	r := &reader{Source: s, api: jsapi.Stream{Conn: conn, Name: s.env.Flow.Stream}}
+	if r.edits, err = streamread.WatchEdits(r.api); err != nil {
+		conn.Release()
+		return nil, err
 	}
-	r := &reader{Source: s, api: stream}
-	r.describedAs(info, 0)
+	if err = r.refresh(ctx); jsapi.Is(err, jsapi.StreamNotFound) {
+		err = s.explainMissing(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.Close(ctx))
+	}
+	if !s.hasEnd {
+		s.end, s.hasEnd = r.info.State.LastSeq, true
+	}
 	return r, nil
 }
 
@@ -76,7 +68,7 @@ func (s *Source) explainMissing(ctx context.Context) error {
 	if _, err := StateOf(&info.Config); err != nil {
 		return waiting
 	}
-	return sourceLost(name, "was deleted")
+	return &LostError{name, "was deleted"}
 }
 
 // refresh describes the source again.
@@ -84,15 +76,11 @@ func (r *reader) refresh(ctx context.Context) error {
 	asked := time.Now()
 	info, err := r.api.Inspect(ctx)
 	if err != nil {
-		return fmt.Errorf("the source: %w", err)
+		return fmt.Errorf("stream %s: %w", r.api.Name, err)
 	}
-	r.describedAs(info, time.Since(asked))
-	return nil
-}
-
-func (r *reader) describedAs(info *jsapi.Described, roundTrip time.Duration) {
-	r.info, r.stream, r.roundTrip = info, streamlog.On(r.api, info.StreamInfo), roundTrip
+	r.info, r.stream, r.roundTrip = info, streamlog.On(r.api, info.StreamInfo), time.Since(asked)
 	r.sourceLast.Store(info.State.LastSeq)
+	return nil
 }
 
 // Lag counts the source's messages after the replica's last.
@@ -100,11 +88,16 @@ func (s *Source) Lag(ctx context.Context) (connector.Lag, error) {
 	if !s.hasPosition.Load() {
 		return connector.Lag{}, errors.New("the flow has not found its position yet")
 	}
-	stream, info, err := s.connect(ctx)
+	conn, err := s.opts.Conns.Get(ctx, s.env.Flow.Source())
 	if err != nil {
 		return connector.Lag{}, err
 	}
-	defer stream.Conn.Release()
+	defer conn.Release()
+	stream := jsapi.Stream{Conn: conn, Name: s.env.Flow.Stream}
+	info, err := stream.Info(ctx)
+	if err != nil {
+		return connector.Lag{}, err
+	}
 
 	held, state := s.held.Load(), &info.State
 	next, err := stream.Next(ctx, "", held+1)

@@ -8,10 +8,11 @@ import (
 	"time"
 )
 
-// The topics of a standing, besides the chores' names.
+// The topics of a standing.
 const (
-	lacking       = "messages"
-	aboutSettings = "settings"
+	lacking        = "messages"
+	aboutSettings  = "settings"
+	aboutConsumers = "consumers"
 )
 
 // standing gathers a [Standing] from a writer's goroutines, and logs what is new in it.

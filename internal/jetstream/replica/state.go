@@ -44,6 +44,9 @@ type State struct {
 // ErrNotReplica is what [StateOf] gives for any other stream.
 var ErrNotReplica = errors.New("it is not a replica")
 
+// Is reports whether a stream is a replica, even one whose state cannot be read.
+func Is(cfg *js.StreamConfig) bool { return cfg.Metadata[stateKey] != "" }
+
 // StateOf reads a replica's state.
 func StateOf(cfg *js.StreamConfig) (State, error) {
 	text := cfg.Metadata[stateKey]

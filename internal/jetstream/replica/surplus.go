@@ -2,13 +2,13 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 )
 
 const (
@@ -21,8 +21,6 @@ const (
 	// maxSurplus bounds the memory of one search.
 	maxSurplus = 1 << 20
 )
-
-var errEnough = errors.New("enough")
 
 // findSurplus gives, in order, sequences of messages that the replica holds and the source has removed.
 // It gives them all if there are fewer than maxSurplus.
@@ -92,14 +90,12 @@ const scanAhead = 16 << 20
 
 func sequences(ctx context.Context, log connector.Log, span connector.Range, last uint64) iter.Seq2[uint64, error] {
 	return func(yield func(uint64, error) bool) {
-		err := log.Scan(ctx, span, last, func(m *connector.Message) error {
-			if !yield(m.Position.Seq, nil) {
-				return errEnough
+		for m, err := range streamlog.Messages(ctx, log, span, last) {
+			if err != nil {
+				yield(0, err)
+			} else if !yield(m.Position.Seq, nil) {
+				return
 			}
-			return nil
-		})
-		if err != nil && !errors.Is(err, errEnough) {
-			yield(0, err)
 		}
 	}
 }

@@ -41,7 +41,8 @@ func (t *Target) Open(ctx context.Context, from connector.Reader, results connec
 	if err != nil {
 		return nil, err
 	}
-	return &writer{Target: t, from: source, results: results, api: jsapi.Stream{Conn: conn, Name: t.env.Flow.Stream}}, nil
+	place := host{api: jsapi.Stream{Conn: conn, Name: t.env.Flow.Stream}, flow: &t.env.Flow}
+	return &writer{Target: t, host: place, from: source, results: results}, nil
 }
 
 // Resume fills the replica if there is none, shuts out any other writer, and starts following.
@@ -54,7 +55,7 @@ func (w *writer) Resume(ctx context.Context) error {
 		return w.pretend(found)
 	}
 	if found == nil || w.needsRefill(found) {
-		if found, err = w.fillWhole(ctx, found); err != nil {
+		if found, err = w.fill(ctx, found); err != nil {
 			return fmt.Errorf("filling replica %s: %w", w.api.Name, err)
 		}
 	}
@@ -62,12 +63,6 @@ func (w *writer) Resume(ctx context.Context) error {
 		return fmt.Errorf("replica %s: %w", w.api.Name, err)
 	}
 	return nil
-}
-
-// existing is a replica that has been found to be the source's.
-type existing struct {
-	*jsapi.Described
-	state State
 }
 
 // find gives the source's replica, or nil if there is no stream. It refuses any other stream.
@@ -82,7 +77,7 @@ func (w *writer) find(ctx context.Context) (*existing, error) {
 		return nil, fmt.Errorf("stream %s: %w", w.api.Name, err)
 	}
 	if err := w.from.refresh(ctx); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the source: %w", err)
 	}
 	replica := streamlog.On(w.api, info.StreamInfo)
 	if streamlog.AreOne(w.from.stream, replica) {
@@ -114,10 +109,8 @@ func followableState(info *jsapi.Described) (State, error) {
 	return state, nil
 }
 
-// readSettings takes the state that the replica is to have from the source.
-func (w *writer) readSettings() (err error) {
-	w.state = State{Phase: Standby, Source: w.from.stream.ID, Settings: SettingsOf(w.from.info)}
-	w.settings, err = w.state.Settings.Decode()
+func (w *writer) readSettings() error {
+	err := w.adopt(w.from.info)
 	w.from.isUnfollowed = Unfollowed(&w.settings) != ""
 	return err
 }
@@ -140,23 +133,25 @@ func (w *writer) takeOver(ctx context.Context, found *existing) error {
 	if w.forgetsIDs.Load() {
 		site.Window = shortestWindow
 	}
-	claim := func() error {
+	err := w.yielding(site, func(site Site) error {
 		_, err := w.claim.Take(ctx, func(now *jsapi.Described) (jsapi.RawConfig, error) {
 			if _, err := followableState(now); err != nil {
 				return nil, err
 			}
 			if !now.Created.Equal(found.Created) {
-				return nil, errors.New("it was recreated meanwhile")
+				return nil, errRecreated
 			}
 			return StandbyConfig(w.state, site, w.claim.Epoch)
 		})
 		return err
-	}
-	if err := w.yielding(&site, claim); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return w.start(ctx)
 }
+
+var errRecreated = errors.New("it was recreated meanwhile")
 
 // newEpoch is short, since it is in the subject of every copy.
 func newEpoch() string { return rand.Text()[:8] }

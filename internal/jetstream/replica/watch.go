@@ -45,7 +45,8 @@ func (w *writer) watch(ctx context.Context, chores []*chore) error {
 		for _, c := range chores {
 			c.offer(v)
 		}
-		lacks := v.Lacking() > 0 && !w.from.isUnfollowed
+		_, notChained := StateOf(&v.Source.Config) // a source that is a replica holds fillers for a moment
+		lacks := v.Lacking() > 0 && !w.from.isUnfollowed && (notChained != nil || v.IsLevel())
 		w.standing.setFault(lacking, lacks && lackedBefore, errLacking(v)) // a message with a TTL may expire a moment early
 		lackedBefore = lacks
 		hasCaughtUp := v.Replica.State.LastSeq >= w.from.info.State.LastSeq

@@ -9,10 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	js "github.com/nats-io/nats.go/jetstream"
-
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/jetstream/consumers"
 	"github.com/streamreplicator/sr/internal/jetstream/driver"
 	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/natslink"
@@ -27,16 +26,14 @@ const longGap = 1024
 // writer is one attempt at following the source.
 type writer struct {
 	*Target
+	host
 	from      *reader
 	results   connector.Results
-	api       jsapi.Stream
 	roundTrip time.Duration
-	// state is what the replica has from this attempt's claim, and settings are the source's, decoded.
-	state    State
-	settings js.StreamConfig
 
-	claim   *Claim
-	remover Remover
+	claim     *Claim
+	remover   Remover
+	consumers *consumers.Follower
 	// driver is nil until the writer has resumed, and in a dry run.
 	driver *driver.Driver
 	valve  *valve
@@ -57,6 +54,7 @@ func (w *writer) start(ctx context.Context) error {
 		return err
 	}
 	w.remover = Remover{Source: w.from.api, Replica: w.api, Confirm: w.claim.Confirm}
+	w.consumers = &consumers.Follower{Source: w.from.api, Target: w.api, Log: w.env.Logger, MayWrite: w.claim.Confirm}
 	cfg, err := w.driverConfig(ctx, link)
 	if err != nil {
 		cancel()
@@ -88,7 +86,7 @@ func (w *writer) report(life context.Context, err error) {
 }
 
 func (w *writer) startChores(life context.Context) {
-	chores := []*chore{w.fillers}
+	chores := []*chore{w.fillers, newChore(aboutConsumers, w.followConsumers)}
 	if !w.from.isUnfollowed && !w.env.Flow.KeepsDeleted() {
 		chores = append(chores, newChore("removals", (&removals{writer: w, anchor: View{Source: w.from.info}}).follow))
 	}
@@ -96,6 +94,18 @@ func (w *writer) startChores(life context.Context) {
 		w.background.Go(func() { w.report(life, c.run(life, w.standing)) })
 	}
 	w.background.Go(func() { w.report(life, w.watch(life, chores)) })
+}
+
+func (w *writer) followConsumers(ctx context.Context, v View) error {
+	warnings, err := w.consumers.Sync(ctx, v.Source.StreamInfo, v.Replica.StreamInfo)
+	w.standing.setDifferences(aboutConsumers, warnings)
+	switch {
+	case errors.Is(err, consumers.ErrUnfinished): // their age shows it
+		return nil
+	case err == nil:
+		w.standing.setConsumersAt(v.At)
+	}
+	return err
 }
 
 // driverConfig waits for the replica to settle, since its last sequence is where the driver starts.
@@ -118,6 +128,8 @@ func (w *writer) driverConfig(ctx context.Context, link *natslink.Link) (driver.
 		Replica: &driver.Replica{Target: replica, Last: info.State.LastSeq, FillerSubject: GapSubject, StoredFillers: w.storedFillers},
 	}
 	cfg.Copies.Encoder.SizeLimit, cfg.Ingest.BatchPrefix = replica.SizeLimit, rand.Text()[:ingest.PrefixLen]
+	// A precondition is stored with its message. In a full stream, even those few bytes would push one out at the promotion.
+	cfg.Ingest.Unguarded = w.settings.MaxBytes > 0
 	if cfg.Ingest.Batches && !cfg.Ingest.Replicated {
 		cfg.Ingest.Batches = w.hasNoQuota(ctx)
 	}
@@ -223,6 +235,11 @@ func (w *writer) finish(ctx context.Context) error {
 	case !w.env.Flow.KeepsDeleted():
 		err = w.remover.RemoveAll(ctx, v)
 	}
+	if err != nil {
+		return err
+	}
+	warnings, err := w.consumers.Finish(ctx, v.Source.StreamInfo, v.Replica.StreamInfo, nil)
+	w.standing.setDifferences(aboutConsumers, warnings)
 	return err
 }
 

@@ -55,6 +55,7 @@ func (a *attempt) runReplica() error {
 		Replica: &driver.Replica{Target: target, Last: last, FillerSubject: replica.GapSubject, StoredFillers: func() {}},
 	}
 	cfg.Ingest.BatchPrefix, cfg.Copies.Encoder.SizeLimit = a.prefix, a.payloadLimit()
+	cfg.Ingest.Unguarded = a.oneIn(2)
 	a.driver = driver.New(cfg)
 	a.spawn(func() error { return a.reader.readForReplica(last) })
 	a.spawn(func() error { return a.watch(ctx, claim) })
