@@ -37,6 +37,10 @@ func TestFaults(t *testing.T) {
 			layout{retention: jetstream.InterestPolicy, foreignEvery: 10 * time.Millisecond},
 			[][]fault{processFaults(), linkFaults(), serverFaults("source"), serverFaults("target")},
 		},
+		"a replica on a cluster": {
+			layout{targetServers: 3, nodes: 2, settings: []string{asReplica, "target_replicas: 3"}},
+			[][]fault{processFaults(), linkFaults(), serverFaults("source"), serverFaults("target"), leaderFaults("target")},
+		},
 		"three elected nodes": {
 			layout{sourceServers: 3, nodes: 3, settings: []string{elected}, foreignEvery: 10 * time.Millisecond},
 			[][]fault{processFaults(), electionFaults(), leaderFaults("source")},
@@ -87,11 +91,14 @@ type storm struct {
 	nodes          []*stormNode
 	traffic        *traffic
 	elected        bool
+	isReplica      bool
 	stream         string
 	// consumer or values has the record of a target that does not keep its copies.
 	consumer   *liveConsumer
 	values     *arrivals
 	forgetsIDs bool
+	// stopRemovals is set for a replica.
+	stopRemovals func()
 }
 
 // stormNode is one sr, with links of its own.
@@ -113,7 +120,8 @@ func newStorm(t *testing.T, l layout) *storm {
 		return natstest.Cluster(t, max(servers, 1), append(options, natstest.Binary(binary), natstest.Disks(l.diskSize))...)
 	}
 	s := &storm{
-		t: t, forgetsIDs: l.forgetsIDs, elected: slices.Contains(l.settings, elected), rand: rand.New(rand.NewPCG(seed, 0)),
+		t: t, forgetsIDs: l.forgetsIDs, elected: slices.Contains(l.settings, elected), isReplica: slices.Contains(l.settings, asReplica),
+		rand:   rand.New(rand.NewPCG(seed, 0)),
 		source: site(l.sourceServers, l.sourceBinary),
 		target: site(l.targetServers, l.targetBinary, natstest.JetStream(l.targetJetStream)),
 	}
@@ -137,11 +145,14 @@ func newStorm(t *testing.T, l layout) *storm {
 		node.Process = replicate(t, node.config)
 		s.nodes = append(s.nodes, node)
 	}
-	if l.retention == jetstream.InterestPolicy { // it keeps nothing until then
+	if l.retention == jetstream.InterestPolicy && !s.isReplica { // it keeps nothing until then
 		pairOf(t, s.source, s.target).waitStarted()
 	}
 
 	s.traffic = startTrafficOn(t, s.source, cmp.Or(l.interval, 4*time.Millisecond), subject)
+	if s.isReplica {
+		s.stopRemovals = startRemovals(t, s.source)
+	}
 	if l.foreignEvery > 0 {
 		startForeignWriter(t, s.target, sharedSubject, l.foreignEvery)
 	}
@@ -155,7 +166,9 @@ func (s *storm) makeStreams(l layout) {
 	if l.tight {
 		cfg.MaxMsgSize = largePayload + 60
 	}
-	s.target.Stream(cfg)
+	if !s.isReplica {
+		s.target.Stream(cfg)
+	}
 	if l.targetRetention != jetstream.LimitsPolicy {
 		s.consumer = startConsumer(s.t, s.target, "")
 	}
@@ -176,6 +189,8 @@ func (s *storm) makeBuckets() {
 func (s *storm) finish() {
 	s.t.Helper()
 	switch {
+	case s.isReplica:
+		s.finishReplica()
 	case s.forgetsIDs:
 		s.consumer.expectAtLeastOnce(s.traffic.end())
 	case s.consumer != nil:

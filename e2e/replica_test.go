@@ -245,7 +245,6 @@ func TestAReplicaFollowsItsSourcesSettings(t *testing.T) {
 		cfg.MaxMsgsPerSubject, cfg.MaxMsgs, cfg.AllowMsgTTL, cfg.Description = 100, 1000, true, "edited"
 		cfg.Subjects = append(cfg.Subjects, "more.>")
 	})
-	natstest.Eventually(t, natstest.Patience, "the edit", func() bool { return p.target.Info("ORDERS").Config.Description == "edited" })
 	p.fill(11, 60)
 	p.source.Publish("more.x", nats.Header{"Nats-TTL": {"1h"}}, nil)
 	p.expectSame()

@@ -75,6 +75,11 @@ func TestSoakOfOtherPaths(t *testing.T) {
 		"rivals":                  {nodes: 2, foreignEvery: 10 * ms},
 		"rivals on a work queue":  {nodes: 2, retention: jetstream.WorkQueuePolicy},
 
+		"a replica":                 {settings: []string{asReplica, "target_replicas: 3"}},
+		"a replica on one server":   {settings: []string{asReplica, "target_replicas: 1"}},
+		"rivals on a replica":       {nodes: 2, settings: []string{asReplica, "target_replicas: 3"}},
+		"a replica of a work queue": {retention: jetstream.WorkQueuePolicy, settings: []string{asReplica, "target_replicas: 3"}, roundTrip: 4 * ms},
+
 		"a work queue as the target":         {targetRetention: jetstream.WorkQueuePolicy},
 		"an interest target":                 {targetRetention: jetstream.InterestPolicy},
 		"a work queue whose servers restart": {targetRetention: jetstream.WorkQueuePolicy, forgetsIDs: true},

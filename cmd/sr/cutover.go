@@ -5,67 +5,140 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
+	"time"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/internal/command/migrate"
+	"github.com/streamreplicator/sr/internal/command/switchover"
 )
 
 func addCutover(c *cli) {
-	cmd := c.app.Command("cutover", "Moves the durable consumers to the target, and hands the stream over to its applications")
-	cmd.HelpLong(`Prints its plan, and acts only with --yes. Stop the applications and the flows first.
+	cmd := c.app.Command("cutover", "Makes the target ready for the applications: promotes a replica, or moves the consumers to a copy")
+	cmd.HelpLong(`Prints its plan, and acts only with --yes. Stop the applications first, and any
+flow that is not a replica's.
 
 Examples:
 
   sr cutover ORDERS --from nats://old:4222 --to nats://new:4222
   sr cutover --config sr.yaml --yes
+  sr cutover --config sr.yaml --yes --force
   sr cutover --config sr.yaml --yes --streams-only`)
-	var flows flowFlags
-	flows.add(cmd)
-	var options migrate.CutoverOptions
-	cmd.Flag("consumer", "Only this consumer, and no stream; may be repeated").PlaceHolder("NAME").StringsVar(&options.Only)
-	cmd.Flag("streams-only", "Only hand the streams over, without asking the source").UnNegatableBoolVar(&options.StreamsOnly)
-	cmd.Flag("assume-stopped", "Hand the streams over without looking whether a flow is writing").UnNegatableBoolVar(&options.AssumeStopped)
-	yes := cmd.Flag("yes", "Carry the plan out").Short('y').UnNegatableBool()
+	run := cutover{cli: c}
+	run.flows.add(cmd)
+	cmd.Flag("consumer", "Only this consumer, and no stream; may be repeated").PlaceHolder("NAME").StringsVar(&run.options.Only)
+	cmd.Flag("streams-only", "Only hand the streams over, without asking the source").UnNegatableBoolVar(&run.options.StreamsOnly)
+	cmd.Flag("assume-stopped", "Hand the streams over without looking whether a flow is writing").UnNegatableBoolVar(&run.options.AssumeStopped)
+	run.settle = settleFlag(cmd, "How long a replica's source must have had no publish or ack")
+	cmd.Flag("force", "Promote a replica without its source or one of its servers, or though it drops kept messages").UnNegatableBoolVar(&run.force)
+	cmd.Flag("yes", "Carry the plan out").Short('y').UnNegatableBoolVar(&run.act)
 	asJSON := jsonFlag(cmd)
 
 	c.handle(cmd, func(ctx context.Context) error {
-		plan, err := c.cutover(ctx, &flows, options, *yes)
-		if plan == nil {
-			plan = &migrate.Cutover{Consumers: []*migrate.Step{}, Streams: []*migrate.Handover{}}
-		}
+		plan := cutoverPlan{&migrate.Cutover{Consumers: []*migrate.Step{}, Streams: []*migrate.Handover{}}, &switchover.Promotion{Replicas: []*switchover.Outcome{}}}
+		err := run.run(ctx, &plan)
 		if !*asJSON {
-			printPlan(plan, *yes, err)
+			printPlan(plan, run.act, err)
 			return err
 		}
 		return errors.Join(err, printJSON(struct {
 			outcome
-			*migrate.Cutover
+			cutoverPlan
 		}{outcomeOf(err, true), plan}))
 	})
 }
 
-func (c *cli) cutover(ctx context.Context, flows *flowFlags, options migrate.CutoverOptions, act bool) (*migrate.Cutover, error) {
-	if options.StreamsOnly && len(options.Only) > 0 {
-		return nil, errors.New("--streams-only moves no consumer; leave out --consumer")
-	}
-	job, err := flows.job(c.terminalLogger(slog.LevelWarn))
-	if err != nil {
-		return nil, err
-	}
-	defer job.Close()
-	defer showProgress("steps", job.Progress)()
-	plan, err := job.PlanCutover(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	if act {
-		job.ApplyCutover(ctx, plan)
-	}
-	return plan, plan.Err()
+// cutover is one run of the command.
+type cutover struct {
+	*cli
+	flows      flowFlags
+	options    migrate.CutoverOptions
+	settle     *time.Duration
+	force, act bool
 }
 
-func printPlan(plan *migrate.Cutover, acted bool, failure error) {
-	changes, waiting, unlike := 0, 0, 0
+// cutoverPlan has a part for the ordinary flows, and one for the replicas.
+type cutoverPlan struct {
+	*migrate.Cutover
+	*switchover.Promotion
+}
+
+func (c *cutover) run(ctx context.Context, plan *cutoverPlan) error {
+	if c.options.StreamsOnly && len(c.options.Only) > 0 {
+		return errors.New("--streams-only moves no consumer; leave out --consumer")
+	}
+	cfg, err := c.flows.config()
+	if err != nil {
+		return err
+	}
+	if err := c.recognizeReplica(ctx, cfg); err != nil {
+		return err
+	}
+	replicas, copies := *cfg, *cfg
+	replicas.Streams = slices.DeleteFunc(slices.Clone(cfg.Streams), func(f config.Flow) bool { return !f.Replica })
+	copies.Streams = slices.DeleteFunc(slices.Clone(cfg.Streams), func(f config.Flow) bool {
+		return f.Replica || f.SourceSettings != nil || f.TargetSettings != nil
+	})
+	if len(replicas.Streams) == 0 {
+		return c.moveConsumers(ctx, cfg, plan)
+	}
+	if c.options.StreamsOnly || len(c.options.Only) > 0 {
+		return errors.New("a replica is promoted whole; leave out --consumer and --streams-only, or name a flow that is not a replica's")
+	}
+	// If the replicas cannot be promoted, the applications are not moving.
+	if err := c.promote(ctx, &replicas, plan); err != nil || len(copies.Streams) == 0 {
+		return err
+	}
+	return c.moveConsumers(ctx, &copies, plan)
+}
+
+// recognizeReplica spares the user --replica where the target shows that it is one.
+func (c *cutover) recognizeReplica(ctx context.Context, cfg *config.Config) error {
+	flow := &cfg.Streams[0]
+	if c.flows.path != "" || flow.Replica {
+		return nil
+	}
+	job := c.switchoverJob(cfg, 0)
+	defer job.Close()
+	if is, _ := job.HasReplica(ctx, flow); !is { // the cutover itself reports a target that fails
+		return nil
+	}
+	flow.Replica = true
+	return inTermsOfFlags(cfg.Validate())
+}
+
+func (c *cutover) promote(ctx context.Context, cfg *config.Config, plan *cutoverPlan) error {
+	job := c.switchoverJob(cfg, *c.settle)
+	defer job.Close()
+	defer showStages(job.Progress)()
+	promotion, err := job.PlanPromotion(ctx, c.force)
+	if err != nil {
+		return err
+	}
+	if plan.Promotion = promotion; c.act {
+		return promotion.Apply(ctx)
+	}
+	promotion.WarnIfBusy()
+	return promotion.Err()
+}
+
+func (c *cutover) moveConsumers(ctx context.Context, cfg *config.Config, plan *cutoverPlan) error {
+	job := c.flows.jobFor(cfg, c.terminalLogger(slog.LevelWarn))
+	defer job.Close()
+	defer showProgress("steps", job.Progress)()
+	moves, err := job.PlanCutover(ctx, c.options)
+	if err != nil {
+		return err
+	}
+	if plan.Cutover = moves; c.act {
+		job.ApplyCutover(ctx, moves)
+	}
+	return moves.Err()
+}
+
+func printPlan(plan cutoverPlan, acted bool, failure error) {
+	changes, waiting, unlike := printOutcomes(plan.Replicas), 0, 0
 	for _, s := range plan.Consumers {
 		printItem(describeStep(s), s.Done, s.Remarks)
 		if s.Changes() {
@@ -89,7 +162,7 @@ func printPlan(plan *migrate.Cutover, acted bool, failure error) {
 	}
 	switch {
 	case changes > 0 && !acted:
-		fmt.Println("Nothing was changed. Run again with --yes to carry this out.")
+		fmt.Println(nothingChanged)
 	case failure != nil:
 	case waiting > 0:
 		fmt.Printf("%d of %d streams are not handed over yet.\n", waiting, len(plan.Streams))

@@ -36,17 +36,28 @@ Examples:
 }
 
 func (c *cli) handleLetters(cmd *fisk.CmdClause, run func(ctx context.Context, job *migrate.Job, ids []string, asJSON bool) error) {
-	which := cmd.Arg("flow", "Only the flows of this stream or name, or STREAM/NAME").String()
-	path := configFlag(cmd)
+	flows := flowFlags{onlyReplicas: true}
+	cmd.Arg("flow", "Only the flows of this stream or name, or STREAM/NAME").StringVar(&flows.flow.Stream)
+	flows.addConfig(cmd)
 	ids := cmd.Flag("id", "Only this letter; may be repeated").PlaceHolder("ID").Strings()
+	saved := cmd.Flag("saved", "Take the letters that sr demote has saved here; they go to the replica's source").PlaceHolder("FILE").String()
+	cmd.Flag("from", "With --saved, the source as it was given to sr demote").PlaceHolder("URL").StringVar(&flows.flow.SourceURL)
+	cmd.Flag("to", "With --saved, the target as it was given to sr demote").PlaceHolder("URL").StringVar(&flows.flow.TargetURL)
 	asJSON := jsonFlag(cmd)
 	c.handle(cmd, func(ctx context.Context) error {
-		cfg, err := loadFlows(*path, *which)
+		if flows.path == "" && *saved == "" {
+			return errors.New("give --config FILE")
+		}
+		job, err := flows.job(c.terminalLogger(slog.LevelError))
 		if err != nil {
 			return err
 		}
-		job := migrate.NewJob(cfg, c.terminalLogger(slog.LevelError))
 		defer job.Close()
+		if *saved != "" {
+			if err := job.UseSavedLetters(*saved); err != nil {
+				return err
+			}
+		}
 		return run(ctx, job, *ids, *asJSON)
 	})
 }

@@ -20,41 +20,64 @@ import (
 type flowFlags struct {
 	path, name, rateLimit string
 	flow                  config.Flow
+	onlyReplicas          bool
 }
 
 func (f *flowFlags) add(cmd *fisk.CmdClause) {
-	cmd.Arg("stream", "The source stream, or a pattern with *; with --config, only the flows of this stream or name").StringVar(&f.flow.Stream)
-	cmd.Flag("config", "The configuration file").PlaceHolder("FILE").StringVar(&f.path)
-	cmd.Flag("from", "The source, as in source_url").PlaceHolder("URL").StringVar(&f.flow.SourceURL)
-	cmd.Flag("to", "The target, as in target_url").PlaceHolder("URL").StringVar(&f.flow.TargetURL)
+	f.addEnds(cmd)
+	f.addConfig(cmd)
+	cmd.Flag("replica", "The target is a replica, as with replica: true").UnNegatableBoolVar(&f.flow.Replica)
 	cmd.Flag("target-stream", "The target's name, if not the source's").PlaceHolder("NAME").StringVar(&f.flow.TargetStream)
 	cmd.Flag("filter", "Only these subjects").PlaceHolder("SUBJECT").StringVar(&f.flow.FilterSubject)
 	cmd.Flag("prefix", "Goes before each subject at the target").PlaceHolder("TEXT").StringVar(&f.flow.TargetSubjectPrefix)
 	cmd.Flag("remove", "Is removed from each subject at the target").PlaceHolder("TEXT").StringVar(&f.flow.TargetSubjectRemove)
-	cmd.Flag("exclude", "Streams that a pattern passes over; may be repeated").PlaceHolder("PATTERN").StringsVar(&f.flow.Exclude)
 	cmd.Flag("name", "The names on the copies, as in a configuration").PlaceHolder("SITE[/FLOW]").StringVar(&f.name)
 }
 
-// job must be closed.
-func (f *flowFlags) job(log *slog.Logger) (job *migrate.Job, err error) {
-	var cfg *config.Config
+// addForReplicas is for a command whose flows are all replicas.
+func (f *flowFlags) addForReplicas(cmd *fisk.CmdClause) {
+	f.addEnds(cmd)
+	f.onlyReplicas = true
+	cmd.Flag("replicas", "How many servers hold each stream, if not as many as at the source").PlaceHolder("N").IntVar(&f.flow.TargetReplicas)
+}
+
+func (f *flowFlags) addEnds(cmd *fisk.CmdClause) {
+	cmd.Arg("stream", "The source stream, or a pattern with *; with --config, only the flows of this stream or name").StringVar(&f.flow.Stream)
+	cmd.Flag("from", "The source, as in source_url").PlaceHolder("URL").StringVar(&f.flow.SourceURL)
+	cmd.Flag("to", "The target, as in target_url").PlaceHolder("URL").StringVar(&f.flow.TargetURL)
+	cmd.Flag("exclude", "Streams that a pattern passes over; may be repeated").PlaceHolder("PATTERN").StringsVar(&f.flow.Exclude)
+}
+
+func (f *flowFlags) addConfig(cmd *fisk.CmdClause) {
+	cmd.Flag("config", "The configuration file").PlaceHolder("FILE").StringVar(&f.path)
+}
+
+func (f *flowFlags) config() (*config.Config, error) {
 	if f.path != "" {
-		cfg, err = f.fromFile()
-	} else {
-		cfg, err = f.fromFlags()
+		return f.fromFile()
 	}
+	return f.fromFlags()
+}
+
+// job must be closed.
+func (f *flowFlags) job(log *slog.Logger) (*migrate.Job, error) {
+	cfg, err := f.config()
 	if err != nil {
 		return nil, err
 	}
-	job = migrate.NewJob(cfg, log)
+	return f.jobFor(cfg, log), nil
+}
+
+func (f *flowFlags) jobFor(cfg *config.Config, log *slog.Logger) *migrate.Job {
+	job := migrate.NewJob(cfg, log)
 	job.AnyNames = f.path == "" && f.name == ""
-	return job, nil
+	return job
 }
 
 func (f *flowFlags) fromFile() (*config.Config, error) {
 	given := &f.flow
 	if given.SourceURL+given.TargetURL+given.TargetStream+given.FilterSubject+given.TargetSubjectPrefix+given.TargetSubjectRemove+f.name != "" ||
-		len(given.Exclude) > 0 || given.TargetReplicas > 0 {
+		len(given.Exclude) > 0 || given.TargetReplicas > 0 || given.Replica {
 		return nil, errors.New("--config describes the flows by itself; leave out --from, --to and the flags that go with them")
 	}
 	cfg, err := loadFlows(f.path, given.Stream)
@@ -98,9 +121,8 @@ func chooseFlows(flows []config.Flow, which string) (chosen []config.Flow) {
 		return chosen
 	}
 
-	matches := func(pattern string) bool { return subjects.MatchName(pattern, stream) }
 	for _, flow := range flows {
-		takesStream := flow.Discovers() && matches(flow.Stream) && !slices.ContainsFunc(flow.Exclude, matches)
+		takesStream := flow.Discovers() && flow.Takes(stream)
 		isChosen := slices.ContainsFunc(chosen, func(other config.Flow) bool { return other.Name == flow.Name })
 		if !takesStream || isChosen || name != "" && name != flow.Name {
 			continue
@@ -116,6 +138,7 @@ func chooseFlows(flows []config.Flow, which string) (chosen []config.Flow) {
 
 func (f *flowFlags) fromFlags() (*config.Config, error) {
 	flow := f.flow
+	flow.Replica = flow.Replica || f.onlyReplicas
 	if flow.Stream == "" || flow.SourceURL == "" || flow.TargetURL == "" {
 		return nil, errors.New("give --config FILE, or STREAM --from URL --to URL")
 	}

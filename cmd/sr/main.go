@@ -28,6 +28,8 @@ func commands() []func(*cli) {
 		addCopy,
 		addVerify,
 		addCutover,
+		addDemote,
+		addMigrate,
 		addDemo,
 		addDropSlot,
 		addAdminState,

@@ -20,6 +20,14 @@ const (
 // showProgress reports on standard error until stop is called: as a bar on a
 // terminal, and otherwise as a line every few seconds.
 func showProgress(unit string, measure func() (done, total uint64)) (stop func()) {
+	return showStages(func() (string, uint64, uint64) {
+		done, total := measure()
+		return unit, done, total
+	})
+}
+
+// showStages is [showProgress] for work whose unit changes from stage to stage.
+func showStages(measure func() (unit string, done, total uint64)) (stop func()) {
 	width, _, err := term.GetSize(int(os.Stderr.Fd()))
 	onTerminal, interval := err == nil, lineInterval
 	if onTerminal {
@@ -30,7 +38,8 @@ func showProgress(unit string, measure func() (done, total uint64)) (stop func()
 	showing.Go(func() {
 		tick := time.NewTicker(interval)
 		defer tick.Stop()
-		for pace := (pace{at: time.Now()}); ; {
+		speed, stage := pace{at: time.Now()}, ""
+		for {
 			select {
 			case <-ended:
 				if onTerminal {
@@ -38,8 +47,11 @@ func showProgress(unit string, measure func() (done, total uint64)) (stop func()
 				}
 				return
 			case now := <-tick.C:
-				done, total := measure()
-				line := progressLine(unit, done, total, pace.update(done, now))
+				unit, done, total := measure()
+				if unit != stage {
+					speed, stage = pace{at: speed.at}, unit
+				}
+				line := progressLine(unit, done, total, speed.update(done, now))
 				if !onTerminal {
 					fmt.Fprintln(os.Stderr, line)
 					continue

@@ -148,7 +148,7 @@ func (j *Job) checkFlow(ctx context.Context, flow *config.Flow) (found []connect
 	if flow.DeadLetter != nil {
 		found = append(found, j.checkDeadLetters(ctx, flow))
 	}
-	if betweenStreams(flow) {
+	if betweenStreams(flow) && !flow.Replica {
 		found = append(found, j.differencesByStreams(ctx, flow)...)
 	}
 	if stream, ok := target.(*jetstream.Target); ok {

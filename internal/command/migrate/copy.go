@@ -18,7 +18,7 @@ import (
 // PrepareCopy refuses a single pass that would repeat messages. With move, it is to empty work queues.
 func (j *Job) PrepareCopy(ctx context.Context, move bool) error {
 	for i := range j.Config.Streams {
-		if flow := &j.Config.Streams[i]; flow.Discovers() {
+		if flow := &j.Config.Streams[i]; flow.Discovers() && !flow.Replica {
 			j.nameQueuesLeftOut(ctx, flow)
 		}
 	}
@@ -54,6 +54,9 @@ func (j *Job) nameQueuesLeftOut(ctx context.Context, pattern *config.Flow) {
 func (j *Job) nameCopy(ctx context.Context, flow *config.Flow, move bool) error {
 	if _, err := j.openSource(ctx, flow); err != nil {
 		return err
+	}
+	if flow.Replica { // it has no names, and refuses any stream but its own
+		return nil
 	}
 	p, err := j.openPair(ctx, flow)
 	switch {

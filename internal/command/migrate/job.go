@@ -15,6 +15,7 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/buffer"
 	"github.com/streamreplicator/sr/internal/jetstream"
+	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
@@ -78,9 +79,16 @@ func (j *Job) streamOptions() jetstream.Options {
 	return jetstream.Options{Conns: j.conns, Buffer: new(buffer.Pool).Join(), Observer: jetstream.Unobserved{}}
 }
 
+func (j *Job) replicaOptions() replica.Options {
+	return replica.Options{Conns: j.conns, Buffer: new(buffer.Pool).Join()}
+}
+
 func (j *Job) source(env connector.Env) (connector.Source, error) {
 	if settings, ok := env.Flow.SourceSettings.(connector.SourceSettings); ok {
 		return settings.NewSource(env)
+	}
+	if env.Flow.Replica {
+		return replica.NewSource(env, j.replicaOptions()), nil
 	}
 	return jetstream.NewSource(env, j.streamOptions()), nil
 }
@@ -88,6 +96,9 @@ func (j *Job) source(env connector.Env) (connector.Source, error) {
 func (j *Job) target(env connector.Env) (connector.Target, error) {
 	if settings, ok := env.Flow.TargetSettings.(connector.TargetSettings); ok {
 		return settings.NewTarget(env)
+	}
+	if env.Flow.Replica {
+		return replica.NewTarget(env, j.replicaOptions()), nil
 	}
 	return jetstream.NewTarget(env, j.streamOptions()), nil
 }

@@ -29,17 +29,25 @@ type Proof struct {
 	SourceCreated, TargetCreated time.Time
 }
 
+// Scope narrows the verifying of a replica. The zero value compares everything.
+type Scope struct {
+	// Since is the Proof of an earlier report. Only the messages after it are read, and both streams must hold as many
+	// as each other. All are read if they do not, or if either stream has been made anew.
+	Since Proof
+	// Through, unless it is 0, is the last sequence to compare.
+	Through uint64
+	// Removing says that the source is removing messages meanwhile. The replica may then hold more than it does.
+	Removing bool
+}
+
 // VerifyReplica compares a flow's target, as a standby or a promoted replica, with its source. It may be called
-// for many flows at once, and bounds their memory itself. wait is as for [Job.Verify].
-//
-// With the Proof of an earlier report it reads only the messages after that, and shows that both streams hold as many
-// as each other. It reads them all if they do not, or if either stream has been made anew. Matched counts what it read.
-func (j *Job) VerifyReplica(ctx context.Context, flow *config.Flow, since Proof, wait time.Duration) Report {
+// for many flows at once, and bounds their memory itself. wait is as for [Job.Verify]. Matched counts what it read.
+func (j *Job) VerifyReplica(ctx context.Context, flow *config.Flow, scope Scope, wait time.Duration) Report {
 	report := newReport(flow)
-	v := &replicaVerifier{Report: &report, job: j, wait: wait, keepsDeleted: flow.KeepsDeleted()}
+	v := &replicaVerifier{Report: &report, job: j, wait: wait, keepsDeleted: flow.KeepsDeleted() || scope.Removing}
 	err := v.open(ctx, flow)
 	if err == nil {
-		err = v.run(ctx, since)
+		err = v.run(ctx, scope)
 	}
 	report.conclude(err)
 	return report
@@ -82,7 +90,7 @@ func (v *replicaVerifier) readState() error {
 	return v.target.blame(err)
 }
 
-func (v *replicaVerifier) run(ctx context.Context, since Proof) error {
+func (v *replicaVerifier) run(ctx context.Context, scope Scope) error {
 	if v.wait == DefaultWait {
 		v.wait = 0 // nothing follows the source for a promoted replica
 		if v.isStandby {
@@ -90,13 +98,16 @@ func (v *replicaVerifier) run(ctx context.Context, since Proof) error {
 		}
 	}
 	v.Replica, v.Through = true, v.source.info.State.LastSeq
+	if scope.Through > 0 {
+		v.Through = min(v.Through, scope.Through)
+	}
 	if err := v.awaitEnd(ctx); err != nil {
 		return err
 	}
 	if err := v.checkBucket(ctx); err != nil {
 		return err
 	}
-	after, err := v.provedThrough(ctx, since)
+	after, err := v.provedThrough(ctx, scope)
 	if err != nil {
 		return err
 	}
@@ -113,10 +124,11 @@ func (v *replicaVerifier) run(ctx context.Context, since Proof) error {
 
 // awaitEnd waits for as long as the target keeps coming closer to the source's last sequence, and then judges where it ends.
 func (v *replicaVerifier) awaitEnd(ctx context.Context) error {
-	if last := v.target.info.State.LastSeq; last > v.Through && v.isStandby {
-		v.Unfit = append(v.Unfit, fmt.Sprintf("it ends at sequence %d, beyond the source's %d", last, v.Through))
-	} else if last > v.Through {
-		v.Unjudged[otherWriter] = v.target.atMost(v.Through+1, last)
+	sourceLast := v.source.info.State.LastSeq
+	if last := v.target.info.State.LastSeq; last > sourceLast && v.isStandby {
+		v.Unfit = append(v.Unfit, fmt.Sprintf("it ends at sequence %d, beyond the source's %d", last, sourceLast))
+	} else if last > sourceLast {
+		v.Unjudged[otherWriter] = v.target.atMost(sourceLast+1, last)
 	}
 	for moved := time.Now(); v.isFilling || v.target.info.State.LastSeq < v.Through; {
 		last := v.target.info.State.LastSeq
@@ -145,11 +157,15 @@ func (v *replicaVerifier) awaitEnd(ctx context.Context) error {
 }
 
 // provedThrough is the sequence up to which an earlier proof still holds, or 0.
-func (v *replicaVerifier) provedThrough(ctx context.Context, since Proof) (uint64, error) {
+func (v *replicaVerifier) provedThrough(ctx context.Context, scope Scope) (uint64, error) {
+	since := scope.Since
 	isAbout := func(created time.Time, s *side) bool { return created.IsZero() || created.Equal(s.info.Created) }
 	sameStreams := isAbout(since.SourceCreated, &v.source) && isAbout(since.TargetCreated, &v.target)
 	if since.Through == 0 || since.Through > v.Through || !sameStreams || v.Differs() {
 		return 0, nil
+	}
+	if scope.Removing {
+		return since.Through, nil
 	}
 	for began := time.Now(); ; {
 		agree, err := v.countsAgree(ctx)
@@ -211,7 +227,7 @@ func (j *Job) verifyIfReplica(ctx context.Context, flow *config.Flow, report *Re
 		// It may as well be a restored backup, and nothing has promised that it follows removals.
 		v.keepsDeleted = true
 	}
-	return true, v.run(ctx, Proof{})
+	return true, v.run(ctx, Scope{})
 }
 
 // sharesSequences reports whether the newest message of either stream is in the other too, as it is and under the same sequence.

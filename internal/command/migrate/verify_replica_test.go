@@ -56,7 +56,7 @@ func (w *twins) remove(site *natstest.Site, seq int) {
 // verify requires these numbers of matched, missing, extra and altered messages.
 func (w *twins) verify(since Proof, want [4]int) Report {
 	w.t.Helper()
-	r := w.job.VerifyReplica(w.t.Context(), &w.job.Config.Streams[0], since, 0)
+	r := w.job.VerifyReplica(w.t.Context(), &w.job.Config.Streams[0], Scope{Since: since}, 0)
 	if got := [4]int{int(r.Matched), int(r.Missing), int(r.Extra), int(r.Altered)}; got != want || r.Error != "" {
 		w.t.Fatalf("got %v, want %v: %+v", got, want, r)
 	}
@@ -191,7 +191,7 @@ func TestVerifyReplicaWaitsForARemoval(t *testing.T) {
 	w.fill(1, 10)
 	w.remove(w.source, 5)
 	done := make(chan Report)
-	go func() { done <- w.job.VerifyReplica(t.Context(), &w.job.Config.Streams[0], Proof{}, time.Minute) }()
+	go func() { done <- w.job.VerifyReplica(t.Context(), &w.job.Config.Streams[0], Scope{}, time.Minute) }()
 	natstest.Eventually(t, natstest.Patience, "the walk", func() bool { read, _ := w.job.Progress(); return read > 0 })
 	w.remove(w.target, 5)
 	if r := <-done; r.Differs() || r.Matched != 9 {

@@ -18,6 +18,11 @@ import (
 type file string
 
 func (path file) put(ctx context.Context, _ digest, letter []byte) error {
+	return path.appendLines(ctx, append(letter, '\n'))
+}
+
+// appendLines returns once the whole file is durable.
+func (path file) appendLines(ctx context.Context, lines []byte) error {
 	folder := filepath.Dir(string(path))
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
@@ -34,7 +39,6 @@ func (path file) put(ctx context.Context, _ digest, letter []byte) error {
 	if err != nil {
 		return err
 	}
-	line := append(letter, '\n')
 	if size == 0 {
 		if err := syncFolder(folder); err != nil {
 			return err
@@ -45,10 +49,10 @@ func (path file) put(ctx context.Context, _ digest, letter []byte) error {
 			return err
 		}
 		if last[0] != '\n' { // a crash or an editor left the last line open
-			line = append([]byte{'\n'}, line...)
+			lines = append([]byte{'\n'}, lines...)
 		}
 	}
-	if _, err := f.Write(line); err != nil {
+	if _, err := f.Write(lines); err != nil {
 		return errors.Join(err, f.Truncate(size))
 	}
 	return f.Sync()

@@ -1,6 +1,7 @@
 package srtest
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,6 +28,12 @@ type Process struct {
 // Start runs program in the test's environment plus env, whose entries are NAME=VALUE.
 func Start(t testing.TB, env []string, program string, args ...string) *Process {
 	t.Helper()
+	return StartWithInput(t, nil, env, program, args...)
+}
+
+// StartWithInput is [Start] with a standard input, unless that is nil.
+func StartWithInput(t testing.TB, input io.Reader, env []string, program string, args ...string) *Process {
+	t.Helper()
 	dir := t.TempDir()
 	p := &Process{
 		t: t, cmd: natstest.Command(program, args...), ended: make(chan struct{}),
@@ -39,7 +46,7 @@ func Start(t testing.TB, env []string, program string, args ...string) *Process 
 	natstest.Must(t, err)
 	defer stderr.Close()
 
-	p.cmd.Stdout, p.cmd.Stderr = stdout, stderr
+	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = input, stdout, stderr
 	p.cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
 	natstest.Must(t, p.cmd.Start())
 	go func() {
