@@ -58,8 +58,8 @@ integration: $(NATS_CLI) $(OLD_NATS) $(PROMTOOL) $(RELEASED_SR)
 		$(GO_TEST) -timeout 30m -tags integration -run '^TestIntegration' ./...
 
 # One package at a time, so that each has the machine to itself.
-bench:
-	go test -p 1 -timeout 2h -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) ./...
+bench: $(OLD_NATS)
+	OLD_NATS_SERVERS='$(OLD_NATS)' go test -p 1 -timeout 2h -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) ./...
 
 soak:
 	$(GO_TEST) -timeout 3h -v -run '^TestHistories$$' ./internal/jetstream/sim -histories $(SOAK_HISTORIES) -first $(or $(SEED),1)

@@ -45,21 +45,27 @@ func BenchmarkDrain(b *testing.B) {
 }
 
 func (d drain) measure(b *testing.B, where placement) map[string]float64 {
-	var leafAddrs []string
-	source := site(b, d.replicas, natstest.JetStream("domain: source"), natstest.EachConfig(func() string {
-		addr := natstest.FreeAddr(b)
-		leafAddrs = append(leafAddrs, addr)
-		return fmt.Sprintf("leafnodes { listen: %q, compression: off, no_advertise: true }", addr)
-	}))
+	source, leafAddrs := mirrorable(b, d.replicas)
 	source.Stream(orders(d.replicas))
 	source.Fill("orders.new", 1, d.count, d.size)
 
-	mirror := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...))
+	mirror, _ := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...))
 	rate, peak := d.bySR(b, source, where)
 	return map[string]float64{"x-mirror": rate / mirror, "mirror-msgs/s": mirror, "sr-msgs/s": rate, "peak-MiB": peak}
 }
 
-func (d drain) byMirror(b *testing.B, link *natstest.Link) (rate float64) {
+// mirrorable starts a source that takes leaf connections, at these addresses.
+func mirrorable(b *testing.B, servers int) (source *natstest.Site, leafAddrs []string) {
+	source = site(b, servers, natstest.JetStream("domain: source"), natstest.EachConfig(func() string {
+		addr := natstest.FreeAddr(b)
+		leafAddrs = append(leafAddrs, addr)
+		return fmt.Sprintf("leafnodes { listen: %q, compression: off, no_advertise: true }", addr)
+	}))
+	return source, leafAddrs
+}
+
+// byMirror gives the rate of arrival, and the whole time from the making of the mirror.
+func (d drain) byMirror(b *testing.B, link *natstest.Link) (rate, seconds float64) {
 	remotes := strings.ReplaceAll(link.URL(), ",", `", "`)
 	target := site(b, d.replicas, natstest.Named("target"), natstest.JetStream("domain: target"),
 		natstest.Config(fmt.Sprintf(`leafnodes { remotes: [{urls: ["%s"], compression: off}] }`, remotes)))
@@ -71,9 +77,11 @@ func (d drain) byMirror(b *testing.B, link *natstest.Link) (rate float64) {
 		_, err := far.Stream(b.Context(), "ORDERS")
 		return err == nil && link.Open() == d.replicas
 	})
+	began := time.Now()
 	target.Stream(jetstream.StreamConfig{Name: "ORDERS", Replicas: d.replicas, Mirror: &jetstream.StreamSource{Name: "ORDERS", Domain: "source"}})
 	defer target.DeleteStream("ORDERS") // or the kernel would write it out during sr's turn
-	return d.timeArrival(b, target)
+	rate = d.timeArrival(b, target)
+	return rate, time.Since(began).Seconds()
 }
 
 func (d drain) bySR(b *testing.B, source *natstest.Site, where placement) (rate, peak float64) {
