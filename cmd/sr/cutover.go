@@ -28,6 +28,7 @@ Examples:
 	run := cutover{cli: c}
 	run.flows.add(cmd)
 	cmd.Flag("consumer", "Only this consumer, and no stream; may be repeated").PlaceHolder("NAME").StringsVar(&run.options.Only)
+	cmd.Flag("consumers-only", "Only move the consumers, as for a standby that is still being written").UnNegatableBoolVar(&run.options.ConsumersOnly)
 	cmd.Flag("streams-only", "Only hand the streams over, without asking the source").UnNegatableBoolVar(&run.options.StreamsOnly)
 	cmd.Flag("assume-stopped", "Hand the streams over without looking whether a flow is writing").UnNegatableBoolVar(&run.options.AssumeStopped)
 	run.settle = settleFlag(cmd, "How long a replica's source must have had no publish or ack")
@@ -65,8 +66,9 @@ type cutoverPlan struct {
 }
 
 func (c *cutover) run(ctx context.Context, plan *cutoverPlan) error {
-	if c.options.StreamsOnly && len(c.options.Only) > 0 {
-		return errors.New("--streams-only moves no consumer; leave out --consumer")
+	consumersOnly := c.options.ConsumersOnly || len(c.options.Only) > 0
+	if c.options.StreamsOnly && consumersOnly {
+		return errors.New("--streams-only moves no consumer; leave out --consumer and --consumers-only")
 	}
 	cfg, err := c.flows.config()
 	if err != nil {
@@ -83,8 +85,8 @@ func (c *cutover) run(ctx context.Context, plan *cutoverPlan) error {
 	if len(replicas.Streams) == 0 {
 		return c.moveConsumers(ctx, cfg, plan)
 	}
-	if c.options.StreamsOnly || len(c.options.Only) > 0 {
-		return errors.New("a replica is promoted whole; leave out --consumer and --streams-only, or name a flow that is not a replica's")
+	if c.options.StreamsOnly || consumersOnly {
+		return errors.New("a replica is promoted whole; leave out --consumer, --consumers-only and --streams-only, or name a flow that is not a replica's")
 	}
 	// If the replicas cannot be promoted, the applications are not moving.
 	if err := c.promote(ctx, &replicas, plan); err != nil || len(copies.Streams) == 0 {

@@ -21,6 +21,8 @@ import (
 type CutoverOptions struct {
 	// Only names the consumers to move, if not all. No stream is then handed over.
 	Only []string
+	// ConsumersOnly hands no stream over.
+	ConsumersOnly bool
 	// StreamsOnly hands the streams over, and leaves the consumers and the sources alone.
 	StreamsOnly bool
 	// AssumeStopped takes the user's word that no flow is writing.
@@ -100,7 +102,7 @@ func (j *Job) PlanCutover(ctx context.Context, options CutoverOptions) (*Cutover
 
 	steps := j.planConsumers(ctx, c, routes)
 	c.Consumers = append(c.Consumers, steps...)
-	if len(options.Only) == 0 {
+	if len(options.Only) == 0 && !options.ConsumersOnly {
 		j.planHandovers(ctx, c, listHandovers(routes, steps), sourceless)
 	}
 
