@@ -56,6 +56,8 @@ func (c *cluster) judge(item *entry, outcome gjson.Result) {
 	switch {
 	case code == http.StatusUnauthorized, kind == "security_exception":
 		item.Retry(fmt.Errorf("%w: %w", connector.ErrLogin, err), 0)
+	case code == http.StatusInternalServerError && c.retry.Covers(code): // the others tell of a busy or missing shard
+		item.Fail(err, 0)
 	case c.retry.Covers(code), aboutTheIndex(code, kind, reason):
 		item.Retry(err, 0)
 	default:

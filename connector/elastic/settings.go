@@ -73,7 +73,7 @@ var clusterName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 
 // Validate implements [config.Settings].
 func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
-	s.Check(defaultConcurrency, mistake)
+	s.Check(flow, defaultConcurrency, mistake)
 	s.Batch.Check(Batch{Messages: 1000, Bytes: 5 << 20}, mistake)
 	s.Index.Check("index", s.legalDestination, mistake)
 	s.routing().Validate(mistake)

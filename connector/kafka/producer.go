@@ -116,7 +116,7 @@ func (p *producer) produce(ctx context.Context, items []*lanes.Item) {
 		switch err := failures[i]; {
 		case p.stopped[item.Lane]:
 		// A key's records in two topics fail apart, and the later is then sent again behind the earlier.
-		case suspect[item.Lane], aboutARecord(err) && len(sent) > 1:
+		case suspect[item.Lane], p.mayBeOneRecord(err) && len(sent) > 1:
 			suspect[item.Lane] = true
 			suspects = append(suspects, item)
 		case err != nil:
@@ -150,16 +150,20 @@ func (p *producer) flush(ctx context.Context, items []*lanes.Item) (failures map
 			failed[record] = err
 		}
 	}
+	// The client's own delivery timeout runs from a record's timestamp, which may be the source's.
+	delivery, giveUp := context.WithCancel(ctx)
+	defer giveUp()
 	for i := range p.sheet.records {
-		p.client.Produce(ctx, &p.sheet.records[i], promise)
+		p.client.Produce(delivery, &p.sheet.records[i], promise)
 	}
+	defer time.AfterFunc(deliveryLimit, giveUp).Stop()
 	if !p.await(ctx, items[0]) {
 		return nil, false
 	}
 
 	var why error
 	for record, err := range failed {
-		if !errors.Is(err, kgo.ErrRecordTimeout) {
+		if !errors.Is(err, context.Canceled) {
 			failed[record] = explain(err)
 			continue
 		}
@@ -211,6 +215,10 @@ func (p *producer) fail(item *lanes.Item, err error) {
 	switch {
 	case aboutARecord(err):
 		item.Refuse(err)
+	case errors.Is(err, kerr.InvalidTimestamp) && p.records.sourceTime:
+		item.Fail(fmt.Errorf("%w; compare the source's time with the topic's message.timestamp limits", err), 0)
+	case errors.Is(err, kerr.InvalidTimestamp):
+		item.Retry(fmt.Errorf("%w; compare this host's clock with the brokers'", err), 0)
 	case errors.Is(err, connector.ErrUnreachable), errors.Is(err, kerr.SaslAuthenticationFailed):
 		item.Pause(err, 0)
 	default:
@@ -222,8 +230,12 @@ func (p *producer) fail(item *lanes.Item, err error) {
 	}
 }
 
-// aboutARecord reports whether err blames what was sent, rather than the topic or the cluster.
+// mayBeOneRecord reports whether the others of a batch that failed with err may get through without one of them.
+func (p *producer) mayBeOneRecord(err error) bool {
+	return aboutARecord(err) || p.records.sourceTime && errors.Is(err, kerr.InvalidTimestamp)
+}
+
+// aboutARecord reports whether err blames what was sent, rather than the topic, the cluster or a clock.
 func aboutARecord(err error) bool {
-	return err != nil && (errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge) ||
-		errors.Is(err, kerr.InvalidRecord) || errors.Is(err, kerr.InvalidTimestamp))
+	return err != nil && (errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge) || errors.Is(err, kerr.InvalidRecord))
 }

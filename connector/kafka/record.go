@@ -35,6 +35,7 @@ type records struct {
 	keys       *lanes.Keys
 	topics     *lanes.Chooser
 	tombstones bool
+	sourceTime bool
 	maxBytes   int
 	headers    []kgo.RecordHeader
 	// fixedBytes is what every record needs besides the message's own content.
@@ -44,7 +45,7 @@ type records struct {
 func newRecords(s *Settings, origin connector.Origin) *records {
 	r := &records{
 		origin: origin, keys: s.Keys(origin, nil), topics: s.Topic.Chooser("topic"), tombstones: *s.Tombstones,
-		maxBytes: int(s.MaxMessageBytes), fixedBytes: recordFraming,
+		maxBytes: int(s.MaxMessageBytes), fixedBytes: recordFraming, sourceTime: s.Timestamp == SourceTime,
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Headers)) {
 		r.headers = append(r.headers, kgo.RecordHeader{Key: name, Value: []byte(s.Headers[name])})
@@ -110,6 +111,9 @@ func (s *sheet) id(origin connector.Origin, item *lanes.Item) []byte {
 // add appends the records of an admitted item to s: one, except for a deletion.
 func (r *records) add(s *sheet, item *lanes.Item, topic string, now time.Time) {
 	record := kgo.Record{Topic: topic, Key: s.bytes(r.keys.Key(item)), Timestamp: now}
+	if r.sourceTime && item.Time.UnixMilli() > 0 { // Kafka has no time before 1970
+		record.Timestamp = item.Time
+	}
 	id := s.id(r.origin, item)
 	deletion := item.Op == connector.Delete
 	if !deletion || len(item.Data) > 0 {

@@ -18,6 +18,14 @@ const (
 	CRC32 = "crc32"
 )
 
+// The values of timestamp.
+const (
+	// SendTime gives a record the time at which it is sent.
+	SendTime = "sent"
+	// SourceTime gives a record the time at which the source stored its message.
+	SourceTime = "source"
+)
+
 // The values of target_auth.mechanism.
 const (
 	Plain       = "PLAIN"
@@ -49,6 +57,8 @@ type Settings struct {
 	Topic Topics `yaml:"topic"`
 	// Partitioner is [Murmur2] or [CRC32].
 	Partitioner string `yaml:"partitioner"`
+	// Timestamp is [SendTime] or [SourceTime].
+	Timestamp string `yaml:"timestamp"`
 	// Headers are added to every record.
 	Headers map[string]string `yaml:"headers"`
 	// Tombstones is true unless set: a deletion is then a record with a null value.
@@ -77,7 +87,7 @@ func Connector() config.Connector {
 
 // Validate implements [config.Settings].
 func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
-	s.Check(defaultConcurrency, mistake)
+	s.Check(flow, defaultConcurrency, mistake)
 	if len(s.Retry.Statuses) > 0 {
 		mistake("retry.statuses", "lists HTTP statuses, which Kafka does not have")
 	}
@@ -85,6 +95,9 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	s.Topic.Check("topic", legalTopic, mistake)
 	if s.Partitioner = strings.ToLower(cmp.Or(s.Partitioner, Murmur2)); s.Partitioner != Murmur2 && s.Partitioner != CRC32 {
 		mistake("partitioner", "must be %s or %s", Murmur2, CRC32)
+	}
+	if s.Timestamp = cmp.Or(s.Timestamp, SendTime); s.Timestamp != SendTime && s.Timestamp != SourceTime {
+		mistake("timestamp", "must be %s or %s", SendTime, SourceTime)
 	}
 	if s.Tombstones == nil {
 		s.Tombstones = new(true)

@@ -140,7 +140,6 @@ func (t *target) newClient() (*kgo.Client, error) {
 		// A flush goes as a few requests, in flight together. The client keeps a request's
 		// buffer only while it uses it often, and growing one anew took a tenth of the time.
 		kgo.BrokerMaxWriteBytes(int32(max(s.MaxMessageBytes, s.Batch.Bytes/4) + requestFraming)),
-		kgo.RecordDeliveryTimeout(deliveryLimit),
 		kgo.ManualFlushing(),
 		// The lanes bound what a client holds.
 		kgo.MaxBufferedRecords(math.MaxInt32),

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -170,6 +171,37 @@ func TestASickPartitionHoldsOnlyItsKeys(t *testing.T) {
 	}
 }
 
+func TestARefusedTimestampIsAPassingFault(t *testing.T) {
+	t.Parallel()
+	for _, setting := range []string{"timestamp: sent", "timestamp: source"} {
+		k := targettest.NewKafka(t)
+		fault := k.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.InvalidTimestamp, Count: -1})
+		a := open(t, k.URL, docs, setting)
+		a.SetAside()
+		a.Write(ct.Put(1, "k", "1"), ct.Put(2, "k", "2"), ct.Put(3, "other", "3"))
+		a.WaitFault(kerr.InvalidTimestamp)
+		fault.Remove()
+		a.WaitOpen(0)
+		if a.Refusals() > 0 || len(k.Changes()) != 3 || k.Documents()["k"] != "2" {
+			t.Errorf("%s: %d were refused, and the topic holds %v", setting, a.Refusals(), k.Changes())
+		}
+	}
+}
+
+func TestARecordHasTheSourcesTimeOnRequest(t *testing.T) {
+	t.Parallel()
+	for setting, wantSource := range map[string]bool{"": false, "timestamp: source": true} {
+		k, began := targettest.NewKafka(t), time.Now().Truncate(time.Millisecond)
+		dated, undated := ct.Put(1, "k", "dated"), ct.Put(2, "k", "undated")
+		undated.Time = time.Time{}
+		open(t, k.URL, docs, setting).Deliver(dated, undated)
+		records := k.Records(targettest.Topic)
+		if records[0].Timestamp.Equal(dated.Time) != wantSource || records[1].Timestamp.Before(began) {
+			t.Errorf("%q gave the times %v and %v", setting, records[0].Timestamp, records[1].Timestamp)
+		}
+	}
+}
+
 func TestBrokersMayCreateATopic(t *testing.T) {
 	t.Parallel()
 	k := targettest.NewKafka(t, kfake.AllowAutoTopicCreation())
@@ -230,6 +262,7 @@ func TestMistakes(t *testing.T) {
 		{URL: url, Settings: "topic: [a]", Want: "one name"},
 		{URL: url, Settings: docs + "\npartitioner: fnv", Want: "murmur2 or crc32"},
 		{URL: url, Settings: docs + "\nretry: {statuses: [500]}", Want: "HTTP statuses"},
+		{URL: url, Settings: docs + "\ntimestamp: now", Want: "sent or source"},
 		{URL: url, Settings: docs + "\nformat: xml", Want: "format"},
 		{URL: url, Settings: docs + "\ntarget_auth: {mechanism: GSSAPI}", Want: "must be PLAIN"},
 		{URL: "kafka://u@127.0.0.1", Settings: docs, Want: "target_auth.password"},

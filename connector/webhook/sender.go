@@ -66,10 +66,12 @@ func (s *sender) deliver(item *lanes.Item) {
 	switch refusal := s.refusal(resp); {
 	case refusal.denied():
 		item.Pause(refusal, refusal.RetryAfter)
-	case s.settings.Retry.Covers(status):
+	case !s.settings.Retry.Covers(status):
+		item.Refuse(refusal)
+	case status == http.StatusTooManyRequests:
 		item.Retry(refusal, refusal.RetryAfter)
 	default:
-		item.Refuse(refusal)
+		item.Fail(refusal, refusal.RetryAfter)
 	}
 }
 
@@ -80,7 +82,7 @@ func answerFault(item *lanes.Item, err error) {
 	if network && failure.Op == "dial" || !errors.Is(err, connector.ErrUnreachable) {
 		item.Pause(err, 0)
 	} else {
-		item.Retry(err, 0)
+		item.Fail(err, 0)
 	}
 }
 

@@ -52,7 +52,7 @@ func Connector() config.Connector {
 
 // Validate implements [config.Settings].
 func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
-	s.Check(defaultConcurrency, mistake)
+	s.Check(flow, defaultConcurrency, mistake)
 	if s.Method = strings.ToUpper(cmp.Or(s.Method, http.MethodPut)); s.Method != http.MethodPut && s.Method != http.MethodPost {
 		mistake("method", "must be PUT or POST")
 	}

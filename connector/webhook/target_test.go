@@ -174,6 +174,21 @@ func TestRetryAfterDelaysOnlyItsKey(t *testing.T) {
 	}
 }
 
+func TestADocumentThatAlwaysFailsRunsOutOfAttempts(t *testing.T) {
+	t.Parallel()
+	e := targettest.NewEndpoint(t, func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/docs/bad" {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+		return r.URL.Path == "/docs/bad"
+	})
+	a := open(t, e.URL, "retry: {initial: 5ms, max: 20ms, attempts: 3}", "on_error: dead_letter", "dead_letter: {file: letters}")
+	a.SetAside()
+	bad := ct.Put(1, "bad", "{}")
+	a.Deliver(bad, ct.Put(2, "good", "{}"))
+	a.WaitRefusal(bad, "failed 3 times while other messages were stored: HTTP 500")
+}
+
 func TestARefusedLoginHoldsEveryKey(t *testing.T) {
 	t.Parallel()
 	var allowed atomic.Bool
@@ -233,6 +248,9 @@ func TestMistakes(t *testing.T) {
 		{URL: url, Settings: "method: GET", Want: "PUT or POST"},
 		{URL: url, Settings: "format: toml", Want: "must be json"},
 		{URL: url, Settings: "target_tls: {ca: ca.pem}", Want: "https://"},
+		{URL: url, Settings: "retry: {attempts: 3}", Want: "needs on_error: dead_letter"},
+		{URL: url, Settings: "retry: {attempts: 1}", Want: "at least 2"},
+		{URL: url, Settings: "retry: {attempts: 3}\nconcurrency: 1\non_error: dead_letter\ndead_letter: {file: letters}", Want: "concurrency above 1"},
 		{URL: url, Settings: "topic: a", Want: "topic"},
 		{URL: url, Settings: "target_stream: A", Want: "target_stream"},
 		{URL: url, Settings: `headers: {A: "hush\r\nB: 1"}`, Want: "line break"},

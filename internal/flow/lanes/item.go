@@ -7,7 +7,7 @@ import (
 )
 
 // Item is a message on its way. A [Sender] answers it with one of Store,
-// Refuse, Retry and Pause, or with none if it did not try it.
+// Refuse, Fail, Retry and Pause, or with none if it did not try it.
 type Item struct {
 	*connector.Message
 	// Lane is the message's key, by which it is ordered.
@@ -31,6 +31,9 @@ type Item struct {
 	done  bool
 	cause error
 	wait  time.Duration
+	// failures counts the tries against retry.attempts, and firstFailure is the number of the first one's request.
+	failures     int
+	firstFailure uint64
 
 	arrival uint64
 	next    *Item
@@ -48,6 +51,7 @@ const (
 	untried verdict = iota
 	stored
 	refused
+	failed
 	retried
 	paused
 )
@@ -63,6 +67,11 @@ func (i *Item) Store() { i.verdict = stored }
 
 // Refuse says that the target will never accept the item as it is.
 func (i *Item) Refuse(cause error) { i.verdict, i.cause, i.wait = refused, cause, 0 }
+
+// Fail is [Item.Retry] for a fault that may be the item's own, and so counts against retry.attempts.
+func (i *Item) Fail(cause error, wait time.Duration) {
+	i.verdict, i.cause, i.wait = failed, cause, wait
+}
 
 // Retry makes the item's key wait, for at least wait, while the others go on.
 func (i *Item) Retry(cause error, wait time.Duration) {

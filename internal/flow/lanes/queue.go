@@ -22,6 +22,8 @@ type batch struct {
 	items []*Item
 	lanes []*lane
 	bytes int
+	// number rises with each batch that a writer takes.
+	number uint64
 }
 
 // queue decides what may be sent next. It knows no clock and no goroutine.

@@ -38,12 +38,19 @@ type Settings struct {
 }
 
 // Check fills in the defaults, of which concurrency is the connector's, and reports every mistake.
-func (s *Settings) Check(concurrency int, mistake config.Report) {
+func (s *Settings) Check(flow *config.Flow, concurrency int, mistake config.Report) {
 	s.key().Validate(mistake)
 	if s.Concurrency = cmp.Or(s.Concurrency, concurrency); s.Concurrency < 1 || s.Concurrency > maxConcurrency {
 		mistake("concurrency", "must be from 1 to %d", maxConcurrency)
 	}
 	s.Retry.Check("retry", Retry{Initial: defaultRetryInitial, Max: defaultRetryMax}, mistake)
+	switch {
+	case s.Retry.Attempts == 0:
+	case flow.OnError != config.SetAside:
+		mistake("retry.attempts", "needs on_error: dead_letter, since a message that runs out of tries is set aside")
+	case s.Concurrency == 1:
+		mistake("retry.attempts", "needs a concurrency above 1: only other messages that get through tell a bad message from an outage")
+	}
 }
 
 func (s *Settings) key() Selector {
@@ -57,6 +64,8 @@ type Retry struct {
 	Max     time.Duration `yaml:"max"`
 	// Statuses are the HTTP statuses to retry, in place of 408, 429 and 5xx.
 	Statuses []int `yaml:"statuses"`
+	// Attempts is how often a message may fail while others are stored, before it is set aside. 0 is for ever.
+	Attempts int `yaml:"attempts"`
 }
 
 // Check takes what r leaves out from inherited, and reports the mistakes under key.
@@ -72,6 +81,9 @@ func (r *Retry) Check(key string, inherited Retry, mistake config.Report) {
 		r.Statuses = inherited.Statuses
 	} else if slices.Min(r.Statuses) < 300 || slices.Max(r.Statuses) > 599 {
 		mistake(key+".statuses", "must be HTTP statuses from 300 to 599")
+	}
+	if r.Attempts = cmp.Or(r.Attempts, inherited.Attempts); r.Attempts < 0 || r.Attempts == 1 {
+		mistake(key+".attempts", "must be at least 2, since one failure may be the start of an outage")
 	}
 	if r.Initial < 0 {
 		mistake(key+".initial", "cannot be negative")

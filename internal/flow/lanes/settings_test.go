@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 )
 
@@ -58,7 +59,7 @@ func TestMistakes(t *testing.T) {
 		{Settings{KeySubjectToken: -2}, []string{"key_subject_token"}},
 	} {
 		var got []string
-		c.settings.Check(4, func(key, _ string, _ ...any) { got = append(got, key) })
+		c.settings.Check(&config.Flow{}, 4, func(key, _ string, _ ...any) { got = append(got, key) })
 		if !slices.Equal(got, c.want) {
 			t.Errorf("case %d: mistakes under %v, want %v", i, got, c.want)
 		}

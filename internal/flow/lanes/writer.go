@@ -51,15 +51,17 @@ var (
 // Writer is one attempt at writing. It is a [connector.Writer].
 type Writer struct {
 	Config
-	results connector.Results
-	policy  backoff.Policy
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	results  connector.Results
+	policy   backoff.Policy
+	cancel   context.CancelFunc
+	workers  sync.WaitGroup
+	attempts attempts
 
 	mu sync.Mutex
 	// changed wakes a worker, which wakes the next if there is more to do.
 	changed  sync.Cond
 	queue    *queue
+	batches  uint64
 	inFlight int
 	closing  bool
 	// waiting holds the lanes that wait for their retry time.
@@ -81,6 +83,7 @@ func Start(cfg Config, results connector.Results) *Writer {
 		waiting: map[*lane]*time.Timer{},
 	}
 	w.changed.L = &w.mu
+	w.attempts.limit = cfg.Settings.Retry.Attempts
 	w.pace, w.linger = newPace(&w.Config, w.policy, w.after), linger{batch: cfg.Batch, after: w.after}
 	for range concurrency {
 		w.workers.Go(func() { w.work(ctx) })
@@ -180,6 +183,7 @@ func (w *Writer) work(ctx context.Context) {
 		out := outcome{probe: probe}
 		if len(fit) > 0 {
 			out.took = w.send(ctx, sender, fit)
+			w.attempts.judge(b.number, fit)
 		}
 		stored = w.report(ctx, b.items, stored, &out)
 		rest := w.settle(&b, out)
@@ -213,6 +217,8 @@ func (w *Writer) take(ctx context.Context, b *batch) (probe, ok bool) {
 		w.changed.Wait()
 	}
 	w.queue.take(b)
+	w.batches++
+	b.number = w.batches
 	w.inFlight++
 	if w.maySend() {
 		w.changed.Signal()

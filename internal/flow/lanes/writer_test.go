@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 )
 
@@ -33,7 +34,7 @@ type scene struct {
 
 func newScene(t *testing.T, cfg Config, send func(context.Context, []*Item)) *scene {
 	s := &scene{began: time.Now(), send: send, done: map[uint64]time.Duration{}}
-	cfg.Settings.Check(4, func(key, format string, _ ...any) { t.Fatal(key, format) })
+	cfg.Settings.Check(&config.Flow{OnError: config.SetAside}, 4, func(key, format string, _ ...any) { t.Fatal(key, format) })
 	cfg.Metrics, _ = NewMetrics(prometheus.NewRegistry(), "")
 	cfg.Keys = cfg.Settings.Keys(connector.Origin{}, nil)
 	cfg.NewSender = func() Sender { return s }
