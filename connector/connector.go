@@ -46,6 +46,10 @@ type Env struct {
 	// and what is registered on it goes away with the flow.
 	Metrics prometheus.Registerer
 
+	// Lease is nil unless the flow has an election. It reads the clock, and returns an error once this
+	// node may write no more. A target that cannot fence earlier writers asks it before each write.
+	Lease func() error
+
 	// DryRun forbids every change to either end, saving a position included.
 	DryRun bool
 	// Once makes Read return [ErrEnd] at what was the source's end when it was first opened.

@@ -51,7 +51,7 @@ type tenure struct {
 
 type tenureKey struct{}
 
-// punctual is work's context. Its Err reads the clock, because in a process that
+// punctual is a context of work. Its Err reads the clock, because in a process that
 // wakes from a freeze, work may run before the timer that ends the lease.
 type punctual struct {
 	context.Context
@@ -125,7 +125,7 @@ func (e *Elector) newTerm(c *campaign) {
 func (e *Elector) begin(c *campaign, now time.Time) {
 	t := &tenure{began: now}
 	t.held, t.lose = context.WithCancelCause(e.presence.held)
-	work, stop := context.WithCancelCause(context.WithValue(c.ctx, tenureKey{}, t.held))
+	work, stop := context.WithCancelCause(context.WithValue(c.ctx, tenureKey{}, punctual{t.held, t, e.presence.until}))
 	t.work, t.stop = punctual{work, t, e.presence.until}, stop
 	context.AfterFunc(t.held, func() { t.stop(context.Cause(t.held)) })
 	c.tenure, c.round, c.successor, c.yielded = t, now, "", false

@@ -323,7 +323,7 @@ func TestWorkThatWakesBeforeTheTimerSeesTheLeaseGone(t *testing.T) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.presence.until.Store(new(time.Now()))
-	if work.Err() == nil || !errors.Is(context.Cause(work), ErrLost) || Tenure(work).Err() == nil {
+	if Tenure(work).Err() == nil || work.Err() == nil || !errors.Is(context.Cause(work), ErrLost) {
 		t.Errorf("work goes on, or ends with %v", context.Cause(work))
 	}
 }

@@ -54,6 +54,8 @@ type flow struct {
 	failures int
 
 	elector atomic.Pointer[election.Elector]
+	// tenure is the [election.Tenure] of its latest term as leader.
+	tenure atomic.Pointer[context.Context]
 }
 
 func newFlow(spec flowSpec, s *shared) (*flow, error) {
@@ -93,10 +95,22 @@ func newFlow(spec flowSpec, s *shared) (*flow, error) {
 
 func (f *flow) env() connector.Env {
 	labels := prometheus.Labels{"replicator": f.site, "stream": f.config.Stream, "worker": f.config.Name}
-	return connector.Env{
+	env := connector.Env{
 		Site: f.site, StateStore: f.stateStore, Flow: f.config, Logger: f.log, DryRun: f.dryRun, Once: f.once != nil,
 		Metrics: prometheus.WrapRegistererWith(labels, prometheus.WrapRegistererWithPrefix(metricPrefix, f.registry)),
 	}
+	if f.ballot.held() {
+		env.Lease = f.lease
+	}
+	return env
+}
+
+// lease is [connector.Env.Lease].
+func (f *flow) lease() error {
+	if tenure := f.tenure.Load(); tenure == nil || (*tenure).Err() != nil {
+		return election.ErrLost
+	}
+	return nil
 }
 
 // ends gives the source and the target for one term as leader.
@@ -168,6 +182,7 @@ func (f *flow) run(ctx context.Context) (err error) {
 	f.health.lead(false, Standby)
 	elector.Lead(campaign, f.electionKey(), func(term context.Context) {
 		cool()
+		f.tenure.Store(new(election.Tenure(term)))
 		ended := f.lead(term)
 		cool = f.keepWarm(campaign, coolOff)
 		if errors.Is(ended, connector.ErrFatal) {

@@ -1,9 +1,11 @@
 package connectortest
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -60,6 +62,7 @@ func RunTargetSuite(t *testing.T, c config.Connector, destination func(*testing.
 		"AReplayEndsOnTheNewest":             targetCase.aReplayEndsOnTheNewest,
 		"ARefusalHoldsOnlyItsKey":            targetCase.aRefusalHoldsOnlyItsKey,
 		"AnOutageLosesNothing":               targetCase.anOutageLosesNothing,
+		"NothingIsSentAfterTheLease":         targetCase.nothingIsSentAfterTheLease,
 		"CloseDoesNotWaitForASilentTarget":   targetCase.closeDoesNotWait,
 		"CheckChangesNothingAndSeesAnOutage": targetCase.check,
 	} {
@@ -241,6 +244,28 @@ func (c targetCase) anOutageLosesNothing() {
 	}
 	c.Link.Heal()
 	a.WaitOpen(0)
+	c.expect(want)
+}
+
+func (c targetCase) nothingIsSentAfterTheLease() {
+	var ended atomic.Bool
+	var refusals atomic.Int64
+	target, _ := newLeasedTarget(c.T, c.connector, func() error {
+		if !ended.Load() {
+			return nil
+		}
+		refusals.Add(1)
+		return errors.New("the lease has ended")
+	}, c.URL, c.Settings...)
+	a := OpenWriter(c.T, target, Bucket())
+	msgs, want := targetRounds(1, 30, 30)
+	a.Deliver(msgs...)
+
+	ended.Store(true)
+	late, _ := targetRounds(31, 60, 30)
+	a.Write(late...)
+	natstest.Eventually(c.T, natstest.Patience, "several tries", func() bool { return refusals.Load() > 2 || a.Open() == 0 })
+	a.Close(0)
 	c.expect(want)
 }
 

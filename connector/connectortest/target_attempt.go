@@ -25,11 +25,16 @@ func TargetConfig(url string, settings ...string) []byte {
 // NewTarget makes the target of [TargetConfig], and returns it with its metrics.
 func NewTarget(t testing.TB, c config.Connector, url string, settings ...string) (connector.Target, *prometheus.Registry) {
 	t.Helper()
+	return newLeasedTarget(t, c, nil, url, settings...)
+}
+
+func newLeasedTarget(t testing.TB, c config.Connector, lease func() error, url string, settings ...string) (connector.Target, *prometheus.Registry) {
+	t.Helper()
 	cfg, err := config.Parse("test.yaml", TargetConfig(url, settings...), c)
 	natstest.Must(t, err)
 	flow, registry := cfg.Streams[0], prometheus.NewRegistry()
 	target, err := flow.TargetSettings.(connector.TargetSettings).NewTarget(connector.Env{
-		Site: cfg.Name, Flow: flow, Logger: slog.New(slog.DiscardHandler), Metrics: registry,
+		Site: cfg.Name, Flow: flow, Logger: slog.New(slog.DiscardHandler), Metrics: registry, Lease: lease,
 	})
 	natstest.Must(t, err)
 	return target, registry

@@ -41,7 +41,7 @@ func newCluster(name string, own Cluster, s *Settings, env connector.Env) (*clus
 	}
 	c := &cluster{name: name, timeout: s.Timeout, retry: own.Retry}
 	for _, at := range addresses {
-		node, err := httpapi.New(at, httpapi.Options{TLS: cmp.Or(own.TLS, env.Flow.TargetTLS), Auth: own.Auth, Concurrency: s.Concurrency})
+		node, err := httpapi.New(at, httpapi.Options{TLS: cmp.Or(own.TLS, env.Flow.TargetTLS), Auth: own.Auth, Concurrency: s.Concurrency, Lease: env.Lease})
 		if err != nil {
 			return nil, err
 		}

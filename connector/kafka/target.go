@@ -7,7 +7,6 @@ package kafka
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -27,6 +26,7 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/flow/lanes"
+	"github.com/streamreplicator/sr/internal/flow/leased"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
@@ -151,15 +151,15 @@ func (t *target) newClient() (*kgo.Client, error) {
 }
 
 func (t *target) dial(ctx context.Context, network, broker string) (net.Conn, error) {
-	dialer := &net.Dialer{Timeout: askLimit}
+	dialer := &leased.Dialer{Net: net.Dialer{Timeout: askLimit}, Lease: t.env.Lease}
 	if !t.address.tls {
-		return dialer.DialContext(ctx, network, broker)
+		return dialer.Dial(ctx, network, broker)
 	}
 	settings, err := natsconn.TLSConfig(t.env.Flow.TargetTLS, t.address.insecure)
 	if err != nil {
 		return nil, err
 	}
-	return (&tls.Dialer{NetDialer: dialer, Config: settings}).DialContext(ctx, network, broker)
+	return dialer.DialTLS(ctx, network, broker, settings)
 }
 
 func partitioner(name string) kgo.Partitioner {

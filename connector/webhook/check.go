@@ -12,14 +12,23 @@ import (
 // Check implements [connector.Checker]. It sends a HEAD, since any write would be a change.
 func (t *target) Check(ctx context.Context) []connector.Finding {
 	defer t.client.Close()
+	reply, err := t.head(ctx)
+	if err != nil {
+		return []connector.Finding{lanes.Failure(err)}
+	}
+	return []connector.Finding{judgeHead(reply)}
+}
+
+// head returns the reply to a HEAD of target_url, whatever its status.
+func (t *target) head(ctx context.Context) (refusal, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.settings.Timeout)
 	defer cancel()
 	req := &http.Request{Method: http.MethodHead, URL: t.client.URL(), Host: t.host, Header: t.header.Clone()}
 	resp, err := t.client.Do(req.WithContext(ctx)) //nolint:bodyclose // refusal closes it
 	if err != nil {
-		return []connector.Finding{lanes.Failure(err)}
+		return refusal{}, err
 	}
-	return []connector.Finding{judgeHead(t.refusal(resp))}
+	return t.refusal(resp), nil
 }
 
 // judgeHead passes any sign of life: an endpoint need not know HEAD, nor its own base path.

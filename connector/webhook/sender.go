@@ -21,7 +21,8 @@ import (
 // sender is one worker's requests.
 type sender struct {
 	*target
-	keys *lanes.Keys
+	keys     *lanes.Keys
+	presence *presence
 
 	// blank is what each request starts as. overdue ends its context, and both
 	// serve until that happens: making them for each request shows in the rate.
@@ -29,50 +30,101 @@ type sender struct {
 	overdue *time.Timer
 }
 
+const unprovenNotice = "the whole endpoint may be missing, so this waits until it accepts another request (or see trust_404)"
+
 // Send implements [lanes.Sender], for batches of one.
 func (s *sender) Send(ctx context.Context, items []*lanes.Item) {
-	if s.blank == nil {
-		ctx, cancel := context.WithCancelCause(ctx)
-		s.blank = (&http.Request{Method: s.settings.Method, Host: s.host}).WithContext(ctx)
-		s.overdue = time.AfterFunc(s.settings.Timeout, func() { cancel(fmt.Errorf("no reply within %v", s.settings.Timeout)) })
-	} else {
-		s.overdue.Reset(s.settings.Timeout)
+	item := items[0]
+	s.presence.forget(item.Lane)
+	began := time.Now()
+	missing := s.deliver(ctx, item)
+	// A held message is tried again anyway, so its 404 needs no proof.
+	isFinal := item.Op == connector.Delete || s.setsAside
+	if missing != nil && isFinal && !s.settings.Trust404 {
+		item.Untimed = true
+		if !s.endpointIsThere(ctx, item, time.Since(began)) {
+			item.Retry(fmt.Errorf("%w; %s", missing, unprovenNotice), 0)
+			return
+		}
+		missing = s.deliver(ctx, item)
 	}
-	s.deliver(items[0])
+	switch {
+	case missing == nil:
+	case item.Op == connector.Delete:
+		item.Store()
+	default:
+		item.Refuse(missing)
+	}
+}
+
+// startTimeout begins the time for one request, and stopTimeout ends it.
+func (s *sender) startTimeout(ctx context.Context) {
+	if s.blank != nil {
+		s.overdue.Reset(s.settings.Timeout)
+		return
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	s.blank = (&http.Request{Method: s.settings.Method, Host: s.host}).WithContext(ctx)
+	s.overdue = time.AfterFunc(s.settings.Timeout, func() { cancel(fmt.Errorf("no reply within %v", s.settings.Timeout)) })
+}
+
+func (s *sender) stopTimeout() {
 	if !s.overdue.Stop() {
 		s.blank = nil
 	}
 }
 
-func (s *sender) deliver(item *lanes.Item) {
+// unsendableError marks a message of which no request can be made.
+type unsendableError struct{ error }
+
+// exchange makes the item's request. It returns nil for a 2xx, and a [refusal] for any other reply.
+func (s *sender) exchange(ctx context.Context, item *lanes.Item) error {
+	s.startTimeout(ctx)
+	defer s.stopTimeout()
 	req, err := s.request(item)
 	if err != nil {
-		item.Refuse(err)
-		return
+		return unsendableError{err}
 	}
+	number := s.presence.requests.Add(1)
 	resp, err := s.client.Do(req) //nolint:bodyclose // Discard and refusal close it
 	if err != nil {
-		answerFault(item, err)
-		return
+		return err
 	}
+	if resp.StatusCode/100 != 2 {
+		return s.refusal(resp)
+	}
+	httpapi.Discard(resp)
+	s.presence.noteAccepted(number)
+	return nil
+}
 
-	status := resp.StatusCode
-	alreadyGone := item.Op == connector.Delete && (status == http.StatusNotFound || status == http.StatusGone)
-	if status/100 == 2 || alreadyGone {
-		httpapi.Discard(resp)
+// deliver answers the item, or else returns the reply which says that it is missing.
+func (s *sender) deliver(ctx context.Context, item *lanes.Item) (missing error) {
+	err := s.exchange(ctx, item)
+	if err == nil {
+		s.presence.keep(item)
 		item.Store()
-		return
+		return nil
 	}
-	switch refusal := s.refusal(resp); {
-	case refusal.denied():
-		item.Pause(refusal, refusal.RetryAfter)
-	case !s.settings.Retry.Covers(status):
-		item.Refuse(refusal)
-	case status == http.StatusTooManyRequests:
-		item.Retry(refusal, refusal.RetryAfter)
+	_, unsendable := errors.AsType[unsendableError](err)
+	reply, replied := errors.AsType[refusal](err)
+	switch {
+	case unsendable:
+		item.Refuse(err)
+	case !replied:
+		answerFault(item, err)
+	case reply.denied():
+		item.Pause(reply, reply.RetryAfter)
+	case isMissing(reply.Code) && (item.Op == connector.Delete || !s.settings.Retry.Covers(reply.Code)):
+		return reply
+	case !s.settings.Retry.Covers(reply.Code):
+		item.Refuse(reply)
+	case reply.Code == http.StatusTooManyRequests:
+		item.Retry(reply, reply.RetryAfter)
 	default:
-		item.Fail(refusal, refusal.RetryAfter)
+		item.Fail(reply, reply.RetryAfter)
 	}
+	return nil
 }
 
 // answerFault answers an item whose request got no reply. A broken connection

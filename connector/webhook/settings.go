@@ -37,6 +37,8 @@ type Settings struct {
 	// Headers and Params are added to every request.
 	Headers map[string]string `yaml:"headers"`
 	Params  map[string]string `yaml:"params"`
+	// Trust404 believes a 404 or a 410 without proof that the endpoint is there.
+	Trust404 bool `yaml:"trust_404"`
 	// Timeout bounds one request.
 	Timeout time.Duration `yaml:"timeout"`
 	Auth    *Auth         `yaml:"target_auth"`

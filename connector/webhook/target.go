@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/httpapi"
 	"github.com/streamreplicator/sr/internal/flow/lanes"
@@ -35,6 +36,8 @@ type target struct {
 	// header is what every request has, and host overrides the URL's.
 	header http.Header
 	host   string
+	// setsAside says that a refused message becomes a dead letter.
+	setsAside bool
 }
 
 var (
@@ -58,7 +61,7 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	}
 	at.URL.RawQuery = strings.Trim(at.URL.RawQuery+"&"+params.Encode(), "&")
 
-	t := &target{settings: s, base: at.URL}
+	t := &target{settings: s, base: at.URL, setsAside: env.Flow.OnError == config.SetAside}
 	t.base.RawPath = strings.TrimSuffix(at.URL.EscapedPath(), "/") + "/"
 	t.base.Path, err = url.PathUnescape(t.base.RawPath)
 	if err != nil {
@@ -73,7 +76,7 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	maps.Copy(t.header, own)
 	t.host = t.header.Get("Host")
 
-	options := httpapi.Options{TLS: env.Flow.TargetTLS, Auth: s.Auth, Concurrency: s.Concurrency, Uncompressed: true, Header: own}
+	options := httpapi.Options{TLS: env.Flow.TargetTLS, Auth: s.Auth, Concurrency: s.Concurrency, Uncompressed: true, Header: own, Lease: env.Lease}
 	t.client, err = httpapi.New(at, options)
 	if err != nil {
 		return nil, err
@@ -93,13 +96,13 @@ func (s *Settings) NamesCollection(from connector.Origin) (names func(*connector
 // Open sends nothing: an endpoint need not answer any request but a message's.
 func (t *target) Open(_ context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
 	keys := t.settings.Keys(from.Origin(), lanes.Always)
-	w := &writer{client: t.client}
+	w, presence := &writer{client: t.client}, &presence{}
 	w.Writer = lanes.Start(lanes.Config{
 		Settings:  t.settings.Settings,
 		Keys:      keys,
 		Ease:      true,
 		Metrics:   t.metrics,
-		NewSender: func() lanes.Sender { return &sender{target: t, keys: keys} },
+		NewSender: func() lanes.Sender { return &sender{target: t, keys: keys, presence: presence} },
 	}, results)
 	return w, nil
 }

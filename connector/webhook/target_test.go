@@ -97,7 +97,8 @@ func TestWhatEachReplyMeans(t *testing.T) {
 		want     string
 	}{
 		{status: 204, want: "stored"},
-		{status: 404, deletion: true, want: "stored"},
+		{status: 404, deletion: true, want: "retried"},
+		{status: 404, deletion: true, setting: "trust_404: true", want: "stored"},
 		{status: 408, want: "retried"},
 		{status: 429, want: "retried"},
 		{status: 500, want: "retried"},

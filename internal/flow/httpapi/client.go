@@ -18,6 +18,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/flow/leased"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
@@ -38,6 +39,8 @@ type Options struct {
 	Uncompressed bool
 	// Header is what the caller adds to each request. Its values may be secrets.
 	Header http.Header
+	// Lease is [connector.Env.Lease], for a client that writes to a target.
+	Lease func() error
 }
 
 // Client talks to one server. It is safe for concurrent use.
@@ -59,16 +62,16 @@ func New(at Address, opts Options) (*Client, error) {
 		c.session.cookies = map[string]string{c.auth.Cookie: c.auth.Session}
 	}
 
-	dialer := &net.Dialer{Timeout: connectLimit, KeepAlive: 15 * time.Second}
+	dialer := &leased.Dialer{Net: net.Dialer{Timeout: connectLimit, KeepAlive: 15 * time.Second}, Lease: opts.Lease}
 	c.transport = &http.Transport{
 		Proxy:       http.ProxyFromEnvironment,
-		DialContext: dialer.DialContext,
+		DialContext: dialer.Dial,
 		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			settings, err := natsconn.TLSConfig(opts.TLS, at.Insecure)
 			if err != nil {
 				return nil, err
 			}
-			return (&tls.Dialer{NetDialer: dialer, Config: settings}).DialContext(ctx, network, address)
+			return dialer.DialTLS(ctx, network, address, settings)
 		},
 		DisableCompression:  opts.Uncompressed,
 		TLSHandshakeTimeout: connectLimit,

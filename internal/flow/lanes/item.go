@@ -1,6 +1,7 @@
 package lanes
 
 import (
+	"slices"
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
@@ -23,6 +24,10 @@ type Item struct {
 	Shares bool
 	// Stamp is for the connector, to carry what it works out in [Config.Prepare].
 	Stamp uint64
+	// NextPut is set for a deletion that is tried again. It is the first Put that waits behind it, if only deletions lie between.
+	NextPut *Item
+	// Untimed is for a sender to set if the time that it took says nothing of the target's load.
+	Untimed bool
 
 	verdict verdict
 	// unfit items are refused without being sent.
@@ -58,6 +63,22 @@ const (
 
 // routed reports whether a mapping function gave the item its id.
 func (i *Item) routed() bool { return i.Route != nil && i.Route.ID != "" }
+
+// Clone returns an item that makes the same request, and may be kept after this one is answered.
+func (i *Item) Clone() *Item {
+	m := *i.Message
+	m.Data = slices.Clone(m.Data)
+	return &Item{Message: &m, Lane: i.Lane, Op: i.Op, Event: i.Event}
+}
+
+func (i *Item) findNextPut() *Item {
+	for next := i.next; next != nil && !next.unfit && !next.blocked; next = next.next {
+		if next.Op != connector.Delete {
+			return next
+		}
+	}
+	return nil
+}
 
 // Reopen takes back the answer, for a sender that is about to try the item again.
 func (i *Item) Reopen() { i.verdict = untried }

@@ -22,6 +22,7 @@ type outcome struct {
 	// probe is set for the one batch that follows a pause.
 	probe                   bool
 	took                    time.Duration
+	untimed                 bool
 	stored, retried, paused bool
 	pauseFor                time.Duration
 }
@@ -72,7 +73,7 @@ func (p *pace) judge(out outcome) (rest time.Duration) {
 	switch {
 	case out.stored:
 		p.failedInARow = 0
-		if p.eases {
+		if p.eases && !out.untimed {
 			p.ease.observe(out.took, time.Now())
 			rest = p.ease.rest
 		}

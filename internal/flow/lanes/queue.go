@@ -168,6 +168,9 @@ func weight(m *connector.Message) int { return len(m.Data) + len(m.Subject) + le
 
 func (q *queue) takeRun(b *batch, l *lane) {
 	b.lanes = append(b.lanes, l)
+	if l.failures > 0 && l.head.Op == connector.Delete {
+		l.head.NextPut = l.head.findNextPut()
+	}
 	for item := l.head; item != nil; item = item.next {
 		if item.done {
 			continue

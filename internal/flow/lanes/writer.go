@@ -246,7 +246,7 @@ func (w *Writer) report(ctx context.Context, items []*Item, msgs []*connector.Me
 		switch {
 		case item.verdict == stored:
 			msgs = append(msgs, item.Message)
-			item.done, out.stored = true, true
+			item.done, out.stored, out.untimed = true, true, item.Untimed
 		case ctx.Err() != nil || item.verdict == untried:
 			// An abandoned request says nothing of the target.
 		case item.verdict == refused:
