@@ -23,6 +23,7 @@ import (
 	"github.com/streamreplicator/sr/internal/base/wake"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
@@ -135,8 +136,8 @@ func (d *Detector) yieldsTo(ctx context.Context, m, held *connector.Message) (bo
 		}
 	}
 	subject := m.Key
-	if kind, bucket := subjects.Bucket(d.flow.Source.Name()); kind == subjects.KeyValue {
-		subject = kind + "." + bucket + "." + m.Key
+	if kind, _ := subjects.Bucket(d.flow.Source.Name()); kind == subjects.KeyValue {
+		subject = streamlog.BucketHead(d.flow.Source.Stream) + m.Key
 	}
 	newest, err := d.flow.Source.Last(ctx, subject)
 	return newest != nil && newest.Position.Seq > m.Position.Seq, err

@@ -3,6 +3,7 @@ package streamlog
 
 import (
 	"context"
+	"slices"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
+	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 var _ connector.Log = natsLog{}
@@ -55,4 +57,15 @@ func AreOne(a, b connector.Stream) bool {
 	}
 	here, there := a.Info.Cluster, b.Info.Cluster
 	return here == nil || there == nil || here.Name == there.Name && here.RaftGroup == there.RaftGroup
+}
+
+// BucketHead starts a pattern for the subjects of a bucket's stream, such as "$KV.A.".
+// A KV bucket that is filled from others may hold their subjects, and not its own.
+func BucketHead(stream connector.Stream) string {
+	kind, name := subjects.Bucket(stream.Name())
+	cfg, own := &stream.Info.Config, kind+"."+name+"."
+	if kind == subjects.KeyValue && (len(cfg.Sources) > 0 || !slices.Equal(cfg.Subjects, []string{own + ">"})) {
+		return kind + ".*."
+	}
+	return own
 }

@@ -37,7 +37,7 @@ func PrepareRefill(ctx context.Context, b Buckets, c checkpoint.Checkpoint) (*Re
 			continue
 		}
 		var originals uint64
-		err := b.Flow.Source.Scan(ctx, connector.Range{Filter: b.back().Apply(subject), HeadersOnly: true}, refill.Through, func(*connector.Message) error {
+		err := b.Flow.Source.Scan(ctx, connector.Range{Filter: b.back(subject), HeadersOnly: true}, refill.Through, func(*connector.Message) error {
 			originals++
 			return nil
 		})

@@ -213,7 +213,7 @@ func (s *comparison) returnedTo(ctx context.Context) (seq uint64, err error) {
 		}
 	}
 	// In a longer ring, or with no checkpoint, only the copies can tell.
-	names := connector.Range{Filter: s.back().Apply(s.head() + "M.>"), HeadersOnly: true}
+	names := connector.Range{Filter: s.back(s.head() + "M.>"), HeadersOnly: true}
 	err = s.Flow.Source.Scan(ctx, names, s.source.State.LastSeq, func(m *connector.Message) error {
 		seq = max(seq, provenance.SeqIn(m.RawHeader, s.Flow.Target.Name(), s.Flow.Target.ID))
 		return nil
@@ -241,7 +241,7 @@ func (s *comparison) purge(ctx context.Context, doomed []string, upTo func(conte
 				return err
 			}
 			// A list of several pages can miss a subject while others come and go.
-			if m, err := s.Flow.Source.Last(ctx, s.back().Apply(subject)); m != nil || err != nil {
+			if m, err := s.Flow.Source.Last(ctx, s.back(subject)); m != nil || err != nil {
 				return err
 			}
 			if err := s.Purge(ctx, subject, last); err != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/streamreplicator/sr/internal/base/wake"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
+	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
@@ -74,9 +75,12 @@ func (b Buckets) isChunk(subject string) bool {
 	return b.isStore() && strings.HasPrefix(subject, b.head()+"C.")
 }
 
-// back maps the target's subjects to the source's.
-func (b Buckets) back() subjects.Mapping {
-	return subjects.NewMapping("", "", b.Flow.Target.Name(), b.Flow.Source.Name())
+// back is a pattern for the source's subjects that a subject of the target may have come from.
+func (b Buckets) back(subject string) string {
+	if rest, ok := strings.CutPrefix(subject, b.head()); ok {
+		return streamlog.BucketHead(b.Flow.Source.Stream) + rest
+	}
+	return subject
 }
 
 // Sweeper says when to sweep, during one attempt.

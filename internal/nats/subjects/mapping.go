@@ -8,6 +8,7 @@ import (
 // Mapping turns a source's subjects into a target's. The zero value changes nothing.
 type Mapping struct {
 	// fromBucket and toBucket are the heads of a renamed bucket's subjects, such as "$KV.A.".
+	// A bucket that mirrors another has that one's subjects, so fromBucket may be "$KV.*.".
 	fromBucket, toBucket string
 	// prefix is empty or ends with a dot.
 	prefix string
@@ -30,7 +31,22 @@ func NewMapping(prefix, remove, stream, targetStream string) Mapping {
 	if fromKind != "" && fromKind == toKind && from != to {
 		m.fromBucket, m.toBucket = fromKind+"."+from+".", toKind+"."+to+"."
 	}
+	if fromKind == KeyValue && toKind == KeyValue && m.prefix == "" && remove == "" {
+		m.fromBucket, m.toBucket = anyBucket, toKind+"."+to+"."
+	}
 	return m
+}
+
+const anyBucket = KeyValue + ".*."
+
+// Key is the key that a subject of a KV bucket holds, whichever bucket it names. Any other subject is its own key.
+func Key(subject string) string {
+	if rest, ok := strings.CutPrefix(subject, KeyValue+"."); ok {
+		if _, key, ok := strings.Cut(rest, "."); ok {
+			return key
+		}
+	}
+	return subject
 }
 
 // The kinds of bucket. Each is the first token of its subjects.
@@ -50,8 +66,8 @@ func Bucket(stream string) (kind, name string) {
 	return "", ""
 }
 
-// Identity reports whether the mapping leaves every subject as it is.
-func (m Mapping) Identity() bool { return m == Mapping{} }
+// Identity reports whether the mapping leaves every subject as it is, but for the name of a KV bucket.
+func (m Mapping) Identity() bool { return m == Mapping{} || m.fromBucket == anyBucket }
 
 // Apply maps one subject. The result is empty if nothing is left of it.
 func (m Mapping) Apply(subject string) string {
@@ -67,6 +83,11 @@ func (m Mapping) Legacy(subject string) string {
 }
 
 func (m Mapping) rename(subject string) string {
+	if m.fromBucket == anyBucket && !strings.HasPrefix(subject, m.toBucket) {
+		if key := Key(subject); key != subject {
+			return m.toBucket + key
+		}
+	}
 	if m.fromBucket != "" && strings.HasPrefix(subject, m.fromBucket) {
 		return m.toBucket + subject[len(m.fromBucket):]
 	}

@@ -24,7 +24,9 @@ func TestApply(t *testing.T) {
 			want: "registration.SITE.f.q.d.n", legacy: "registration.SITEf.q.d.n",
 		},
 		{stream: "KV_A", target: "KV_B", subject: "$KV.A.$KV.A.k", want: "$KV.B.$KV.A.k"},
-		{stream: "KV_A", target: "KV_B", subject: "$KV.AA.k", want: "$KV.AA.k"},
+		{stream: "KV_A", target: "KV_B", subject: "$KV.MIRRORED.k", want: "$KV.B.k"},
+		{stream: "KV_A", target: "KV_A", subject: "$KV.MIRRORED.k", want: "$KV.A.k"},
+		{stream: "OBJ_A", target: "OBJ_B", subject: "$O.AA.M.x", want: "$O.AA.M.x"},
 		{stream: "OBJ_A", target: "OBJ_B", subject: "$O.A.M.x", want: "$O.B.M.x"},
 		{stream: "KV_A", target: "ARCHIVE", subject: "$KV.A.k", want: "$KV.A.k"},
 	} {
@@ -36,8 +38,8 @@ func TestApply(t *testing.T) {
 			t.Errorf("%+v: got %q, and formerly %q", c, got, legacy)
 		}
 	}
-	if !NewMapping("", "", "KV_A", "KV_A").Identity() || NewMapping("", "", "KV_A", "KV_B").Identity() {
-		t.Error("only a renamed bucket changes subjects")
+	if !NewMapping("", "", "KV_A", "KV_A").Identity() || NewMapping("east", "", "KV_A", "KV_B").Identity() {
+		t.Error("a prefix changes a key, and the name of its bucket does not")
 	}
 }
 
