@@ -42,6 +42,12 @@ type Finisher interface {
 	Finish(ctx context.Context)
 }
 
+// Leaver is a [Target] that may have changed something for the flow's sake alone.
+type Leaver interface {
+	// Leave undoes that, as far as ctx allows. It is called after the last attempt, unless another node has taken the flow.
+	Leave(ctx context.Context)
+}
+
 // Backlogger is a [Reader] that always knows how far behind it is, so that its [Lagger] need not be asked.
 type Backlogger interface {
 	// Backlog is how many messages Read has yet to return. It does not block.

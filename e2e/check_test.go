@@ -68,8 +68,8 @@ func TestCheckNamesEachFaultWithItsRemedy(t *testing.T) {
 		{"WARN.*write path: one message at a time.*--allow-fast", 0, []string{"no_target_create: true"}, onTarget(orders())},
 		{"FAIL.*dead letters: no stream captures", 1, []string{"on_error: dead_letter", "dead_letter: {subject: dead}"}, nil},
 		{"FAIL.*dead letters: .*is a folder", 1, []string{"on_error: dead_letter", "dead_letter: {file: .}"}, nil},
-		{"WARN.*ORDERS/EAST: differs from Choria.*inspect_header", 0, []string{"inspect_header: Sender", "inspect_duration: 1h"}, nil},
-		{"WARN.*differs from Choria.*Nats-Msg-Id", 0, nil, func(p *pair) { p.source.Publish("orders.new", nats.Header{nats.MsgIdHdr: {"1"}}, nil) }},
+		{"WARN.*ORDERS/EAST: inspect_header: it samples", 0, []string{"inspect_header: Sender", "inspect_duration: 1h"}, nil},
+		{"WARN.*headers: .*Nats-Msg-Id.*keep_msg_id", 0, nil, func(p *pair) { p.source.Publish("orders.new", nats.Header{nats.MsgIdHdr: {"1"}}, nil) }},
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			p := ordersPair(t, 3)
@@ -130,7 +130,7 @@ func TestCheckOfflineOnlyValidates(t *testing.T) {
 	flow := func(setting string) string {
 		return srtest.Config("EAST", srtest.Flow("ORDERS", link.URL(), link.URL(), "target_stream: COPY", setting))
 	}
-	exits(t, 0, byFile(t, "check", flow("target_initiated: true"), "--offline"), "is valid", "differs from Choria.*target_initiated")
+	exits(t, 0, byFile(t, "check", flow("target_initiated: true"), "--offline"), "is valid", "WARN.*target_initiated: ")
 	result := decode[struct {
 		OK       bool
 		Findings []struct{ Result, Detail string }

@@ -22,7 +22,7 @@ func newConsumed(t *testing.T, shape queueShape) *consumed {
 	t.Helper()
 	c := &consumed{pair: pairOf(t, natstest.Server(t), natstest.Cluster(t, shape.replicas))}
 	c.source.Stream(orders())
-	c.target.Stream(shape.orders())
+	c.target.Stream(batched(shape.orders()))
 	c.consumer = startConsumer(t, c.target, "")
 	c.link = c.linkTo("target", 0)
 	return c

@@ -92,7 +92,7 @@ func TestLongBacklogIsWrittenStraightToTheLeader(t *testing.T) {
 	p := pairOf(t, natstest.Server(t), natstest.Cluster(t, 3))
 	p.source.Stream(orders())
 	p.source.Fill("orders.new", 1, count, size)
-	p.target.Stream(orders())
+	p.target.Stream(batched(orders()))
 	var urls []string
 	links := map[*natstest.Node]*natstest.Link{}
 	for _, node := range p.target.Nodes {

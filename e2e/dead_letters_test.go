@@ -27,7 +27,7 @@ func narrowPair(t *testing.T) *pair {
 	p.fill(5, 6)
 	narrow := orders()
 	narrow.MaxMsgSize = 1000
-	p.target.Stream(narrow)
+	p.target.Stream(batched(narrow))
 	return p
 }
 
@@ -90,7 +90,7 @@ func TestAPassingFaultMakesNoDeadLetter(t *testing.T) {
 	p := ordersPair(t, 10)
 	full := orders()
 	full.MaxMsgs, full.Discard = 5, jetstream.DiscardNew
-	p.target.Stream(full)
+	p.target.Stream(batched(full))
 	config := p.config(toFile(t)...)
 	replicate(t, config).WaitOutput("held up")
 	p.updateTarget(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgs = -1 })

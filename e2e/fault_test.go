@@ -167,7 +167,7 @@ func (s *storm) makeStreams(l layout) {
 		cfg.MaxMsgSize = largePayload + 60
 	}
 	if !s.isReplica {
-		s.target.Stream(cfg)
+		s.target.Stream(batched(cfg))
 	}
 	if l.targetRetention != jetstream.LimitsPolicy {
 		s.consumer = startConsumer(s.t, s.target, "")

@@ -30,7 +30,7 @@ func TestKilledWritersBytesArriveAfterItsSuccessorHasStarted(t *testing.T) {
 			p.source.Stream(orders())
 			cfg := orders()
 			cfg.Replicas = c.replicas
-			p.target.Stream(cfg)
+			p.target.Stream(batched(cfg))
 			p.source.Fill("orders.new", 1, 200, size)
 			sends := overhearSends(t, p.target, "orders.new", 150)
 			trap := p.linkTo("target", 0).HoldAt(natstest.Payload(150, size))
@@ -76,7 +76,7 @@ func TestWriterKilledWithItsFirstCopyOnTheLink(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := ordersPair(t, 0)
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			crowd := func(crowded bool) (stop func()) {
 				if !crowded {
 					return func() {}
@@ -111,7 +111,7 @@ func TestTwoProcessesWithNoElection(t *testing.T) {
 		t.Run(retention.String(), func(t *testing.T) {
 			p := newPair(t)
 			p.source.Stream(ordersWith(retention))
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			p.linkTo("target", 10*time.Millisecond)
 			traffic := startTraffic(t, p.source, 5*time.Millisecond)
 			a, b := p.replicate(), p.replicate()
@@ -128,7 +128,7 @@ func TestManySitesIntoOneSubjectBesideABusyWriter(t *testing.T) {
 	t.Parallel()
 	const sites, rounds, each = 3, 3, 300
 	target := natstest.Server(t)
-	target.Stream(orders())
+	target.Stream(batched(orders()))
 	link := target.Link(20 * time.Millisecond)
 	stopWriter := startForeignWriter(t, target, "orders.new", time.Millisecond)
 
@@ -198,7 +198,7 @@ func TestRivalsStartTogetherBesideAnotherWriter(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := ordersPair(t, 20)
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			sends := overhearSends(t, p.target, "orders.new", 1)
 			holdFirstCopy := func() *natstest.Trap {
 				trap := p.linkTo("target", 0).HoldAt(natstest.Payload(1, 100))

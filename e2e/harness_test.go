@@ -61,6 +61,12 @@ func orders() jetstream.StreamConfig {
 	return jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}}
 }
 
+// batched is a target that takes fast batches from the first copy on, and not only once the flow is behind.
+func batched(cfg jetstream.StreamConfig) jetstream.StreamConfig {
+	cfg.AllowBatchPublish = true
+	return cfg
+}
+
 // config is the text of a configuration with the pair's flow, and these settings in it.
 func (p *pair) config(settings ...string) string {
 	return srtest.Config("EAST", srtest.Flow("ORDERS", p.sourceURL, p.targetURL, settings...))

@@ -88,7 +88,7 @@ func TestExpectationsAreNotForwardedToAReplicatedTarget(t *testing.T) {
 	}, []byte("4"))
 	p.fill(1, 1)
 	// Other sequences than the source's, so that each expectation would fail.
-	p.target.Stream(jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, Replicas: 3, FirstSeq: 500})
+	p.target.Stream(batched(jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, Replicas: 3, FirstSeq: 500}))
 
 	_, copies := p.copyAll()
 	// A copy that begins a batch has an expectation of sr's own, in the target's sequences.
@@ -148,7 +148,7 @@ func TestHeadersThatWouldMisfireAreDisarmed(t *testing.T) {
 		cfg := orders()
 		cfg.AllowMsgTTL, cfg.AllowRollup = true, true
 		_, copies := copiesOf(t, cfg, func(p *pair) {
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			p.source.Publish("orders.a", nats.Header{"Nats-TTL": {"1h"}}, []byte("mortal"))
 			p.source.Publish("orders.b", nats.Header{"Nats-Rollup": {"sub"}}, []byte("summary"))
 		})
@@ -179,7 +179,7 @@ func TestPublishersMessageIDMovesAsideSoThatAReusedOneIsCopied(t *testing.T) {
 	cfg := orders()
 	cfg.Duplicates = 100 * time.Millisecond
 	_, copies := copiesOf(t, cfg, func(p *pair) {
-		p.target.Stream(orders())
+		p.target.Stream(batched(orders()))
 		natstest.Eventually(t, natstest.Patience, "the id to be usable again", func() bool {
 			p.source.Publish("orders.a", nats.Header{"Nats-Msg-Id": {"reused"}}, nil)
 			return p.source.Count("ORDERS") == 2
@@ -194,7 +194,7 @@ func TestPublishersMessageIDMovesAsideSoThatAReusedOneIsCopied(t *testing.T) {
 
 func TestKeepMsgIDLeavesItInPlaceAndGoesOnPastDuplicates(t *testing.T) {
 	p := ordersPair(t, 0)
-	p.target.Stream(orders())
+	p.target.Stream(batched(orders()))
 	p.target.Publish("orders.a", nats.Header{"Nats-Msg-Id": {"a"}}, natstest.Payload(1, 0))
 	for i, id := range []string{"a", "b", "c"} {
 		p.source.Publish("orders.a", nats.Header{"Nats-Msg-Id": {id}}, natstest.Payload(i+1, 0))
@@ -214,7 +214,7 @@ func TestRollupOfAllActsOnlyWhenAskedFor(t *testing.T) {
 			cfg := orders()
 			cfg.AllowRollup = true
 			p.source.Stream(cfg)
-			p.target.Stream(cfg)
+			p.target.Stream(batched(cfg))
 			p.target.Fill("orders.theirs", 1, 1, 0)
 			p.source.Publish("orders.new", nats.Header{"Nats-Rollup": {"all"}}, natstest.Payload(2, 0))
 			p.fill(3, 3)

@@ -58,7 +58,7 @@ func TestBareCopyOfAPredecessorIsStoredLate(t *testing.T) {
 			p.source.Fill("orders.new", 2, 3, size) // the first ends its batch, so nothing is open that could be ended
 			tight := orders()
 			tight.MaxMsgSize = size + 60 // room for a precondition, but not for the provenance headers
-			p.target.Stream(tight)
+			p.target.Stream(batched(tight))
 			sends := overhearSends(t, p.target, "orders.new", 3)
 			link := p.linkTo("target", 0)
 			late := link.HoldAt(body)

@@ -13,7 +13,7 @@ func TestTargetLosesCopiesAndOthersTakeTheirSequences(t *testing.T) {
 	for name, kept := range map[string]int{"the newest": 10, "all": 0} {
 		t.Run(name, func(t *testing.T) {
 			p := ordersPair(t, kept)
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			sr := p.replicate()
 			p.waitStarted()
 			p.target.WaitFor("ORDERS", kept)

@@ -45,7 +45,7 @@ func TestFlowHoldsUntilItsInterestTargetHasAConsumer(t *testing.T) {
 			}
 			p.fill(1, 50)
 			if c.otherConsumer {
-				p.target.Stream(ordersWith(jetstream.InterestPolicy))
+				p.target.Stream(batched(ordersWith(jetstream.InterestPolicy)))
 				addConsumer(t, p.target, jetstream.ConsumerConfig{Durable: "other", FilterSubject: "orders.paid"})
 			}
 			sr := p.replicate("target_retention: interest", "target_replicas: "+strconv.Itoa(c.replicas))
@@ -61,7 +61,7 @@ func TestFlowHoldsUntilItsInterestTargetHasAConsumer(t *testing.T) {
 func TestFlowHoldsAtTheFirstMessageThatNoConsumerWants(t *testing.T) {
 	p := newPair(t)
 	p.source.Stream(ordersWith(jetstream.WorkQueuePolicy))
-	p.target.Stream(ordersWith(jetstream.InterestPolicy))
+	p.target.Stream(batched(ordersWith(jetstream.InterestPolicy)))
 	addConsumer(t, p.target, jetstream.ConsumerConfig{Durable: "new", FilterSubject: "orders.new"})
 	p.fill(1, 5)
 	p.source.Fill("orders.paid", 6, 6, 100)
@@ -78,7 +78,7 @@ func TestFlowHoldsAtTheFirstMessageThatNoConsumerWants(t *testing.T) {
 func TestFlowHoldsOnceItsTargetsConsumerHasGone(t *testing.T) {
 	p := newPair(t)
 	p.source.Stream(ordersWith(jetstream.WorkQueuePolicy))
-	p.target.Stream(ordersWith(jetstream.InterestPolicy))
+	p.target.Stream(batched(ordersWith(jetstream.InterestPolicy)))
 	worker := addWorker(t, p.target)
 	p.fill(1, 5)
 	sr := p.replicate()
@@ -94,7 +94,7 @@ func TestFlowHoldsOnceItsTargetsConsumerHasGone(t *testing.T) {
 func TestCopyMovesNoJobThatTheTargetWouldDiscard(t *testing.T) {
 	p := newPair(t)
 	p.source.Stream(ordersWith(jetstream.WorkQueuePolicy))
-	p.target.Stream(ordersWith(jetstream.InterestPolicy))
+	p.target.Stream(batched(ordersWith(jetstream.InterestPolicy)))
 	addConsumer(t, p.target, jetstream.ConsumerConfig{Durable: "other", FilterSubject: "orders.paid"})
 	p.fill(1, 10)
 	exits(t, 1, p.byFlags("copy", "--move"), "no consumer")
@@ -120,7 +120,7 @@ func TestFlowHoldsOnceItsTargetIsEditedToInterest(t *testing.T) {
 			p.target.WaitFor("ORDERS", 1)
 
 			p.updateTarget(func(cfg *jetstream.StreamConfig) { cfg.Retention = jetstream.InterestPolicy })
-			sr.WaitOutput("settings of stream ORDERS have changed")
+			sr.WaitOutput("settings of the target stream have changed")
 			written := p.target.Info("ORDERS").State.LastSeq
 			p.fill(backlog+1, backlog+10)
 			p.expectHeldAfter(sr, written+1) // one may have been on its way
@@ -154,7 +154,7 @@ func TestTheFlowBackIsNotAConsumerThatWantsCopies(t *testing.T) {
 			p.source.Stream(ordersWith(jetstream.WorkQueuePolicy))
 			target := ordersWith(jetstream.InterestPolicy)
 			target.SubjectTransform = transform
-			p.target.Stream(target)
+			p.target.Stream(batched(target))
 			p.fill(1, 20)
 			sr := replicate(t, srtest.Config("EAST",
 				srtest.Flow("ORDERS", p.sourceURL, p.targetURL, "name: out"),

@@ -27,7 +27,7 @@ type rewound struct {
 func newRewound(t *testing.T, retention jetstream.RetentionPolicy, settings ...string) rewound {
 	const window = 6 * time.Second
 	r := rewound{shop: newShop(t), target: natstest.Server(t)}
-	r.stream = r.target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Retention: retention, Duplicates: window})
+	r.stream = r.target.Stream(batched(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Retention: retention, Duplicates: window}))
 	r.config = r.shop.config(r.target.URL(), append(settings, "slot: shop")...)
 	sr := r.replicate(r.config)
 	r.saveSlot()
@@ -55,7 +55,7 @@ func (s shop) rewindSlot() {
 func TestIntegrationPostgresRepeatsNothingOfALongRewind(t *testing.T) {
 	const rows = 150_000
 	s, target := newShop(t), natstest.Server(t)
-	target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Duplicates: 100 * time.Millisecond})
+	target.Stream(batched(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Duplicates: 100 * time.Millisecond}))
 	config := s.config(target.URL(), "slot: shop")
 	sr := s.replicate(config)
 	s.saveSlot()
@@ -112,7 +112,7 @@ func TestIntegrationPostgresFillsAHoleBehindItsLastChange(t *testing.T) {
 
 	copies := target.Messages("SHOP", "")
 	target.DeleteStream("SHOP")
-	stream := target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}})
+	stream := target.Stream(batched(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}}))
 	for _, m := range []*nats.Msg{copies[0], copies[2]} {
 		target.Publish(m.Subject, m.Header, m.Data)
 	}

@@ -23,7 +23,7 @@ func stallOnFirstCopy(t *testing.T, settings ...string) *stalled {
 	s.source.Stream(orders())
 	replicated := orders()
 	replicated.Replicas = 3
-	s.target.Stream(replicated)
+	s.target.Stream(batched(replicated))
 	s.target.Publish("orders.theirs", nil, []byte(foreignBody)) // beside another writer, a first copy has an id
 	s.leader = s.target.Leader("ORDERS")
 	s.targetURL = s.leader.URL()

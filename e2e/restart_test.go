@@ -15,7 +15,7 @@ func TestBareCopiesAreNotTakenForLostOnesOnceTheLimitIsRaised(t *testing.T) {
 	p := ordersPair(t, 2)
 	tight := orders()
 	tight.MaxMsgSize = size + 60
-	p.target.Stream(tight)
+	p.target.Stream(batched(tight))
 	p.source.Fill("orders.new", 3, 5, size)
 	sr := p.replicate()
 	p.expect(1, 5)

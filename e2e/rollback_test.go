@@ -30,7 +30,7 @@ func TestLostCopiesComeAgainWhateverTookTheirSequences(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := ordersPair(t, 0)
-			p.target.Stream(ordersWith(c.retention))
+			p.target.Stream(batched(ordersWith(c.retention)))
 			config := p.config("keep_msg_id: " + strconv.FormatBool(c.keepMsgID))
 			p.fillWithIDs(1, 10)
 			exits(t, 0, byFile(t, "copy", config))

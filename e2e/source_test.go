@@ -30,7 +30,7 @@ func TestQueueSourcesAreConsumedOnlyOnceCopied(t *testing.T) {
 		t.Run(retention.String(), func(t *testing.T) {
 			p := newPair(t)
 			p.source.Stream(ordersWith(retention))
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			link := p.linkTo("target", 0)
 			sr := p.replicate()
 			p.waitStarted()
@@ -164,7 +164,7 @@ func TestMessagesTakenByRetentionAreReportedAndCounted(t *testing.T) {
 	cfg := orders()
 	cfg.MaxMsgs = 100
 	p.source.Stream(cfg)
-	p.target.Stream(orders())
+	p.target.Stream(batched(orders()))
 	p.fill(1, 70)
 	sr := p.replicate()
 	p.expect(1, 70)
@@ -206,7 +206,7 @@ func TestDeletedConsumersAreRepaired(t *testing.T) {
 		t.Run(retention.String(), func(t *testing.T) {
 			p := newPair(t)
 			p.source.Stream(ordersWith(retention))
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			p.replicate()
 			p.waitStarted()
 			p.fill(1, 20)
@@ -240,7 +240,7 @@ func TestEditedFilterTakesEffectWithNoRepeat(t *testing.T) {
 		t.Run(retention.String(), func(t *testing.T) {
 			p := newPair(t)
 			p.source.Stream(ordersWith(retention))
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			sr := p.replicate("filter_subject: orders.a")
 			p.waitStarted()
 			p.source.Fill("orders.a", 1, 10, 50)
@@ -309,7 +309,7 @@ func TestRetentionOvertakesARunningFlow(t *testing.T) {
 			cfg := ordersWith(retention)
 			cfg.MaxMsgs = 100
 			p.source.Stream(cfg)
-			p.target.Stream(orders())
+			p.target.Stream(batched(orders()))
 			link := p.linkTo("source", 0)
 			sr := p.replicate()
 			p.waitStarted()

@@ -105,20 +105,6 @@ func TestQueueIsNotTurnedIntoAnUnboundedStream(t *testing.T) {
 	}
 }
 
-func TestExistingTargetGainsFastBatchesAndNothingElse(t *testing.T) {
-	p := ordersPair(t, 10)
-	cfg := orders()
-	cfg.Description, cfg.MaxAge, cfg.Compression, cfg.DenyDelete = "kept", time.Hour, jetstream.S2Compression, true
-	p.target.Stream(cfg)
-	sr := p.replicate()
-	p.expect(1, 10)
-	sr.WaitOutput("allow_batched")
-	got := p.target.Info("ORDERS").Config
-	if !got.AllowBatchPublish || got.Description != "kept" || got.MaxAge != time.Hour || got.Compression != cfg.Compression || !got.DenyDelete {
-		t.Errorf("the target is %+v", got)
-	}
-}
-
 func TestNoTargetCreateNeitherCreatesNorAlters(t *testing.T) {
 	p := ordersPair(t, 50)
 	sr := p.replicate("no_target_create: true")
@@ -169,7 +155,7 @@ func TestResumesBehindOthersOnAReplicatedInterestTarget(t *testing.T) {
 	p.source.Stream(orders())
 	cfg := ordersWith(jetstream.InterestPolicy)
 	cfg.Replicas = 3
-	_, err := p.target.Stream(cfg).CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "holder"})
+	_, err := p.target.Stream(batched(cfg)).CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "holder"})
 	natstest.Must(t, err)
 	p.fill(1, 50)
 	sr := p.replicate()
@@ -228,7 +214,7 @@ func TestRefusedMessageHoldsItsFlowAlone(t *testing.T) {
 			p.source.Stream(jetstream.StreamConfig{Name: "OTHER"})
 			cfg := orders()
 			c.limit(&cfg)
-			p.target.Stream(cfg)
+			p.target.Stream(batched(cfg))
 
 			sr := replicate(t, p.config()+srtest.Flow("OTHER", p.sourceURL, p.targetURL))
 			sr.WaitOutput(alarm, `[ =]137\b`, c.cause)
@@ -252,7 +238,7 @@ func TestMessageThatFitsOnlyWithoutOurHeaders(t *testing.T) {
 			p := ordersPair(t, 0)
 			cfg := orders()
 			cfg.MaxMsgSize = int32(c.streamLimit)
-			p.target.Stream(cfg)
+			p.target.Stream(batched(cfg))
 			p.source.Fill("orders.new", 1, 1, c.size)
 			p.fill(2, 5)
 			p.source.Fill("orders.new", 6, 7, c.size)
@@ -308,7 +294,7 @@ func TestCopyToAnotherStreamOfTheSameServer(t *testing.T) {
 // A work queue keeps no copy to resume from, so a clean stop has to leave the position on the source.
 func TestQueueTargetGetsNoRepeatOverCleanStops(t *testing.T) {
 	p := ordersPair(t, 0)
-	queue := p.target.Stream(ordersWith(jetstream.WorkQueuePolicy))
+	queue := p.target.Stream(batched(ordersWith(jetstream.WorkQueuePolicy)))
 	worker, err := queue.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "worker", AckWait: time.Hour})
 	natstest.Must(t, err)
 	p.linkTo("target", 20*time.Millisecond)

@@ -13,8 +13,8 @@ import (
 
 const (
 	maxReplicas = 3
-	// requiredMaxBytes is the bucket's size in an account that demands a limit of each stream.
-	requiredMaxBytes = 64 << 20
+	// requiredMaxBytes is the bucket's size in an account that demands a limit of each stream, and does not show its own.
+	requiredMaxBytes = 1 << 20
 	// longestDuplicateWindow is what a NATS client gives a bucket, unless the TTL is shorter.
 	longestDuplicateWindow = 2 * time.Minute
 )
@@ -50,11 +50,17 @@ func createBucket(ctx context.Context, bucket jsapi.Stream, opts Options) error 
 	for {
 		_, err := bucket.Create(ctx, cfg)
 		_, refused := errors.AsType[*jsapi.Error](err)
+		window, windowTooLong := jsapi.WindowLimit(err)
 		switch {
 		case err == nil, jsapi.Is(err, jsapi.StreamExists):
 			return nil
 		case jsapi.Is(err, jsapi.MaxBytesRequired) && cfg.MaxBytes == 0:
 			cfg.MaxBytes = requiredMaxBytes
+			if account, err := jsapi.Account(ctx, bucket.Conn); err == nil {
+				cfg.MaxBytes = jsapi.SmallMaxBytes(account, &cfg)
+			}
+		case windowTooLong && window < cfg.Duplicates:
+			cfg.Duplicates = window
 		case jsapi.Is(err, jsapi.ClusterUnavailable): // which says nothing about its size
 			return err
 		case refused && cfg.Replicas > 1:

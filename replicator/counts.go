@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 )
 
 // delayBounds are the upper bounds, in seconds, of the end-to-end delay histogram.
@@ -114,7 +115,8 @@ func (t *totals) observeDelay(seconds float64) {
 // observer is how a JetStream source reaches its flow.
 type observer struct{ *flow }
 
-func (o observer) Missed(n uint64)     { o.counts.add(func(t *totals) { t.missed += n }) }
-func (o observer) ConsumerRecreated()  { o.counts.add(func(t *totals) { t.consumersRecreated++ }) }
-func (o observer) AckFailed()          { o.counts.add(func(t *totals) { t.ackFailures++ }) }
-func (o observer) MetadataUnparsable() { o.counts.add(func(t *totals) { t.unparsable++ }) }
+func (o observer) Missed(n uint64)                 { o.counts.add(func(t *totals) { t.missed += n }) }
+func (o observer) ConsumerRecreated()              { o.counts.add(func(t *totals) { t.consumersRecreated++ }) }
+func (o observer) Differs(drift []plan.Difference) { o.health.differs(drift) }
+func (o observer) AckFailed()                      { o.counts.add(func(t *totals) { t.ackFailures++ }) }
+func (o observer) MetadataUnparsable()             { o.counts.add(func(t *totals) { t.unparsable++ }) }

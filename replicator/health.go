@@ -3,11 +3,13 @@ package replicator
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/wake"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
 )
@@ -50,6 +52,8 @@ type health struct {
 	sequence uint64
 	lastTime time.Time // of the last message committed
 	rate     [2]rateSample
+	// drift is the settings in which the target has not followed its source.
+	drift []plan.Difference
 	// replica is zero unless the flow is one.
 	replica replica.Standing
 }
@@ -99,6 +103,18 @@ func (h *health) fail(err error) {
 	defer h.mu.Unlock()
 	h.lastError, h.lastFault = err, time.Now()
 	h.log.Error("the flow has stopped", "error", err)
+}
+
+// differs takes the present drift, and logs what is new in it.
+func (h *health) differs(drift []plan.Difference) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, d := range drift {
+		if !slices.ContainsFunc(h.drift, func(known plan.Difference) bool { return known.Setting == d.Setting }) {
+			h.log.Warn("the target stream differs from its source", "difference", d.Detail, "remedy", d.Remedy)
+		}
+	}
+	h.drift = drift
 }
 
 func (h *health) reached(e end) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/election"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
@@ -41,6 +42,11 @@ func (f *flow) lead(ctx context.Context) error {
 	}
 	f.log.Info("starting", "source", describe(f.config.Source()), "target", describe(f.config.Target()))
 	source, target := f.ends()
+	if leaver, ok := target.(connector.Leaver); ok {
+		closing, cancel := afterEnd(ctx, readerGrace)
+		defer cancel()
+		defer leaveTarget(closing, election.Tenure(ctx), leaver)
+	}
 	ctx, stop := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
@@ -50,6 +56,17 @@ func (f *flow) lead(ctx context.Context) error {
 	}
 
 	return f.keepTrying(ctx, source, target)
+}
+
+// leaveTarget lets a target undo what it changed for the flow's sake, unless another node has taken the flow.
+// It shares the last attempt's time for closing, so that a stop takes no longer.
+func leaveTarget(closing, tenure context.Context, target connector.Leaver) {
+	ctx, cancel := context.WithTimeout(tenure, readerGrace)
+	defer cancel()
+	defer context.AfterFunc(closing, cancel)()
+	if ctx.Err() == nil {
+		target.Leave(ctx)
+	}
 }
 
 // keepTrying makes one attempt after another.

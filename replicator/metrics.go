@@ -25,6 +25,7 @@ type collector struct {
 
 	simple                                             []flowMetric
 	handling, delay, connected, loginFailures, unready *prometheus.Desc
+	differs                                            *prometheus.Desc
 	forced, anonymous, advised, adviceFailed           *prometheus.Desc
 }
 
@@ -48,6 +49,7 @@ func newCollector(r *Replicator) *collector {
 		connected:     desc("replicator_connected", "1 while this end of the flow is in reach.", "end"),
 		loginFailures: desc("replicator_auth_failures", "Logins that this end of the flow has refused.", "end"),
 		unready:       desc("replicator_unready", "1 while the flow is stalled, has failed or cannot reach an end or its election."),
+		differs:       desc("replicator_differing_settings", "Settings in which the target stream has not followed its source.", "target"),
 		forced:        byStream("limiter_messages_copy_forced_count", "Messages copied because of the force field.", "limiter"),
 		anonymous:     byStream("limiter_messages_without_limit_field_count", "Messages copied because they name no sender.", "limiter"),
 		advised:       byStream("advisor_total_messages", "Advisories published.", "advisory"),
@@ -125,6 +127,9 @@ func (c *collector) collectFlow(out chan<- prometheus.Metric, f *flow) {
 		out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(&r), labels...)
 	}
 	out <- prometheus.MustNewConstMetric(c.unready, prometheus.GaugeValue, oneIf(r.Unready != ""), labels...)
+	for target, count := range map[string]int{"wider": r.wider, "narrower": len(r.Differences) - r.wider} {
+		out <- prometheus.MustNewConstMetric(c.differs, prometheus.GaugeValue, float64(count), append([]string{target}, labels...)...)
+	}
 	for _, e := range []end{sourceEnd, targetEnd} {
 		labels := append([]string{e.String()}, labels...)
 		out <- prometheus.MustNewConstMetric(c.connected, prometheus.GaugeValue, oneIf(r.connected[e]), labels...)

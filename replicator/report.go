@@ -19,6 +19,8 @@ type report struct {
 	connected [2]bool
 	lagBytes  uint64
 	sampled   sampling.Stats
+	// wider counts the differences in which the target keeps more than its source.
+	wider int
 }
 
 func (h *health) report() report {
@@ -38,6 +40,15 @@ func (h *health) report() report {
 	}
 
 	r.ConsumersAt = h.replica.ConsumersAt
+	if len(h.drift) > 0 {
+		r.Differences = map[string]string{}
+	}
+	for _, d := range h.drift {
+		r.Differences[d.Setting] = d.Detail
+		if d.Wider {
+			r.wider++
+		}
+	}
 	now, lag := time.Now(), h.currentLag()
 	r.Sequence, r.LagMessages, r.lagBytes = h.sequence, lag.Messages, lag.Bytes
 	if lag.Messages > 0 && !lag.Oldest.IsZero() {

@@ -50,6 +50,9 @@ type FlowStatus struct {
 	// ConsumersAt is when the source's consumers were as a replica's are now. It is zero until they have been followed.
 	ConsumersAt time.Time `json:"consumers_at,omitzero"`
 
+	// Differences words each limit, subject or feature in which the target stream has not followed its source, by the setting's name.
+	Differences map[string]string `json:"differences,omitempty"`
+
 	// Unready says why the flow needs attention: it cannot reach an end, or has
 	// had work and made no progress for 15 s. It is empty for a ready flow.
 	Unready       string    `json:"unready,omitempty"`

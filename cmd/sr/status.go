@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -108,6 +110,9 @@ func printStatus(out io.Writer, status replicator.Status, now time.Time) error {
 		if f.Unready != "" {
 			state += ", not ready"
 			fmt.Fprintf(&problems, "\nflow %s of %s is not ready: %s", oneLine(f.Name), oneLine(f.Stream), oneLine(f.Unready))
+		}
+		for _, setting := range slices.Sorted(maps.Keys(f.Differences)) {
+			fmt.Fprintf(&problems, "\nthe target of flow %s of %s differs: %s", oneLine(f.Name), oneLine(f.Stream), oneLine(f.Differences[setting]))
 		}
 		if age := time.Duration(f.LagSeconds * float64(time.Second)).Round(time.Second); age > 0 {
 			lag += fmt.Sprintf(" (%v)", age)

@@ -70,7 +70,7 @@ func TestPrintStatus(t *testing.T) {
 	var out strings.Builder
 	now := time.Now()
 	natstest.Must(t, printStatus(&out, replicator.Status{Site: "EAST", Host: "e1", Flows: []replicator.FlowStatus{
-		{Stream: "ORDERS", Name: "EAST", State: replicator.Copying, Leader: "e1", Rate: 12.34, Copied: 500},
+		{Stream: "ORDERS", Name: "EAST", State: replicator.Copying, Leader: "e1", Rate: 12.34, Copied: 500, Differences: map[string]string{"max_age": "max_age is\n1h"}},
 		{
 			Stream: "AUDIT", Name: "EAST", State: replicator.Retrying, LagMessages: 7, LagSeconds: 90.2,
 			Unready: "no progress", LastError: "bad\x1b[2J\tnews\n", LastErrorTime: now.Add(-5 * time.Second),
@@ -82,6 +82,7 @@ STREAM  FLOW  STATE                LEADER  RATE    LAG        COPIED  LAST ERROR
 ORDERS  EAST  copying              e1      12.3/s  0          500     -
 AUDIT   EAST  retrying, not ready  -       0.0/s   7 (1m30s)  0       5 seconds ago: bad [2J news
 
+the target of flow EAST of ORDERS differs: max_age is 1h
 flow EAST of AUDIT is not ready: no progress
 `
 	if out.String() != want {

@@ -36,11 +36,11 @@ func (s *Source) Check(ctx context.Context) []connector.Finding {
 	}
 	defer conn.Release()
 	name := s.env.Flow.Stream
-	if _, err := (jsapi.Stream{Conn: conn, Name: name}).Info(ctx); err != nil {
-		return append(found, finding.Failure("source stream", fmt.Errorf("%s: %w", name, err), streamRemedy(err, "create it, or correct the flow's stream")))
-	}
 	r, err := look(ctx, s.env, s.opts)
 	if err != nil {
+		if _, err := (jsapi.Stream{Conn: conn, Name: name}).Info(ctx); err != nil {
+			return append(found, finding.Failure("source stream", fmt.Errorf("%s: %w", name, err), streamRemedy(err, "create it, or correct the flow's stream")))
+		}
 		return append(found, finding.Failure("source consumer", err, streamRemedy(err, "")))
 	}
 	defer r.Close(ctx)
@@ -85,9 +85,9 @@ func (r *reader) checkConsumer(ctx context.Context) connector.Finding {
 	if r.durable.Consumer != nil {
 		needed = 0 // the flow may be running, and have both
 	}
-	if cfg.MaxConsumers > 0 && r.stream.Info.State.Consumers+needed > cfg.MaxConsumers {
-		return finding.Failure(what, fmt.Errorf("the flow needs %d, and the stream has %d of the %d that it allows", needed, r.stream.Info.State.Consumers, cfg.MaxConsumers),
-			"raise the stream's max_consumers")
+	if limit, whose := r.consumerLimit(ctx); limit > 0 && r.stream.Info.State.Consumers+needed > limit && needed > 0 {
+		return finding.Failure(what, fmt.Errorf("the flow needs %d, and the stream has %d of the %d that it allows", needed, r.stream.Info.State.Consumers, limit),
+			"raise the "+whose+"'s max_consumers")
 	}
 	if cfg.Retention == js.WorkQueuePolicy {
 		others, _ := r.api.Consumers(ctx) // without the list, the flow finds out when it starts
@@ -106,4 +106,18 @@ func (r *reader) checkConsumer(ctx context.Context) connector.Finding {
 		return finding.OK(what, "none is kept; the target tells where the flow stands")
 	}
 	return finding.OK(what, "%s will be made", name)
+}
+
+// consumerLimit is how many consumers the source may have, if that is positive, and whose limit that is.
+func (r *reader) consumerLimit(ctx context.Context) (limit int, whose string) {
+	cfg := &r.stream.Info.Config
+	limit, whose = cfg.MaxConsumers, "stream"
+	// An account whose limits cannot be seen is taken to have none.
+	_ = r.opts.Survey.At(r.env.Flow.Source()).Limits(ctx, r.api.Conn, func(account *js.AccountInfo) {
+		room, _ := jsapi.RoomFor(account, cfg)
+		if own := room.Limits.MaxConsumers; own > 0 && (limit <= 0 || own < limit) {
+			limit, whose = own, "account"
+		}
+	})
+	return limit, whose
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	js "github.com/nats-io/nats.go/jetstream"
+
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/finding"
@@ -38,17 +40,25 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 		return append(found, finding.Failure("target subjects", err, ""))
 	}
 
+	var newest *connector.Message
+	if e.source != nil {
+		newest, _ = e.source.Stream().Last(ctx, flow.FilterSubject) // the source's own check speaks for it
+	}
+
 	const what = "target stream"
+	var planned js.StreamConfig
+	var more []connector.Finding
 	info, err := e.api.Info(ctx)
 	switch {
 	case flow.NoTargetCreate && (errors.Is(err, natsconn.ErrDenied) || jsapi.Is(err, jsapi.NotEnabled)):
 		found = append(found, finding.Warning("write path", "one message at a time, and the target cannot be read, so only its duplicate window prevents repeats",
 			"let the account read the stream's info and messages, and make consumers on it"))
-		return append(found, e.checkPublishing(ctx)...)
+		return append(found, e.checkPublishing(ctx, newest)...)
 	case errors.Is(err, natsconn.ErrDenied):
 		return append(found, finding.Failure(what, err, "let the user use the JetStream API, or set no_target_create for an account that may only publish"))
 	case jsapi.Is(err, jsapi.StreamNotFound) && !flow.NoTargetCreate:
-		found = append(found, e.checkCreating(ctx)...)
+		planned, more = e.checkCreating(ctx)
+		found = append(found, more...)
 	case err != nil:
 		return append(found, finding.Failure(what, fmt.Errorf("%s: %w", flow.TargetStream, err), streamRemedy(err, "create it, or remove no_target_create")))
 	default:
@@ -59,47 +69,17 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 			return append(found, finding.Failure(what, fmt.Errorf("%s is sealed", flow.TargetStream), "name another target_stream"))
 		}
 		found = append(found, finding.OK(what, "%s has %d messages", flow.TargetStream, info.State.Msgs))
-		found = slices.Concat(found, plan.CheckRoom(info), e.checkRestored(ctx), e.checkListening(ctx))
+		planned, more = e.checkFollowing(ctx)
+		followed := *info
+		followed.Config = planned
+		found = slices.Concat(found, more, plan.CheckRoom(&followed), e.checkRestored(ctx), e.checkListening(ctx))
 	}
 	if e.keepsNothing() {
 		found = append(found, finding.Warning("target retention", flow.TargetStream+" "+nothingKept, makeConsumers))
 	}
-	found = append(found, e.checkPublishing(ctx)...)
-	found = append(found, e.checkSizes(ctx)...)
+	found = append(found, e.checkPublishing(ctx, newest)...)
+	found = slices.Concat(found, e.checkSizes(&planned, newest), e.checkDifferences(&planned, newest))
 	return append(found, e.checkPath(ctx))
-}
-
-func (e *ends) checkCreating(ctx context.Context) []connector.Finding {
-	const what = "target stream"
-	flow, conn := &e.env.Flow, e.api.Conn
-	if err := conn.MayPublish(ctx, "$JS.API.STREAM.CREATE."+flow.TargetStream); err != nil {
-		return []connector.Finding{finding.Failure(what, fmt.Errorf("%s does not exist: %w", flow.TargetStream, err), "create it, or let the user do so")}
-	}
-	if flow.TargetReplicas > 1 && conn.Lone() {
-		return []connector.Finding{finding.Failure(what, fmt.Errorf("a lone server cannot hold %d replicas", flow.TargetReplicas), "remove target_replicas")}
-	}
-	found := append([]connector.Finding{finding.OK(what, "%s will be created", flow.TargetStream)}, e.checkAccount(ctx)...)
-	if e.source == nil {
-		return found
-	}
-	_, selected, err := e.wantedSubjects(ctx)
-	if err != nil {
-		return append(found, finding.Warning("target subjects", err.Error(), "create the target stream yourself"))
-	}
-	e.planned = selected
-	return append(found, e.checkOverlap(ctx, selected))
-}
-
-func (e *ends) checkAccount(ctx context.Context) []connector.Finding {
-	account, err := jsapi.Account(ctx, e.api.Conn)
-	if err != nil {
-		return []connector.Finding{finding.Warning(plan.RoomCheck, "the account's limits cannot be seen: "+err.Error(), streamRemedy(err, ""))}
-	}
-	var sourceBytes uint64
-	if e.source != nil {
-		sourceBytes = e.source.Stream().Info.State.Bytes
-	}
-	return plan.CheckAccount(account, e.plannedConfig(), sourceBytes)
 }
 
 // checkRestored tells of a target that holds the source's own messages, before the flow has first written to it.
@@ -124,7 +104,7 @@ func (t *Target) Planned() []string { return t.planned }
 // checkOverlap looks for another stream that has subjects which the target needs.
 func (e *ends) checkOverlap(ctx context.Context, needed []string) connector.Finding {
 	const what = "target subjects"
-	streams, err := jsapi.Streams(ctx, e.api.Conn)
+	streams, err := e.opts.Survey.At(e.env.Flow.Target()).Streams(ctx, e.api.Conn)
 	for _, other := range streams {
 		if other.Config.Name != e.api.Name && plan.Overlap(other.Config.Subjects, needed) {
 			return finding.Failure(what, fmt.Errorf("%v overlap those of stream %s, %v", needed, other.Config.Name, other.Config.Subjects),
@@ -155,7 +135,7 @@ func (e *ends) checkListening(ctx context.Context) []connector.Finding {
 	switch legacy := plan.LegacySubjects(e.origin.Subjects, e.mapping); {
 	case len(unheard) == 0:
 		return []connector.Finding{finding.OK(what, "%s are covered", strings.Join(selected, ", "))}
-	case plan.Marked(cfg) && !e.env.Flow.NoTargetCreate:
+	case e.follows() && e.api.Conn.MayPublish(ctx, "$JS.API.STREAM.UPDATE."+cfg.Name) == nil:
 		return []connector.Finding{e.checkOverlap(ctx, unheard)}
 	case legacy != nil:
 		err = fmt.Errorf("%w; Choria Stream Replicator joined two tokens and gave %v", err, legacy)
@@ -175,11 +155,7 @@ func (e *ends) sourceHasUnheard(ctx context.Context) bool {
 }
 
 // checkPublishing tries the subject of the source's newest message, or else one like it.
-func (e *ends) checkPublishing(ctx context.Context) []connector.Finding {
-	if e.source == nil {
-		return nil
-	}
-	newest, _ := e.source.Stream().Last(ctx, e.env.Flow.FilterSubject) // the source's own check speaks for it
+func (e *ends) checkPublishing(ctx context.Context, newest *connector.Message) []connector.Finding {
 	if newest == nil {
 		return nil
 	}
@@ -189,23 +165,19 @@ func (e *ends) checkPublishing(ctx context.Context) []connector.Finding {
 	return nil
 }
 
-func (e *ends) checkSizes(ctx context.Context) []connector.Finding {
+func (e *ends) checkSizes(planned *js.StreamConfig, newest *connector.Message) []connector.Finding {
 	const what = "sizes"
 	const storeOverhead = 1024 // more than a store counts for a message besides its header and body
 	if e.source == nil {
 		return nil
 	}
-	source, target := e.source.Stream().SizeLimit, int(e.api.Conn.MaxPayload())
-	if e.stream.Info != nil {
-		target = e.stream.SizeLimit
-	}
+	source, target := e.source.Stream().SizeLimit, e.api.SizeLimit(&js.StreamInfo{Config: *planned})
 	if target >= source {
 		return []connector.Finding{finding.OK(what, "the source takes messages of up to %d bytes, and the target %d", source, target)}
 	}
 	detail := fmt.Sprintf("the source takes messages of up to %d bytes, and the target's max_payload or max_msg_size only %d", source, target)
 	remedy := "raise the target's limit, or set on_error: dead_letter"
 	state := &e.source.Stream().Info.State
-	newest, _ := e.source.Stream().Last(ctx, e.env.Flow.FilterSubject) // the source's own check speaks for it
 	switch {
 	case e.env.Flow.OnError == config.SetAside:
 		return []connector.Finding{finding.Warning(what, detail+"; a larger one is set aside", "raise the target's limit to copy them all")}
@@ -215,24 +187,4 @@ func (e *ends) checkSizes(ctx context.Context) []connector.Finding {
 		return []connector.Finding{finding.Failure(what, errors.New(detail+", which is less than its average message"), remedy)}
 	}
 	return []connector.Finding{finding.Warning(what, detail+"; the flow would hold at a larger one", remedy)}
-}
-
-// checkPath foretells [writer.allowBatches].
-func (e *ends) checkPath(ctx context.Context) connector.Finding {
-	const what, slow = "write path", "one message at a time, which is slow over a long link: "
-	name, conn := e.api.Name, e.api.Conn
-	edit := "nats stream edit " + name + " --allow-fast"
-	switch {
-	case e.stream.Info != nil && e.stream.Info.Config.AllowBatchPublish:
-	case e.stream.Info != nil && jsapi.Level(e.stream.Info) < jsapi.LevelBatches, e.stream.Info == nil && conn.OlderThan(2, 14):
-		return finding.Warning(what, slow+"the target's server is older than 2.14", "upgrade it")
-	case e.stream.Info == nil:
-	case e.env.Flow.NoTargetCreate:
-		return finding.Warning(what, slow+"the stream does not allow fast batches, and no_target_create is set", edit)
-	case conn.MayPublish(ctx, "$JS.API.STREAM.UPDATE."+name) != nil:
-		return finding.Warning(what, slow+"the stream does not allow fast batches, and the user may not change it", edit)
-	default:
-		return finding.OK(what, "fast batches, once the flow has turned allow_batched on")
-	}
-	return finding.OK(what, "fast batches")
 }

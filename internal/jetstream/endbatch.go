@@ -12,7 +12,8 @@ import (
 // endBatch is a [resume.EndBatch].
 func (w *writer) endBatch(ctx context.Context, id, subject string) error {
 	patterns := w.stream.Info.Config.Subjects
-	if len(patterns) == 0 {
+	// Turning allow_batched off has ended every batch. One may still have left a hole, for which resume then looks.
+	if len(patterns) == 0 || !w.stream.Info.Config.AllowBatchPublish {
 		return nil
 	}
 	if !plan.Listens(patterns, subject) || len(subject) > natslink.ShortSubject {

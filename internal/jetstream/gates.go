@@ -35,7 +35,11 @@ func (g subjectGate) Clear(_ context.Context, m *connector.Message) (skip bool, 
 	case g.stream.Info == nil:
 		return false, &driver.Refusal{Err: fmt.Errorf("its subject %s is the server's own; set target_subject_prefix", m.Subject)}
 	}
+	isNew := g.unheard != m.Subject
 	g.unheard = m.Subject
+	if isNew && g.follows() {
+		return false, connector.ErrReopen
+	}
 	err = fmt.Errorf("stream %s listens on %v, not on %s", g.api.Name, g.stream.Info.Config.Subjects, m.Subject)
 	if legacy := plan.LegacySubjects(g.origin.Subjects, g.mapping); legacy != nil {
 		return false, fmt.Errorf("%w; Choria Stream Replicator joined two tokens and gave %v for these settings", err, legacy)

@@ -12,7 +12,7 @@
 //   - resume decides where a flow goes on, from facts that it reads through streamlog.
 //   - ingest is the write protocol, and driver carries it out.
 //   - durable saves the checkpoint, and queue has the rules for acknowledging.
-//   - plan says what a target is created with.
+//   - plan says what a target is created with, and how it follows its source.
 //   - loop stops a bare copy from going round, and sweep removes what a bucket's source has purged.
 //   - sim runs resume, ingest, driver and queue against a model of a stream.
 package jetstream
@@ -22,6 +22,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/buffer"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
@@ -34,6 +35,7 @@ var (
 	_ connector.Recaller     = (*reader)(nil)
 	_ connector.Target       = (*Target)(nil)
 	_ connector.Checker      = (*Target)(nil)
+	_ connector.Leaver       = (*Target)(nil)
 	_ connector.Writer       = (*writer)(nil)
 	_ connector.Resumer      = (*writer)(nil)
 	_ connector.Sizer        = (*writer)(nil)
@@ -59,6 +61,11 @@ type Options struct {
 	Selective bool
 	// Remapped says that a mapping function may give any subject.
 	Remapped bool
+
+	// Survey is shared by the checks of one configuration. It may be nil.
+	Survey *Survey
+	// BatchesLinger is how long allow_batched stays on without need; 0 for a minute.
+	BatchesLinger time.Duration
 }
 
 // Observer hears what happens at a JetStream end.
@@ -73,14 +80,17 @@ type Observer interface {
 	// ReplayFrom is the source time from which messages that are already
 	// copied are wanted again, as [connector.Replayed]; zero for none.
 	ReplayFrom() time.Time
+	// Differs gives, every few seconds, all the settings in which the target has not followed its source.
+	Differs(drift []plan.Difference)
 }
 
 // Unobserved is the [Observer] of an end that is not copied from.
 type Unobserved struct{}
 
-func (Unobserved) Missed(uint64)         {}
-func (Unobserved) ConsumerRecreated()    {}
-func (Unobserved) AckFailed()            {}
-func (Unobserved) MetadataUnparsable()   {}
-func (Unobserved) Rewound()              {}
-func (Unobserved) ReplayFrom() time.Time { return time.Time{} }
+func (Unobserved) Missed(uint64)             {}
+func (Unobserved) ConsumerRecreated()        {}
+func (Unobserved) AckFailed()                {}
+func (Unobserved) MetadataUnparsable()       {}
+func (Unobserved) Differs([]plan.Difference) {}
+func (Unobserved) Rewound()                  {}
+func (Unobserved) ReplayFrom() time.Time     { return time.Time{} }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,6 +54,7 @@ type reader struct {
 
 	feed       atomic.Pointer[streamread.Feed]
 	gaps       gaps
+	edits      *streamread.Edits // nil unless the target may follow them
 	nudge      wake.Signal
 	stop       func()
 	background sync.WaitGroup
@@ -96,6 +96,9 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 		return nil, connector.ErrEnd
 	}
 	msgs, err := r.fetch(ctx)
+	if err == nil && r.edits != nil { // they may depend on a limit that has just been raised
+		err = r.edits.Check(ctx, r.checkEdits)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -263,8 +266,8 @@ func (r *reader) identify(m *connector.Message) {
 	if r.opts.DecodeHeaders {
 		m.Header = header.Decode(m.RawHeader)
 	}
-	if kind, bucket := subjects.Bucket(r.api.Name); kind == subjects.KeyValue {
-		m.Key = strings.TrimPrefix(m.Subject, kind+"."+bucket+".")
+	if kind, _ := subjects.Bucket(r.api.Name); kind == subjects.KeyValue {
+		m.Key = subjects.Key(m.Subject)
 		if resume.DeletesKey(m) {
 			m.Op = connector.Delete
 		}
@@ -307,6 +310,9 @@ func (r *reader) Backlog() uint64 {
 func (r *reader) Close(ctx context.Context) (err error) {
 	defer r.api.Conn.Release()
 	defer r.opts.Buffer.SetBacklog(false)
+	if r.edits != nil {
+		defer r.edits.Close()
+	}
 	if r.stop != nil {
 		r.stop()
 		r.background.Wait()

@@ -16,6 +16,7 @@ import (
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/jetstream/sweep"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsurl"
 )
 
@@ -95,7 +96,7 @@ func (w *writer) gather(ctx context.Context) (resume.Facts, error) {
 		}
 	}
 	var end resume.EndBatch
-	if w.stream.Info.Config.AllowBatchPublish && !w.env.DryRun {
+	if (w.stream.Info.Config.AllowBatchPublish || jsapi.Level(w.stream.Info) >= jsapi.LevelBatches) && !w.env.DryRun {
 		end = w.endBatch
 	}
 

@@ -2,13 +2,14 @@ package jetstream
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/jetstream/ingest"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
 )
 
@@ -18,6 +19,7 @@ type setup struct {
 	ingest                ingest.Config
 	discards, ttl, rollup bool
 	maxMsgSize            int32
+	batchesOwner          string
 }
 
 func setupOf(info *js.StreamInfo) setup {
@@ -25,15 +27,21 @@ func setupOf(info *js.StreamInfo) setup {
 	return setup{
 		retention: cfg.Retention, ingest: resume.IngestConfig(info, 0), discards: resume.Discards(cfg),
 		ttl: cfg.AllowMsgTTL, rollup: cfg.AllowRollup && !cfg.DenyPurge, maxMsgSize: cfg.MaxMsgSize,
+		batchesOwner: plan.BatchesOwner(cfg),
 	}
 }
 
-// checkSetup fails if the target, as info describes it, needs a writer that is set up differently.
-func (w *writer) checkSetup(info *js.StreamInfo) error {
+// checkSetup ends the attempt if the target, as info describes it, needs a change or a writer that is set up differently.
+func (w *writer) checkSetup(ctx context.Context, info *js.StreamInfo) error {
 	if setupOf(info) != setupOf(w.stream.Info) {
-		return fmt.Errorf("the settings of stream %s have changed", w.api.Name)
+		w.env.Logger.Info("the settings of the target stream have changed", "target_stream", w.api.Name)
+		return connector.ErrReopen
 	}
-	return nil
+	if w.switchesBatches && w.batchesAreSpare(info) {
+		return connector.ErrReopen
+	}
+	w.reportDrift(info)
+	return w.checkHeadroom(ctx, info)
 }
 
 // checkIdle fails if the target has gone or changed.
@@ -43,7 +51,7 @@ func (w *writer) checkIdle(ctx context.Context) error {
 		return err
 	}
 	w.checkedIdle.Store(true)
-	return w.checkSetup(info)
+	return w.checkSetup(ctx, info)
 }
 
 // watchSetup ends the attempt when the target changes under a driver that is too busy for checkIdle.
@@ -59,7 +67,7 @@ func (w *writer) watchSetup(ctx context.Context) error {
 		if err != nil { // a target that is gone is for the driver to notice
 			continue
 		}
-		if err := w.checkSetup(info); err != nil {
+		if err := w.checkSetup(ctx, info); err != nil {
 			return err
 		}
 	}

@@ -56,13 +56,14 @@ func (s *Source) Amend(change func(*checkpoint.Checkpoint)) {
 	change(&s.position)
 }
 
-// connect finds the stream. The caller releases its connection.
-func (s *Source) connect(ctx context.Context) (jsapi.Stream, *js.StreamInfo, error) {
+// connect finds the stream, and calls before ahead of asking about it. The caller releases its connection.
+func (s *Source) connect(ctx context.Context, before func(jsapi.Stream)) (jsapi.Stream, *js.StreamInfo, error) {
 	conn, err := s.opts.Conns.Get(ctx, s.env.Flow.Source())
 	if err != nil {
 		return jsapi.Stream{}, nil, err
 	}
 	stream := jsapi.Stream{Conn: conn, Name: s.env.Flow.Stream}
+	before(stream)
 	info, err := stream.Info(ctx)
 	if err == nil {
 		return stream, info, nil
@@ -103,17 +104,27 @@ func (s *Source) method(retention js.RetentionPolicy) (how method, keepsDurable 
 
 // Open finds the flow's floor, and makes its durable if there is none. That is
 // done before the target is tried, since an interest stream keeps nothing until then.
-func (s *Source) Open(ctx context.Context) (connector.Reader, error) {
+func (s *Source) Open(ctx context.Context) (_ connector.Reader, err error) {
 	// A process that is still at work shows it within this time.
 	if err := backoff.Sleep(ctx, 2*saveInterval-time.Since(s.overtakenAt)); err != nil {
 		return nil, err
 	}
+	var edits *streamread.Edits
+	defer func() {
+		if err != nil && edits != nil {
+			edits.Close()
+		}
+	}()
 	asked := time.Now()
-	stream, info, err := s.connect(ctx)
+	stream, info, err := s.connect(ctx, func(stream jsapi.Stream) {
+		if s.env.Flow.TargetSettings == nil && !s.env.DryRun { // only a stream follows
+			edits, _ = streamread.WatchEdits(stream) // fails only on a lost connection, which the next call tells of
+		}
+	})
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Source: s, api: stream, stream: streamlog.On(stream, info), roundTrip: time.Since(asked), nudge: wake.New()}
+	r := &reader{Source: s, api: stream, stream: streamlog.On(stream, info), roundTrip: time.Since(asked), nudge: wake.New(), edits: edits}
 	r.clock.set(info.TimeStamp)
 	r.how, r.keepsDurable = s.method(info.Config.Retention)
 	r.durable = durable.Durable{Stream: stream, Source: info, Site: s.env.Site, Flow: &s.env.Flow, IsRead: r.how == byDurable}
@@ -130,7 +141,7 @@ func (s *Source) Open(ctx context.Context) (connector.Reader, error) {
 // Lag counts the selected messages after the floor.
 func (s *Source) Lag(ctx context.Context) (connector.Lag, error) {
 	var lag connector.Lag
-	stream, info, err := s.connect(ctx)
+	stream, info, err := s.connect(ctx, func(jsapi.Stream) {})
 	if err != nil {
 		return lag, err
 	}

@@ -36,6 +36,11 @@ type Target struct {
 	unheard string
 	// slowPath is the reason for not using batches that was last logged.
 	slowPath string
+
+	demand demand
+	quiet  quiet
+	// ownsBatches says that allow_batched was on in this flow's name when the target was last opened.
+	ownsBatches bool
 }
 
 // NewTarget describes the target of env's flow.
@@ -58,6 +63,9 @@ type ends struct {
 	origin connector.Origin
 	// source is nil unless that is a stream.
 	source connector.StreamReader
+	// refused says why the target did not follow some of its source's settings, and tight that it had no room for headers.
+	refused map[string]error
+	tight   bool
 }
 
 func (t *Target) newEnds(conn *natsconn.Conn, from connector.Reader) ends {
@@ -92,6 +100,7 @@ func (w *writer) prepare(ctx context.Context) error {
 	asked := time.Now()
 	info, err := w.api.Info(ctx)
 	w.roundTrip = time.Since(asked)
+	w.demand.measured(w.roundTrip)
 	switch {
 	case flow.NoTargetCreate && (errors.Is(err, natsconn.ErrDenied) || jsapi.Is(err, jsapi.NotEnabled)):
 		w.goBlind(err)
@@ -115,10 +124,14 @@ func (w *writer) prepare(ctx context.Context) error {
 	if err := w.checkUsable(ctx); err != nil || w.env.DryRun {
 		return err
 	}
+	if err := w.follow(ctx); err != nil {
+		return err
+	}
 	if err := w.listenForMore(ctx); err != nil {
 		return fmt.Errorf("adding subjects to stream %s: %w", name, err)
 	}
-	return w.allowBatches(ctx)
+	w.reportDrift(w.stream.Info)
+	return w.settleBatches(ctx)
 }
 
 // cover is a pattern of the copies' subjects, which is ">" if something besides the mapping has a say in those.
@@ -139,6 +152,8 @@ func (e *ends) checkUsable(ctx context.Context) error {
 		return fmt.Errorf("stream %s is a mirror, which takes no publishes", cfg.Name)
 	case cfg.NoAck:
 		return fmt.Errorf("stream %s has no_ack set, so no copy could be confirmed", cfg.Name)
+	case cfg.AllowMsgCounter:
+		return fmt.Errorf("stream %s has allow_msg_counter, so it takes only increments, and a copy is none", cfg.Name)
 	case e.env.Once && e.keepsNothing():
 		return fmt.Errorf("%w: stream %s %s; %s", connector.ErrFatal, cfg.Name, nothingKept, makeConsumers)
 	case e.source == nil:
@@ -162,35 +177,6 @@ func (e *ends) besideSource(ctx context.Context) bool {
 	namesake := jsapi.Stream{Conn: e.api.Conn, Name: source.Name()}
 	info, err := namesake.Info(ctx)
 	return err == nil && streamlog.AreOne(source, streamlog.On(namesake, info))
-}
-
-// allowBatches turns fast batches on, where the stream can be made to take them.
-func (w *writer) allowBatches(ctx context.Context) error {
-	name := w.api.Name
-	remedy := "nats stream edit " + name + " --allow-fast"
-	switch {
-	case w.stream.Info.Config.AllowBatchPublish:
-		return nil
-	case jsapi.Level(w.stream.Info) < jsapi.LevelBatches:
-		w.saySlow("the target's server is older than 2.14", "upgrade it")
-		return nil
-	case w.env.Flow.NoTargetCreate:
-		w.saySlow("the target stream does not allow fast batches", remedy)
-		return nil
-	}
-	info, err := w.api.AllowBatches(ctx)
-	_, refused := errors.AsType[*jsapi.Error](err)
-	switch {
-	case refused || errors.Is(err, natsconn.ErrDenied):
-		w.saySlow("fast batches could not be turned on: "+err.Error(), remedy)
-	case err != nil:
-		return fmt.Errorf("turning on allow_batched for stream %s: %w", name, err)
-	default:
-		w.stream = streamlog.On(w.api, info)
-		w.env.Logger.Info("turned on allow_batched, which raises the stream's required API level; undo it before rolling its servers back below 2.14",
-			"target_stream", name, "undo", "nats stream edit "+name+" --no-allow-fast")
-	}
-	return nil
 }
 
 // goBlind writes without ever reading the target.

@@ -46,6 +46,9 @@ func (r *reader) startUpkeep(feed *streamread.Feed) {
 	if r.queue != nil {
 		keep(r.queue.acks.run)
 	}
+	if r.edits != nil {
+		keep(func(ctx context.Context) error { return r.edits.Run(ctx, r.checkEdits) })
+	}
 	keep(func(ctx context.Context) error { return r.upkeep(ctx, feed) })
 }
 

@@ -36,6 +36,8 @@ type writer struct {
 	results   connector.Results
 	roundTrip time.Duration
 	clock     targetClock
+	// switchesBatches says that the flow may turn allow_batched on and off. reopening says that it is about to turn it on.
+	switchesBatches, reopening bool
 
 	// These are nil where they have no work: fence and loops unless the writer is fenced, changes
 	// unless the source is not a stream, sweeper and refill unless both ends are buckets, and interest unless the target has that retention.
@@ -173,7 +175,11 @@ func (w *writer) start(prefix string) error {
 	w.writing.Go(func() {
 		defer withdraw()
 		defer link.Close()
-		report(w.explain(w.driver.Run(ctx)))
+		err := w.driver.Run(ctx)
+		if w.stream.Info != nil && w.lostBatches(ctx, err) {
+			err = connector.ErrReopen
+		}
+		report(w.explain(err))
 		w.tuning = w.driver.Tuning()
 	})
 	return nil
@@ -224,6 +230,11 @@ func (w *writer) Skips(ctx context.Context, m *connector.Message) (bool, error) 
 func (w *writer) Write(msgs []*connector.Message) {
 	if w.changes != nil {
 		msgs = w.changes.dropHeld(msgs, w.results)
+	}
+	if w.reopening || w.wantsBatches(len(msgs)) {
+		w.reopening = true
+		w.results.Failed(connector.ErrReopen)
+		return
 	}
 	if w.interest != nil {
 		w.interest.queue(msgs)

@@ -33,6 +33,14 @@ groups:
         annotations:
           summary: "Retention removed messages from {{ $labels.stream }} at {{ $labels.replicator }} before flow {{ $labels.worker }} had copied them."
 
+      - alert: SRTargetDiffers
+        # Only the leader knows, so look back over a takeover.
+        expr: max by (replicator, stream, worker, target) (max_over_time(choria_stream_replicator_replicator_differing_settings[1m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The target of flow {{ $labels.worker }} of {{ $labels.stream }} at {{ $labels.replicator }} is {{ $labels.target }} than its source. sr status names the settings."
+
       - alert: SRNoLeader
         expr: max by (replicator, election) (choria_stream_replicator_election_leader) == 0
         for: 1m

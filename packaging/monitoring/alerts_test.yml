@@ -181,3 +181,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, replicator: EAST, stream: REPORTS, worker: EAST}
             exp_annotations: {summary: "Flow EAST of REPORTS at EAST has given up on some advisories. The log gives the reason."}
+
+  - name: a target is briefly wider, and narrower across a takeover until it is edited
+    interval: 30s
+    input_series:
+      - series: 'choria_stream_replicator_replicator_differing_settings{replicator="EAST", stream="ORDERS", worker="EAST", target="wider", instance="a"}'
+        values: 1x3 0x20
+      - series: 'choria_stream_replicator_replicator_differing_settings{replicator="EAST", stream="ORDERS", worker="EAST", target="narrower", instance="a"}'
+        values: 1x5 0x18
+      - series: 'choria_stream_replicator_replicator_differing_settings{replicator="EAST", stream="ORDERS", worker="EAST", target="narrower", instance="b"}'
+        values: 0x6 1x9 0x7
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SRTargetDiffers, exp_alerts: []}
+      - eval_time: 6m
+        alertname: SRTargetDiffers
+        exp_alerts:
+          - exp_labels: {severity: warning, replicator: EAST, stream: ORDERS, worker: EAST, target: narrower}
+            exp_annotations: {summary: "The target of flow EAST of ORDERS at EAST is narrower than its source. sr status names the settings."}
+      - {eval_time: 10m, alertname: SRTargetDiffers, exp_alerts: []}

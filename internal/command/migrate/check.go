@@ -148,9 +148,6 @@ func (j *Job) checkFlow(ctx context.Context, flow *config.Flow) (found []connect
 	if flow.DeadLetter != nil {
 		found = append(found, j.checkDeadLetters(ctx, flow))
 	}
-	if betweenStreams(flow) && !flow.Replica {
-		found = append(found, j.differencesByStreams(ctx, flow)...)
-	}
 	if stream, ok := target.(*jetstream.Target); ok {
 		planned = stream.Planned()
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/streamreplicator/sr/election"
 	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/flow/deadletter"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
@@ -47,7 +48,7 @@ func (j *Job) checkSite(ctx context.Context) (found []connector.Finding) {
 		return found
 	}
 	for _, beat := range beats.Subjects {
-		found = append(found, checkCaptured(ctx, conn, "heartbeat subject", beat.Subject))
+		found = append(found, j.checkCaptured(ctx, conn, beats.Endpoint(), "heartbeat subject", beat.Subject))
 	}
 	if beats.LeaderElection {
 		at := beats.Endpoint()
@@ -82,13 +83,13 @@ func writable(path string, folder bool) error {
 }
 
 // checkCaptured is for a subject whose messages wait for a stream's ack.
-func checkCaptured(ctx context.Context, conn *natsconn.Conn, what, subject string) connector.Finding {
+func (j *Job) checkCaptured(ctx context.Context, conn *natsconn.Conn, at config.Endpoint, what, subject string) connector.Finding {
 	if subjects.Literal(subject) {
 		if err := conn.MayPublish(ctx, subject); err != nil {
 			return finding.Failure(what, err, "let the user publish to it")
 		}
 	}
-	streams, err := jsapi.Streams(ctx, conn)
+	streams, err := j.survey.At(at).Streams(ctx, conn)
 	for _, info := range streams {
 		if slices.ContainsFunc(info.Config.Subjects, func(s string) bool { return subjects.Overlap(s, subject) }) {
 			return finding.OK(what, "stream %s captures %s", info.Config.Name, subject)
@@ -112,6 +113,9 @@ func (j *Job) checkElection(ctx context.Context, at config.Endpoint) []connector
 	switch {
 	case jsapi.Is(err, jsapi.StreamNotFound):
 		err = conn.MayPublish(ctx, "$JS.API.STREAM.CREATE.KV_"+name)
+		if refusal := j.checkBucketRoom(ctx, conn, at, "KV_"+name); err == nil && len(refusal) > 0 {
+			return []connector.Finding{finding.Failure(what, fmt.Errorf("%s: %s", name, refusal[0].Detail), "raise the account's limits, or keep the bucket elsewhere under election")}
+		}
 	case err != nil:
 	case info.Config.MaxAge > 0:
 		detail = fmt.Sprintf("exists, with a TTL of %v", info.Config.MaxAge)
@@ -130,6 +134,31 @@ func (j *Job) checkElection(ctx context.Context, at config.Endpoint) []connector
 		err = fmt.Errorf("%s: %w", name, err)
 	}
 	return []connector.Finding{judge(what, err, "create the bucket and let the user read and write it, or name another under election", "%s %s", name, detail)}
+}
+
+// checkBucketRoom foretells an election's making of its bucket, which takes as many replicas as the account allows, up to 3.
+func (j *Job) checkBucketRoom(ctx context.Context, conn *natsconn.Conn, at config.Endpoint, name string) (refusal []connector.Finding) {
+	account := j.survey.At(at)
+	// An account whose limits cannot be seen is taken to have none.
+	_ = account.Limits(ctx, conn, func(limits *jetstream.AccountInfo) {
+		cfg := jetstream.StreamConfig{Name: name}
+		refusal = account.Reserve(&cfg, func() (found []connector.Finding) {
+			most := 3
+			if conn.Lone() {
+				most = 1
+			}
+			for cfg.Replicas = most; ; cfg.Replicas-- {
+				if room, _ := jsapi.RoomFor(limits, &cfg); room.Limits.MaxBytesRequired {
+					cfg.MaxBytes = jsapi.SmallMaxBytes(limits, &cfg)
+				}
+				found = plan.CheckAccount(limits, cfg, 0)
+				if len(found) == 0 || cfg.Replicas == 1 {
+					return found
+				}
+			}
+		}).Found
+	})
+	return refusal
 }
 
 // isImported reports whether a write to a key reaches its bucket, or true if there is no bucket
@@ -155,7 +184,7 @@ func (j *Job) checkAdvisories(ctx context.Context, flow *config.Flow) []connecto
 	template := flow.Advisory.Subject
 	sample := strings.NewReplacer("%s", "timeout", "%v", "sender").Replace(template)
 	if flow.Advisory.Reliable {
-		return []connector.Finding{checkCaptured(ctx, conn, what, sample)}
+		return []connector.Finding{j.checkCaptured(ctx, conn, flow.Source(), what, sample)}
 	}
 	return []connector.Finding{judge(what, conn.MayPublish(ctx, sample), "let the user publish to it", "%s", template)}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // How many flows or consumers are dealt with at once: many where that takes only round trips, and few where it may read a stream.
-const asking, reading = 64, 16
+const asking, reading = 256, 16
 
 // atOnce is the width of work that bounds its reading in some other way.
 const atOnce = 512

@@ -33,6 +33,7 @@ type Job struct {
 	searches  *semaphore.Weighted
 	// comparing shares out memory among the replicas that are being verified.
 	comparing   *semaphore.Weighted
+	survey      jetstream.Survey
 	done, total atomic.Uint64
 }
 
@@ -76,7 +77,7 @@ func (j *Job) env(flow *config.Flow, dryRun bool) connector.Env {
 }
 
 func (j *Job) streamOptions() jetstream.Options {
-	return jetstream.Options{Conns: j.conns, Buffer: new(buffer.Pool).Join(), Observer: jetstream.Unobserved{}}
+	return jetstream.Options{Conns: j.conns, Buffer: new(buffer.Pool).Join(), Observer: jetstream.Unobserved{}, Survey: &j.survey}
 }
 
 func (j *Job) replicaOptions() replica.Options {

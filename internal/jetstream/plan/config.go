@@ -1,10 +1,9 @@
-// Package plan says what a flow's target is created with, and whether there is room for it.
-// Opening a target applies the plan, and sr check prints it, so the two cannot disagree.
+// Package plan says what a flow's target is created with, how it follows its source, what will still differ, and
+// what it is left with for its applications. Opening a target applies the plan, and sr check prints it, so the two cannot disagree.
 package plan
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -20,6 +19,8 @@ const (
 	// with an id and a site's name, but without the names of the flow and its streams.
 	headerRoom   = 1024
 	copyOverhead = 192
+	// usualSize is assumed of the messages of an empty stream.
+	usualSize = 256
 )
 
 // SameKindOfBucket reports whether a flow copies a bucket into a bucket.
@@ -29,30 +30,36 @@ func SameKindOfBucket(flow *config.Flow) bool {
 	return from != "" && from == to && flow.SourceSettings == nil
 }
 
+// Source is what a target is planned from.
+type Source struct {
+	Info *js.StreamInfo
+	// Largest is its limit on a message.
+	Largest int
+	Flow    *config.Flow
+	// Tight leaves out the room for headers in max_bytes, where the target's account or servers have none.
+	Tight bool
+}
+
 // Config turns a source's configuration into its copy's, subjects aside. It
 // takes over only what describes the data. Whatever makes the server write,
-// place or refuse messages by itself would do so a second time. largest is the source's
-// limit on a message, and lone says that the target's server is in no cluster.
-func Config(source *js.StreamInfo, largest int, flow *config.Flow, lone bool) js.StreamConfig {
-	from := &source.Config
-	cfg := js.StreamConfig{
-		Name: flow.TargetStream, Description: from.Description,
-		Storage: from.Storage, Compression: from.Compression, Replicas: cmp.Or(flow.TargetReplicas, from.Replicas),
-		MaxAge: from.MaxAge, MaxMsgs: from.MaxMsgs, MaxBytes: from.MaxBytes, MaxMsgsPerSubject: from.MaxMsgsPerSubject,
-		Duplicates: from.Duplicates, DenyDelete: from.DenyDelete, DenyPurge: from.DenyPurge, AllowDirect: from.AllowDirect,
-		AllowRollup: from.AllowRollup, AllowMsgTTL: from.AllowMsgTTL, AllowBatchPublish: true,
-		Metadata: map[string]string{createdKey: "true"},
+// place or refuse messages by itself would do so a second time. lone says that the target's server is in no cluster.
+func (from Source) Config(lone bool) js.StreamConfig {
+	flow, source := from.Flow, &from.Info.Config
+	// A source that is itself a copy has room for headers already. In a ring, adding to that would never end.
+	declared := Declared(source)
+	cfg := js.StreamConfig{Name: flow.TargetStream, AllowBatchPublish: true}
+	for _, s := range settings() {
+		if s.carry >= atCreation {
+			s.give(&cfg, source)
+		}
 	}
+	cfg.Metadata = withKey(declared.Metadata, createdKey, "true")
+	cfg.Replicas = cmp.Or(flow.TargetReplicas, source.Replicas)
 	if lone && flow.TargetReplicas == 0 {
 		cfg.Replicas = 1
 	}
-	for key, value := range from.Metadata {
-		if !strings.HasPrefix(key, "_nats.") {
-			cfg.Metadata[key] = value
-		}
-	}
-	if from.MaxMsgSize > 0 {
-		cfg.MaxMsgSize = max(from.MaxMsgSize+headerRoom, from.MaxMsgSize) // unless that overflows
+	if source.MaxMsgSize > 0 {
+		cfg.MaxMsgSize = max(declared.MaxMsgSize+headerRoom, source.MaxMsgSize) // unless that overflows
 	}
 	switch flow.TargetRetention {
 	case "interest":
@@ -62,21 +69,17 @@ func Config(source *js.StreamInfo, largest int, flow *config.Flow, lone bool) js
 	}
 
 	// A source that refuses messages rather than drop any must not have a copy that drops them.
-	overhead := int64(copyOverhead + len(flow.Stream) + len(flow.Name) + len(flow.TargetStream) + len(flow.TargetSubjectPrefix))
-	unqueued := from.Retention != js.LimitsPolicy && cfg.Retention == js.LimitsPolicy
-	switch {
-	case from.Discard == js.DiscardOld:
-		// Nor must the added headers push out of the copy what the source still holds.
-		if from.MaxBytes > 0 && int64(source.State.Bytes)+int64(source.State.Msgs)*overhead > from.MaxBytes {
-			cfg.MaxBytes = withHeaders(source, overhead)
+	unqueued := source.Retention != js.LimitsPolicy && cfg.Retention == js.LimitsPolicy
+	switch state := &from.Info.State; {
+	case source.Discard == js.DiscardOld:
+		// Nor must the added headers push out of the copy what the source still holds. The room is reserved, so it is added only as the source fills.
+		if source.MaxBytes > 0 && int64(state.Bytes)+int64(state.Msgs)*from.overhead() > source.MaxBytes/2 {
+			cfg.MaxBytes = from.withHeaders(from.averageSize())
 		}
 	case unqueued: // its limits were on the backlog, and the copy never drains
 		cfg.MaxMsgs, cfg.MaxBytes, cfg.MaxMsgsPerSubject = -1, -1, -1
-	case from.MaxBytes > 0:
-		cfg.Discard, cfg.MaxBytes = js.DiscardNew, withHeaders(source, overhead)
-		if from.MaxMsgsPerSubject > 0 { // in a batch, a message must fit beside the one that it replaces
-			cfg.MaxBytes += min(int64(largest), from.MaxBytes)
-		}
+	case source.MaxBytes > 0:
+		cfg.Discard, cfg.MaxBytes = js.DiscardNew, from.withHeaders(from.averageSize())
 	case SameKindOfBucket(flow), cfg.Retention != js.LimitsPolicy:
 		cfg.Discard = js.DiscardNew
 	}
@@ -91,11 +94,34 @@ func Config(source *js.StreamInfo, largest int, flow *config.Flow, lone bool) js
 	return cfg
 }
 
-// withHeaders is the source's max_bytes, with overhead for each message that fits it.
-func withHeaders(source *js.StreamInfo, overhead int64) int64 {
-	size := int64(256)
-	if source.State.Msgs > 0 {
-		size = int64(source.State.Bytes/source.State.Msgs) + 1
+func (from Source) overhead() int64 {
+	flow := from.Flow
+	return int64(copyOverhead + len(flow.Stream) + len(flow.Name) + len(flow.TargetStream) + len(flow.TargetSubjectPrefix))
+}
+
+func (from Source) averageSize() int64 {
+	if state := &from.Info.State; state.Msgs > 0 {
+		return int64(state.Bytes/state.Msgs) + 1
 	}
-	return source.Config.MaxBytes + source.Config.MaxBytes/size*overhead
+	return usualSize
+}
+
+// withHeaders is the source's max_bytes, with room for the headers of each message of some size that fits it.
+func (from Source) withHeaders(size int64) int64 {
+	source := &from.Info.Config
+	if from.Tight {
+		return source.MaxBytes
+	}
+	limit := Declared(source).MaxBytes
+	room := limit / size * from.overhead()
+	if source.Discard == js.DiscardNew && source.MaxMsgsPerSubject > 0 { // in a batch, a message must fit beside the one that it replaces
+		room += min(int64(from.Largest), limit)
+	}
+	return max(limit+room, source.MaxBytes)
+}
+
+// mostBytes is the largest max_bytes that room for headers accounts for.
+func (from Source) mostBytes() int64 {
+	most := from.withHeaders(min(from.averageSize(), usualSize))
+	return max(most+most/4, most) // unless that overflows
 }

@@ -49,12 +49,10 @@ func HandOver(target *js.StreamInfo, source *js.StreamConfig, flow *config.Flow,
 		})
 	}
 	if made && h.wanted.AllowMsgSchedules {
-		left = append(left, Difference{Setting: "allow_msg_schedules", Detail: inertSchedules, Remedy: "publish the schedules again"})
+		left = append(left, inertSchedules())
 	}
 	return cfg, left
 }
-
-const inertSchedules = "the source has allow_msg_schedules, and the copy of a schedule never fires"
 
 func mapsSubjects(flow *config.Flow) bool {
 	return flow.TargetSubjectPrefix != "" || flow.TargetSubjectRemove != ""
@@ -102,7 +100,6 @@ func (h *handOver) obstacle(s setting) string {
 
 // overrideOf names the flow's setting that takes the place of the source's value, or is "".
 func overrideOf(s setting, flow *config.Flow) string {
-	bySubject := s.name == "subjects" || s.name == "subject_transform" || s.name == "republish"
 	switch {
 	case s.name == "max_age" && flow.TargetMaxAge != 0:
 		return "target_max_age"
@@ -112,9 +109,9 @@ func overrideOf(s setting, flow *config.Flow) string {
 		return "target_replicas"
 	case s.name == "retention" && flow.TargetRetention != "":
 		return "target_retention"
-	case bySubject && flow.TargetSubjectPrefix != "":
+	case s.isAboutSubjects() && flow.TargetSubjectPrefix != "":
 		return "target_subject_prefix"
-	case bySubject && flow.TargetSubjectRemove != "":
+	case s.isAboutSubjects() && flow.TargetSubjectRemove != "":
 		return "target_subject_remove"
 	}
 	return ""

@@ -8,42 +8,132 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/finding"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
 // RoomCheck names the findings about room.
 const RoomCheck = "target room"
 
-// CheckAccount holds a stream that would be created against its account's limits. sourceBytes is what the source holds.
-// The limits of the servers themselves are not shown to an account.
-func CheckAccount(account *js.AccountInfo, cfg js.StreamConfig, sourceBytes uint64) []connector.Finding {
-	tier, replicas := account.Tier, int64(max(cfg.Replicas, 1))
-	if own, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
-		tier, replicas = own, 1 // a tier counts a stream's bytes once
+// Fit changes a stream that is to be created so that its account allows it, as far as the flow leaves that open.
+func (from Source) Fit(account *js.AccountInfo, cfg js.StreamConfig) js.StreamConfig {
+	if from.Flow.TargetReplicas == 0 {
+		cfg.Replicas = jsapi.NearestTier(account, cfg.Replicas)
 	}
-	limits := &tier.Limits
-	total, each, reserved, used := limits.MaxStore, limits.StoreMaxStreamBytes, tier.ReservedStore, tier.Store
-	if cfg.Storage == js.MemoryStorage {
-		total, each, reserved, used = limits.MaxMemory, limits.MemoryMaxStreamBytes, tier.ReservedMemory, tier.Memory
+	room, ok := jsapi.RoomFor(account, &cfg)
+	if ok && room.Total == 0 && cfg.Storage == js.MemoryStorage {
+		cfg.Storage = js.FileStorage
 	}
+	if _, err := refusal(account, &cfg); err != nil {
+		from.Tight = true
+		cfg.MaxBytes = from.Config(false).MaxBytes
+	}
+	return cfg
+}
 
-	var err error
-	remedy := "set a lower target_max_bytes, or raise the account's limit"
+// AskLess gives up what a server has refused of a new stream, if the copy can do without it. It reports whether there was any such thing.
+func (from Source) AskLess(cfg js.StreamConfig, refusal error) (js.StreamConfig, bool) {
+	from.Tight = true
+	tight := from.Config(false).MaxBytes
+	window, windowTooLong := jsapi.WindowLimit(refusal)
 	switch {
-	case limits.MaxStreams > 0 && tier.Streams >= limits.MaxStreams:
-		err, remedy = fmt.Errorf("the account has all the %d streams that it may", limits.MaxStreams), "raise its max_streams"
-	case limits.MaxBytesRequired && cfg.MaxBytes <= 0:
-		err, remedy = errors.New("the account requires every stream to have max_bytes"), "set target_max_bytes"
-	case each > 0 && cfg.MaxBytes > each:
-		err = fmt.Errorf("the stream would have a max_bytes of %d, and the account allows %d", cfg.MaxBytes, each)
-	case total > 0 && cfg.MaxBytes > (total-int64(reserved))/replicas:
-		err = fmt.Errorf("the stream would reserve %d bytes, and the account has %d left", cfg.MaxBytes*replicas, total-int64(reserved))
-	case total > 0 && cfg.MaxBytes <= 0 && int64(sourceBytes)*replicas > total-int64(used):
-		detail := fmt.Sprintf("the source holds %d bytes, and the account has %d left", sourceBytes, total-int64(used))
-		return []connector.Finding{finding.Warning(RoomCheck, detail, "raise the account's limit, unless the flow selects less than that")}
+	case jsapi.Is(refusal, jsapi.UnknownField) && cfg.AllowBatchPublish: // a server before 2.14
+		cfg.AllowBatchPublish = false
+	case jsapi.Is(refusal, jsapi.UnknownField) && cfg.AllowAtomicPublish: // before 2.12
+		cfg.AllowAtomicPublish = false
+	case windowTooLong && window < cfg.Duplicates:
+		cfg.Duplicates = window
+	case jsapi.IsNoRoom(refusal) && tight < cfg.MaxBytes:
+		cfg.MaxBytes = tight
 	default:
+		return cfg, false
+	}
+	return cfg, true
+}
+
+// FitGrowth is the max_bytes that an existing stream ends up with, when it is to be raised to wanted.
+func (from Source) FitGrowth(account *js.AccountInfo, cfg *js.StreamConfig, wanted int64) int64 {
+	room, _ := jsapi.RoomFor(account, cfg)
+	from.Tight = true
+	for _, size := range []int64{wanted, from.wanted(cfg).MaxBytes} {
+		tooLarge := room.Each > 0 && size > room.Each || room.Total >= 0 && (size-cfg.MaxBytes)*room.Copies > room.Total-room.Reserved
+		if size <= 0 && !room.Limits.MaxBytesRequired && wanted <= 0 || size >= cfg.MaxBytes && size > 0 && !tooLarge {
+			return size
+		}
+	}
+	return cfg.MaxBytes
+}
+
+// refusal says why an account would not let a stream be created.
+func refusal(account *js.AccountInfo, cfg *js.StreamConfig) (remedy string, err error) {
+	const lower = "set a lower target_max_bytes, or raise the account's limit"
+	room, ok := jsapi.RoomFor(account, cfg)
+	switch {
+	case !ok:
+		return "change target_replicas, or give the account that tier", noTier(cfg)
+	case room.Limits.MaxStreams > 0 && room.Streams >= room.Limits.MaxStreams:
+		return "raise its max_streams", fmt.Errorf("the account has all the %d streams that it may, with those that will be created", room.Limits.MaxStreams)
+	case room.Total == 0:
+		return "give the account some", fmt.Errorf("the account may use no %v storage", cfg.Storage)
+	case room.Limits.MaxBytesRequired && cfg.MaxBytes <= 0:
+		return "set target_max_bytes", errors.New("the account requires every stream to have max_bytes")
+	case room.Each > 0 && cfg.MaxBytes > room.Each:
+		return lower, fmt.Errorf("the stream would have a max_bytes of %d, and the account allows %d", cfg.MaxBytes, room.Each)
+	case room.Total > 0 && max(cfg.MaxBytes, 1) > (room.Total-room.Reserved)/room.Copies:
+		return lower, fmt.Errorf("the stream would reserve %d bytes, and the account has %d left", max(cfg.MaxBytes, 1)*room.Copies, room.Total-room.Reserved)
+	}
+	return "", nil
+}
+
+func noTier(cfg *js.StreamConfig) error {
+	return fmt.Errorf("the account has no tier R%d, for streams with that many replicas", max(cfg.Replicas, 1))
+}
+
+// CheckAccount holds a stream that would be created against its account's limits. backlog is the bytes that await copying.
+func CheckAccount(account *js.AccountInfo, cfg js.StreamConfig, backlog uint64) []connector.Finding {
+	if remedy, err := refusal(account, &cfg); err != nil {
+		return []connector.Finding{finding.Failure(RoomCheck, err, remedy)}
+	}
+	return CheckUsage(account, cfg, backlog)
+}
+
+// CheckCluster warns of a new stream whose room is limited by a cluster's servers alone. They do not show that to an account.
+func CheckCluster(account *js.AccountInfo, cfg js.StreamConfig) []connector.Finding {
+	if room, ok := jsapi.RoomFor(account, &cfg); !ok || room.Total >= 0 || cfg.MaxBytes <= 0 {
 		return nil
 	}
-	return []connector.Finding{finding.Failure(RoomCheck, err, remedy)}
+	detail := fmt.Sprintf("max_bytes will reserve %d bytes on each server that holds the stream, and a cluster does not show whether they have that", cfg.MaxBytes)
+	return []connector.Finding{finding.Warning(RoomCheck, detail, "look at nats server report jetstream, or give the account a limit")}
+}
+
+// CheckUsage looks for an account that has no room for what a stream is to store.
+func CheckUsage(account *js.AccountInfo, cfg js.StreamConfig, backlog uint64) []connector.Finding {
+	room, ok := jsapi.RoomFor(account, &cfg)
+	left := room.Total - room.Used
+	if cfg.MaxBytes > 0 {
+		backlog = min(backlog, uint64(cfg.MaxBytes))
+	}
+	switch {
+	case !ok:
+		return []connector.Finding{finding.Failure(RoomCheck, noTier(&cfg), "change the stream's replicas, or give the account that tier")}
+	case room.Total < 0:
+	case left < copyOverhead*room.Copies:
+		return []connector.Finding{finding.Failure(RoomCheck, fmt.Errorf("the account has used its %d bytes", room.Total), "raise the account's limit")}
+	case int64(backlog)*room.Copies > left:
+		detail := fmt.Sprintf("the source holds %d bytes to copy, and the account has %d left", backlog, left)
+		return []connector.Finding{finding.Warning(RoomCheck, detail, "raise the account's limit, unless the flow selects less than that")}
+	}
+	return nil
+}
+
+// CheckSubjects looks for subjects that a server gives only to a stream with no_ack, which cannot confirm a copy.
+func CheckSubjects(patterns []string) error {
+	for _, pattern := range patterns {
+		isServers := Overlap([]string{pattern}, []string{"$JS.>", "$JSC.>", "$NRG.>", "$SYS.>"})
+		if isServers && !covered([]string{"$JS.EVENT.>", "$SYS.ACCOUNT.>"}, pattern) {
+			return fmt.Errorf("%s overlaps the server's own subjects", pattern)
+		}
+	}
+	return nil
 }
 
 // CheckRoom looks for a stream that refuses messages when it is full, and is.

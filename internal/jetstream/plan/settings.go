@@ -86,6 +86,10 @@ func settings() []setting {
 	}
 }
 
+func (s setting) isAboutSubjects() bool {
+	return s.name == "subjects" || s.name == "subject_transform" || s.name == "republish"
+}
+
 // in is the setting's field of cfg.
 func (s setting) in(cfg *js.StreamConfig) reflect.Value {
 	value := reflect.ValueOf(cfg).Elem()
@@ -142,6 +146,8 @@ type Difference struct {
 	Setting string
 	// Detail gives both values and what follows from them, and Remedy says what to do, if anything can be done.
 	Detail, Remedy string
+	// Wider says that the target keeps more than its source, and so lacks nothing.
+	Wider bool
 }
 
 func (s setting) difference(target, source *js.StreamConfig, effect, remedy string) Difference {

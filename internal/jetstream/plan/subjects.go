@@ -121,10 +121,10 @@ func rootOf(subject string) string {
 	return subject
 }
 
-// Widen gives a stream's subjects with those that a flow selects, and with one that was not heard. It gives nil if they would be no wider.
+// Widen gives a stream's subjects with those that a flow selects, and with one that was not heard, if any. It gives nil if they would be no wider.
 func Widen(has, selected []string, unheard string) []string {
 	// The source may hold messages on subjects that it has given up, and a mapping function may make any.
-	if !Listens(selected, unheard) {
+	if unheard != "" && !Listens(selected, unheard) {
 		selected = append(slices.Clone(selected), rootOf(unheard))
 	}
 	merged := subjects.Mapping{}.Patterns(slices.Concat(has, selected))

@@ -111,6 +111,13 @@ func (s Stream) putConsumer(ctx context.Context, cfg jetstream.ConsumerConfig, a
 	info, err := call[jetstream.ConsumerInfo](ctx, s.Conn, "CONSUMER.CREATE."+s.Name+"."+cfg.Name, request)
 	// Where the stream or the account sets a lower limit, take that.
 	switch {
+	case Is(err, NoTier) && cfg.Replicas <= 1 && cfg.Durable == "":
+		// The account is for replicated assets alone, and a temporary consumer has one replica unless it asks for more.
+		stream, infoErr := s.Info(ctx)
+		if infoErr != nil || stream.Config.Replicas <= 1 {
+			return info, err
+		}
+		cfg.Replicas = stream.Config.Replicas
 	case Is(err, ackLimitTooHigh) && cfg.MaxAckPending != 0:
 		cfg.MaxAckPending = 0
 	case Is(err, lifetimeTooLong) && cfg.InactiveThreshold != 0:

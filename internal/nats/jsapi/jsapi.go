@@ -51,6 +51,9 @@ const (
 	RestoreOverStream  jetstream.ErrorCode = 10130
 
 	consumerNotFound jetstream.ErrorCode = 10014
+	noMemory         jetstream.ErrorCode = 10028
+	noStorage        jetstream.ErrorCode = 10047
+	streamTooLarge   jetstream.ErrorCode = 10122
 	messageNotFound  jetstream.ErrorCode = 10037
 	ackLimitTooHigh  jetstream.ErrorCode = 10121
 	lifetimeTooLong  jetstream.ErrorCode = 10153

@@ -2,12 +2,10 @@ package jsapi
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"maps"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 // Info asks for the stream's configuration and state.
@@ -50,6 +48,18 @@ func (s Stream) Create(ctx context.Context, cfg jetstream.StreamConfig) (*jetstr
 	return call[jetstream.StreamInfo](ctx, s.Conn, "STREAM.CREATE."+s.Name, cfg)
 }
 
+// Rehearse gives the error with which [Stream.Create] would fail, as far as a server looks before it reads the subjects.
+// That covers its limit on the duplicate window and, outside a cluster, its storage.
+// It creates nothing, since it asks for subjects that no server takes.
+func (s Stream) Rehearse(ctx context.Context, cfg jetstream.StreamConfig) error {
+	cfg.Subjects = []string{"only..checking", "only..checking"}
+	_, err := s.Create(ctx, cfg)
+	if reply, ok := errors.AsType[*Error](err); ok && (reply.Description == "invalid subject" || reply.Description == "duplicate subjects detected") {
+		return nil
+	}
+	return err
+}
+
 // Purge removes the messages on subject, up to and including sequence last.
 func (s Stream) Purge(ctx context.Context, subject string, last uint64) error {
 	_, err := call[struct{}](ctx, s.Conn, "STREAM.PURGE."+s.Name, struct {
@@ -57,34 +67,4 @@ func (s Stream) Purge(ctx context.Context, subject string, last uint64) error {
 		Below  uint64 `json:"seq"`
 	}{subject, last + 1})
 	return err
-}
-
-// AllowBatches turns allow_batched on.
-func (s Stream) AllowBatches(ctx context.Context) (*jetstream.StreamInfo, error) {
-	return s.update(ctx, "allow_batched", json.RawMessage("true"))
-}
-
-// SetSubjects changes what the stream listens on.
-func (s Stream) SetSubjects(ctx context.Context, subjects []string) (*jetstream.StreamInfo, error) {
-	value, err := json.Marshal(subjects)
-	if err != nil {
-		return nil, err
-	}
-	return s.update(ctx, "subjects", value)
-}
-
-// update changes one field. The rest goes back as the server gave it, so that
-// fields which nats.go does not know survive.
-func (s Stream) update(ctx context.Context, field string, value json.RawMessage) (*jetstream.StreamInfo, error) {
-	info, err := call[struct{ Config map[string]json.RawMessage }](ctx, s.Conn, "STREAM.INFO."+s.Name, nil)
-	if err != nil {
-		return nil, err
-	}
-	info.Config[field] = value
-	return call[jetstream.StreamInfo](ctx, s.Conn, "STREAM.UPDATE."+s.Name, info.Config)
-}
-
-// Account gives the account's limits, and how much of them it uses.
-func Account(ctx context.Context, conn *natsconn.Conn) (*jetstream.AccountInfo, error) {
-	return call[jetstream.AccountInfo](ctx, conn, "INFO", nil)
 }

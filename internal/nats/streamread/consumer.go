@@ -70,7 +70,7 @@ func newConsumer(ctx context.Context, stream jsapi.Stream, r connector.Range) (*
 		cfg.DeliverPolicy, cfg.OptStartSeq, cfg.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, &r.Since
 	}
 	info, err := stream.PutConsumer(ctx, cfg)
-	if jsapi.Is(err, jsapi.ReplicasMustMatch, jsapi.NoTier) { // an interest stream, or an account for replicated assets alone
+	if jsapi.Is(err, jsapi.ReplicasMustMatch) { // an interest stream
 		cfg.Replicas = 0
 		info, err = stream.PutConsumer(ctx, cfg)
 	}

@@ -36,7 +36,10 @@ func WatchEdits(stream jsapi.Stream) (*Edits, error) {
 		e.advisories.Add(1)
 		e.heard.Raise()
 	})
-	return e, err
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
 }
 
 // Check gives the stream's info to judge, if an advisory has come since judge last returned nil.

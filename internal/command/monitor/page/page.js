@@ -76,6 +76,7 @@ function drawRow({row, label, status: f}) {
     lost: [[f.missed, 'missed'], [f.dead_letters, 'set aside']]
       .filter(([count]) => count).map(([count, what]) => `${whole.format(count)} ${what}`).join(', '),
     unready: f.unready ?? '',
+    differences: Object.values(f.differences ?? {}).join('; '),
     error: f.last_error && !f.unready?.includes(f.last_error) ? f.last_error : '',
     when: f.last_error_time ? new Date(f.last_error_time).toLocaleString() : '',
   };
