@@ -156,18 +156,6 @@ func TestCutoverHandsOverWhenTheSourceIsDead(t *testing.T) {
 	}
 }
 
-func TestAFlowGoesOnAfterAHandOver(t *testing.T) {
-	p := ordersPair(t, 5)
-	p.replicate()
-	p.expect(1, 5)
-	p.source.Stop()
-	handOverSoon(t, p.config())
-	natstest.Must(t, ordersApplication().declare(t, p.target))
-	p.source.Start()
-	p.fill(6, 7)
-	p.expect(1, 7)
-}
-
 func TestAHandOverRemovesNoMessage(t *testing.T) {
 	t.Parallel()
 	for setting, narrow := range map[string]func(*jetstream.StreamConfig){
@@ -241,6 +229,60 @@ func TestCutoverWaitsForAFleetsLease(t *testing.T) {
 	if ordersApplication().declare(t, p.target) == nil {
 		t.Error("the stream was handed over")
 	}
+}
+
+func TestCutoverCanLeaveTheStreamsAlone(t *testing.T) {
+	p := ordersPair(t, 3)
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "app"})
+	exits(t, 0, p.byFlags("copy"))
+	exits(t, 1, p.byFlags("cutover", "--yes", "--consumers-only", "--streams-only"), "leave out")
+	exits(t, 1, byFile(t, "cutover", p.config("replica: true"), "--yes", "--consumers-only"), "promoted whole")
+	exits(t, 0, p.byFlags("cutover", "--yes", "--consumers-only"), "^create +app")
+	exits(t, 0, p.byFlags("cutover", "--yes", "--consumer", "app"), "Nothing to do")
+	if ordersApplication().declare(t, p.target) == nil {
+		t.Error("the stream was handed over")
+	}
+}
+
+func TestAHandOverWithoutTheSourceKnowsItsSettings(t *testing.T) {
+	p := newPair(t)
+	config := variedPair(p)
+	replicate(t, config)
+	for _, stream := range []string{"ORDERS", "BOUNDED", "LOUD", "KV_SETTINGS"} {
+		p.target.WaitFor(stream, 3)
+	}
+	p.target.WaitFor("OBJ_FILES", 2)
+	p.source.Stop()
+	handOverSoon(t, config)
+	natstest.Must(t, variedApplication().declare(t, p.target))
+
+	// The flows go on when the source returns, and undo none of it.
+	p.source.Start()
+	for _, subject := range []string{"orders.new", "bounded.new", "loud.new"} {
+		p.source.Fill(subject, 4, 4, 10)
+		p.target.Expect(strings.ToUpper(strings.TrimSuffix(subject, ".new")), "", 1, 4)
+	}
+	natstest.Must(t, variedApplication().declare(t, p.target))
+}
+
+func TestAFlowThatStartsAfterAHandOverStillKnowsItsStream(t *testing.T) {
+	p := newPair(t)
+	cfg := orders()
+	cfg.MaxMsgs = 5
+	p.source.Stream(cfg)
+	p.fill(1, 5)
+	sr := p.replicate()
+	p.expect(1, 5)
+	sr.Stop()
+	handOverSoon(t, p.config())
+
+	cfg.MaxMsgs = 100
+	_, err := p.source.JS.UpdateStream(t.Context(), cfg)
+	natstest.Must(t, err)
+	p.fill(6, 10)
+	p.replicate()
+	p.expect(1, 10)
+	natstest.Must(t, application{streams: []jetstream.StreamConfig{cfg}}.declare(t, p.target))
 }
 
 func TestCutoverOnlyWarnsOfAStreamThatSRDidNotMake(t *testing.T) {

@@ -86,4 +86,7 @@ func TestIntegrationFailoverRunbook(t *testing.T) {
 		"3. Fail back": p.source.Start,
 	})
 	handled(t, shell, []string{"early", "standby", "late"}, 6, 3, 2)
+	if strings.Count(shell.Stdout(), "CHF") != 2 {
+		t.Error("the primary did not give the value that was put at the standby")
+	}
 }
