@@ -67,6 +67,9 @@ func BenchmarkCommands(b *testing.B) {
 			if got := target.Info("S0").State; int(got.Msgs) != c.messages || got.Consumers < c.consumers {
 				b.Fatalf("the target has %d messages and %d consumers, want %d and %d", got.Msgs, got.Consumers, c.messages, c.consumers)
 			}
+			if target.Info("S0").Config.AllowBatchPublish {
+				b.Fatal("the stream was not handed over")
+			}
 
 			port, monitor := srtest.Monitor(b)
 			replicate(b, config+monitor)
