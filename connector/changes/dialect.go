@@ -8,8 +8,10 @@ type dialect struct {
 	port string
 	// couchbase servers have channels, collections and active_only, and a heartbeat of 25 s or more.
 	couchbase bool
-	websocket bool
-	bearer    bool
+	// gateway is true for Sync Gateway, hosted or not. It has a websocket feed, revocations, and nodes
+	// that each know only their own update_seq.
+	gateway bool
+	bearer  bool
 	// bulkGet is the media type to ask of _bulk_get, or "" if the server has none.
 	bulkGet string
 	// tlsOnly is true for a service on the internet.
@@ -19,7 +21,7 @@ type dialect struct {
 const jsonType = "application/json"
 
 func dialects() map[string]dialect {
-	gateway := dialect{name: "Sync Gateway", port: "4984", couchbase: true, websocket: true, bearer: true, bulkGet: "multipart/mixed, " + jsonType}
+	gateway := dialect{name: "Sync Gateway", port: "4984", couchbase: true, gateway: true, bearer: true, bulkGet: "multipart/mixed, " + jsonType}
 	hosted := gateway
 	hosted.name, hosted.tlsOnly = "App Services", true
 	return map[string]dialect{

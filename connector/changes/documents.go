@@ -6,10 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
-
-	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/handoff"
@@ -19,6 +16,7 @@ import (
 type change struct {
 	row
 	position position
+	standing standing
 }
 
 // documents turns changes into messages, in order, and fetches what the feed left out.
@@ -40,7 +38,14 @@ func (d *documents) deliver(ctx context.Context, changes []change) error {
 		if string(c.Doc) == "null" {
 			c.Doc = nil
 		}
-		if c.Doc == nil && c.isDocument() && !c.Deleted && !d.leftAll(&c.row) {
+		if !c.isDocument() || c.Deleted {
+			continue
+		}
+		var err error
+		if c.standing, err = d.standingOf(ctx, &c.row); err != nil {
+			return err
+		}
+		if c.Doc == nil && c.standing == inside {
 			wanted = append(wanted, &c.row)
 		}
 	}
@@ -60,23 +65,14 @@ func (d *documents) deliver(ctx context.Context, changes []change) error {
 	return queueThrough(nil)
 }
 
-// leftAll reports whether the document has left each channel that the flow reads.
-func (d *documents) leftAll(r *row) bool {
-	channels := d.settings.Channels
-	return len(channels) > 0 && !slices.ContainsFunc(channels, func(name string) bool { return !slices.Contains(r.Removed, name) })
-}
-
-// removed is true if the flow can no longer see the document. A row also
-// lists the channels that it left when it stays in another.
-func (d *documents) removed(r *row) bool {
-	return len(r.Removed) > 0 && (d.leftAll(r) || r.Doc == nil || gjson.GetBytes(r.Doc, "_removed").Bool())
-}
-
 func (d *documents) message(c *change) connector.Message {
 	m := connector.Message{Time: time.Now(), Position: connector.Position{Token: c.position.token()}, Kind: connector.Marker}
-	removed := !c.Deleted && d.removed(&c.row)
+	withheld := len(c.Removed) > 0 && (c.Doc == nil || isWithheld(c.Doc))
+	removed := !c.Deleted && (c.standing == outside || withheld)
 	switch {
-	case !c.isDocument() || c.Deleted && d.settings.IgnoreDelete || removed && d.settings.IgnoreRemove:
+	case !c.isDocument() || c.standing == overtaken:
+		return m
+	case c.Deleted && d.settings.IgnoreDelete || removed && d.settings.IgnoreRemove:
 		return m
 	case c.Deleted || removed:
 		m.Op, m.Data = connector.Delete, tombstone(&c.row, removed)
@@ -101,12 +97,14 @@ func tombstone(r *row, removed bool) []byte {
 }
 
 // messageID is made from the id and the revisions, since a sequence may differ
-// between two reads. It is a hash because an id may hold anything.
+// between two reads. A channel that is lost and granted again brings one revision
+// several times, and the trigger tells those apart. It is a hash because an id may hold anything.
 func messageID(r *row, op connector.Op) string {
 	text := append(make([]byte, 0, 256), byte(op))
 	for _, leaf := range r.Changes {
 		text = append(append(text, leaf.Rev...), ' ')
 	}
+	text = append(text, r.Seq.trigger()...)
 	sum := sha256.Sum256(append(append(text, 0), r.ID...))
 	return hex.EncodeToString(sum[:12])
 }

@@ -2,15 +2,12 @@ package changes
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/url"
 	"strconv"
 	"strings"
-
-	"github.com/coder/websocket"
 )
 
 const (
@@ -29,12 +26,20 @@ type query struct {
 	Filter      string   `json:"filter,omitempty"`
 	Channels    string   `json:"channels,omitempty"`
 	Heartbeat   int64    `json:"heartbeat,omitempty"`
+	// Revocations asks for a row for each document that the user has lost with a channel.
+	Revocations bool `json:"-"`
+	// RequestPlus makes a node wait until it has the changes that the other nodes have taken.
+	RequestPlus bool `json:"-"`
+}
+
+func (q *query) setChannels(channels []string) {
+	q.Filter, q.Channels = "sync_gateway/bychannel", strings.Join(channels, ",")
 }
 
 func (s *source) query(feed string, since sequence) query {
-	q := query{Feed: feed, Since: since, IncludeDocs: *s.settings.IncludeDocs}
+	q := query{Feed: feed, Since: since, IncludeDocs: *s.settings.IncludeDocs, Revocations: s.gateway, RequestPlus: s.gateway && feed == normal}
 	if len(s.settings.Channels) > 0 {
-		q.Filter, q.Channels = "sync_gateway/bychannel", strings.Join(s.settings.Channels, ",")
+		q.setChannels(s.settings.Channels)
 	}
 	if feed == normal || feed == longpoll {
 		q.Limit = s.settings.PageSize
@@ -56,6 +61,8 @@ func (s *server) feedURL(q query) string {
 	set(q.Limit > 0, "limit", strconv.Itoa(q.Limit))
 	set(q.IncludeDocs, "include_docs", "true")
 	set(q.ActiveOnly, "active_only", "true")
+	set(q.Revocations, "revocations", "true")
+	set(q.RequestPlus, "request_plus", "true")
 	set(q.Filter != "", "filter", q.Filter)
 	set(q.Filter != "", "channels", q.Channels)
 	set(q.Heartbeat > 0, "heartbeat", strconv.FormatInt(q.Heartbeat, 10))
@@ -104,56 +111,3 @@ func (s *server) readFeed(ctx context.Context, q query, visit func(*row) error) 
 	_, _ = io.CopyN(io.Discard, body, 16) // the last line break, so that the connection is used again
 	return end, nil
 }
-
-func (s *server) openSocket(ctx context.Context, q query) (_ io.ReadCloser, err error) {
-	dog := newWatchdog(ctx, s.timeout(true))
-	defer func() {
-		if err != nil {
-			err = errors.Join(dog.explain(err), dog.Close())
-		}
-	}()
-	//nolint:bodyclose // the library owns it
-	conn, resp, err := websocket.Dial(dog.ctx, s.url()+"/_changes?feed="+webSocket, &websocket.DialOptions{HTTPClient: s.client.HTTP()})
-	if err != nil {
-		if resp != nil && resp.StatusCode >= 300 {
-			return nil, s.client.Refusal(resp)
-		}
-		return nil, err
-	}
-	conn.SetReadLimit(-1) // the scanner bounds each row
-	body := dog.watch(&socket{ctx: dog.ctx, conn: conn})
-	options, err := json.Marshal(q)
-	if err != nil {
-		return nil, err
-	}
-	return body, conn.Write(dog.ctx, websocket.MessageText, options)
-}
-
-// socket reads a websocket's messages as one text. Each ends in a line break,
-// so that an empty one, the heartbeat, is seen to arrive.
-type socket struct {
-	ctx     context.Context
-	conn    *websocket.Conn
-	message io.Reader
-}
-
-func (s *socket) Read(p []byte) (int, error) {
-	for {
-		if s.message == nil {
-			_, message, err := s.conn.Reader(s.ctx)
-			if websocket.CloseStatus(err) == websocket.StatusNormalClosure {
-				return 0, io.EOF
-			} else if err != nil {
-				return 0, err
-			}
-			s.message = io.MultiReader(message, strings.NewReader("\n"))
-		}
-		n, err := s.message.Read(p)
-		if n > 0 || err != io.EOF { // not errors.Is: a broken connection wraps EOF too
-			return n, err
-		}
-		s.message = nil
-	}
-}
-
-func (s *socket) Close() error { return s.conn.CloseNow() }

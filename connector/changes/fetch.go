@@ -34,7 +34,7 @@ var errHeldUp = errors.New("too much waits behind a missing document")
 
 // fetchAll fills in the documents of rows, and calls done for each in order.
 // A row whose document no longer exists is left without.
-func (s *server) fetchAll(ctx context.Context, rows []*row, done func(*row) error) error {
+func (s *source) fetchAll(ctx context.Context, rows []*row, done func(*row) error) error {
 	if s.bulkGet != "" && (len(rows) > 1 || len(rows) == 1 && len(rows[0].ID) > longID) {
 		var err error
 		if rows, err = s.fetchBulk(ctx, rows, done); err != nil {
@@ -60,12 +60,12 @@ func (s *server) fetchAll(ctx context.Context, rows []*row, done func(*row) erro
 	return nil
 }
 
-// fetchOne falls back on the current revision, since a server soon forgets the body of a replaced one.
-func (s *server) fetchOne(ctx context.Context, r *row) error {
-	address := s.url() + "/" + escape(r.ID)
-	doc, err := s.fetch(ctx, request{url: address + "?rev=" + url.QueryEscape(r.Changes[0].Rev)})
-	if s.gone(err) && len(r.Removed) == 0 {
-		doc, err = s.fetch(ctx, request{url: address})
+// fetchOne falls back on the current revision, since a server soon forgets the body of a
+// replaced one. It does not if that revision may be outside the flow's channels.
+func (s *source) fetchOne(ctx context.Context, r *row) error {
+	doc, err := s.fetchRevision(ctx, docRef{r.ID, r.Changes[0].Rev})
+	if s.gone(err) && len(r.Removed) == 0 && !s.settings.narrows() {
+		doc, err = s.fetchRevision(ctx, docRef{ID: r.ID})
 	}
 	switch {
 	case s.gone(err):
@@ -79,6 +79,36 @@ func (s *server) fetchOne(ctx context.Context, r *row) error {
 	return nil
 }
 
+// fetchRevision gives the current revision if ref names none.
+func (s *server) fetchRevision(ctx context.Context, ref docRef) ([]byte, error) {
+	// Sync Gateway unescapes a path twice, and would look for another document.
+	if s.gateway && strings.Contains(ref.ID, "%") {
+		return s.fetchByBody(ctx, ref)
+	}
+	address := s.url() + "/" + escape(ref.ID)
+	if ref.Rev != "" {
+		address += "?rev=" + url.QueryEscape(ref.Rev)
+	}
+	return s.fetch(ctx, request{url: address})
+}
+
+// fetchByBody asks Sync Gateway's _bulk_get for one document, and fails as a GET would.
+func (s *server) fetchByBody(ctx context.Context, ref docRef) (doc []byte, err error) {
+	err = s.bulk(ctx, []docRef{ref}, func(part []byte) error {
+		doc = part
+		return nil
+	})
+	switch status := gjson.GetBytes(doc, "status").Int(); {
+	case err != nil:
+		return nil, err
+	case gjson.GetBytes(doc, "_id").Str == ref.ID:
+		return doc, nil
+	case status != 0:
+		return nil, &httpapi.StatusError{Code: int(status), Excerpt: fmt.Sprintf("%.200s", doc)}
+	}
+	return nil, errors.New("_bulk_get gave neither the document nor an error")
+}
+
 // gone is true for the server's own word that a document is missing or, on
 // Couchbase, out of the user's channels. A proxy's 404 page must not pass for that.
 func (s *server) gone(err error) bool {
@@ -89,7 +119,7 @@ func (s *server) gone(err error) bool {
 
 type docRef struct {
 	ID  string `json:"id"`
-	Rev string `json:"rev"`
+	Rev string `json:"rev,omitempty"`
 }
 
 // fetchBulk returns the rows from the first that the reply did not fill in.
@@ -101,14 +131,8 @@ func (s *server) fetchBulk(ctx context.Context, rows []*row, done func(*row) err
 		refs[i] = docRef{r.ID, r.Changes[0].Rev}
 		byRef[refs[i]] = r
 	}
-	resp, err := s.do(ctx, request{method: http.MethodPost, url: s.url() + "/_bulk_get", accept: s.bulkGet, body: map[string][]docRef{"docs": refs}})
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-
 	held := 0
-	err = readBulk(resp.Header.Get("Content-Type"), resp.Body, func(doc []byte) error {
+	err = s.bulk(ctx, refs, func(doc []byte) error {
 		if r := byRef[docRef{gjson.GetBytes(doc, "_id").Str, gjson.GetBytes(doc, "_rev").Str}]; r != nil {
 			r.Doc, held = doc, held+len(doc)
 		}
@@ -126,8 +150,21 @@ func (s *server) fetchBulk(ctx context.Context, rows []*row, done func(*row) err
 	if err != nil && !errors.Is(err, errHeldUp) {
 		return nil, err
 	}
-	httpapi.Discard(resp)
 	return rows, nil
+}
+
+// bulk makes one _bulk_get, and visits what [readBulk] does.
+func (s *server) bulk(ctx context.Context, refs []docRef, visit func(doc []byte) error) error {
+	resp, err := s.do(ctx, request{method: http.MethodPost, url: s.url() + "/_bulk_get", accept: s.bulkGet, body: map[string][]docRef{"docs": refs}})
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if err := readBulk(resp.Header.Get("Content-Type"), resp.Body, visit); err != nil {
+		return err
+	}
+	httpapi.Discard(resp)
+	return nil
 }
 
 // readBulk visits each body in a reply of _bulk_get: a document, or in the multipart form also an error.

@@ -9,6 +9,13 @@ import (
 	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
+// emptyPagesAtEnd is how many pages in a row show the end: Sync Gateway cuts one short when it has trouble.
+const emptyPagesAtEnd = 2
+
+func errStuck(at sequence) error {
+	return fmt.Errorf("the feed does not move past sequence %.40s: something in between may be dropping the query string", at)
+}
+
 // follower walks the feed, and gives each row the position that it completes.
 type follower struct {
 	*source
@@ -28,7 +35,7 @@ func (r *reader) follow(ctx context.Context, from position, deliver func(change)
 		r.live.Store(true)
 		for {
 			began := time.Now()
-			rows, _, err := f.request(ctx, f.settings.Feed)
+			rows, err := f.await(ctx)
 			if err != nil {
 				return err
 			}
@@ -56,35 +63,47 @@ func (r *reader) follow(ctx context.Context, from position, deliver func(change)
 
 // catchUp reads pages up to the database's end, which was latest a moment ago.
 func (f *follower) catchUp(ctx context.Context, latest sequence) error {
-	// Sync Gateway cuts a page short when it has trouble, so only a second empty one shows the end.
-	for empty := 0; ; {
+	for empty, short := 0, 0; ; {
 		before := f.at.since
-		rows, end, err := f.request(ctx, normal)
+		rows, end, err := f.request(ctx, f.query(normal, f.at.since))
 		if err != nil {
 			return err
 		}
 		if rows > 0 && f.at.since == before {
-			return fmt.Errorf("the feed does not move past sequence %.40s: something in between may be dropping the query string", before)
+			return errStuck(before)
 		}
 		if empty++; rows > 0 {
 			empty = 0
 		}
-		done := empty == 2 || f.at.since.reaches(latest) || end.Pending != nil && *end.Pending == 0
+		if short++; rows >= f.settings.PageSize {
+			short = 0
+		}
+		// Other nodes of Sync Gateway may be ahead of latest, so there the pages must have run out too.
+		reached := f.at.since.reaches(latest) && (!f.gateway || short >= emptyPagesAtEnd)
+		done := empty == emptyPagesAtEnd || reached || end.Pending != nil && *end.Pending == 0
 		if !done {
 			continue
 		}
 		if f.at.rewind == "" {
 			return nil
 		}
-		f.at, empty = position{since: f.at.rewind}, 0
+		f.at, empty, short = position{since: f.at.rewind}, 0, 0
 		if err := f.deliver(change{position: f.at}); err != nil {
 			return err
 		}
 	}
 }
 
-func (f *follower) request(ctx context.Context, feed string) (rows int, end ending, err error) {
-	q := f.query(feed, f.at.since)
+// await delivers changes as they come, until the server ends the feed.
+func (f *follower) await(ctx context.Context) (rows int, err error) {
+	if f.settings.Feed == webSocket {
+		return f.awaitBySocket(ctx)
+	}
+	rows, _, err = f.request(ctx, f.query(f.settings.Feed, f.at.since))
+	return rows, err
+}
+
+func (f *follower) request(ctx context.Context, q query) (rows int, end ending, err error) {
 	q.ActiveOnly = f.at.rewind != ""
 	end, err = f.readFeed(ctx, q, func(r *row) error {
 		rows++

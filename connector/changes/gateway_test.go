@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/textproto"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +36,10 @@ type gateway struct {
 	intercept func(http.ResponseWriter, *http.Request) bool
 	// compound gives sequences the form "low::seq".
 	compound bool
+	// behind is how far the update_seq of the node that answers is behind the feed.
+	behind int
+	// granted and revoked hold the sequence at which the user last got or lost a channel. It has all others.
+	granted, revoked map[string]int
 }
 
 type gatewayDoc struct {
@@ -46,12 +52,14 @@ type gatewayDoc struct {
 
 func (d *gatewayDoc) rev() string { return fmt.Sprintf("%d-abc", d.generation) }
 
-// body is a stub for a document that has left all of the user's channels.
-func (d *gatewayDoc) body() map[string]any {
+func (g *gateway) mayRead(channel string) bool { return g.revoked[channel] == 0 }
+
+// body is a stub for a document that is in none of the user's channels.
+func (g *gateway) body(d *gatewayDoc) map[string]any {
 	switch {
 	case d.deleted:
 		return map[string]any{"_id": d.id, "_rev": d.rev(), "_deleted": true}
-	case len(d.channels) == 0:
+	case !slices.ContainsFunc(d.channels, g.mayRead):
 		return map[string]any{"_id": d.id, "_rev": d.rev(), "_removed": true}
 	}
 	return map[string]any{"_id": d.id, "_rev": d.rev(), "n": d.number}
@@ -59,6 +67,7 @@ func (d *gatewayDoc) body() map[string]any {
 
 func newGateway(t *testing.T, scheme string) *gateway {
 	g := &gateway{edge: scheme == "edgeserver", changed: make(chan struct{}), locals: map[string]map[string]any{}}
+	g.granted, g.revoked = map[string]int{}, map[string]int{}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusOK, map[string]any{"couchdb": "Welcome", "vendor": map[string]any{"name": "Couchbase Sync Gateway"}})
@@ -66,12 +75,16 @@ func newGateway(t *testing.T, scheme string) *gateway {
 	mux.HandleFunc("GET /shop/{$}", func(w http.ResponseWriter, _ *http.Request) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		reply(w, http.StatusOK, map[string]any{"db_name": "shop", "update_seq": g.seq, "instance_start_time": time.Now().UnixMicro()})
+		reply(w, http.StatusOK, map[string]any{"db_name": "shop", "update_seq": g.seq - g.behind, "instance_start_time": time.Now().UnixMicro()})
 	})
 	mux.HandleFunc("GET /shop.sales.orders/_changes", g.changes)
 	mux.HandleFunc("/shop.sales.orders/_local/{id}", g.local)
 	mux.HandleFunc("GET /shop.sales.orders/{id}", func(w http.ResponseWriter, r *http.Request) {
-		status, body := g.get(r.PathValue("id"), r.FormValue("rev"))
+		id := r.PathValue("id")
+		if !g.edge && !strings.Contains(r.RequestURI, "%2F") {
+			id, _ = url.PathUnescape(id)
+		}
+		status, body := g.get(id, r.FormValue("rev"))
 		reply(w, status, body)
 	})
 	if !g.edge {
@@ -121,8 +134,24 @@ func (g *gateway) write(doc gatewayDoc) {
 	g.seq++
 	doc.seq, doc.generation = g.seq, doc.generation+1
 	g.docs = append(g.docs, &doc)
+	g.notify()
+}
+
+func (g *gateway) notify() {
 	close(g.changed)
 	g.changed = make(chan struct{})
+}
+
+// setAccess gives the user a channel, or takes it away.
+func (g *gateway) setAccess(channel string, has bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.seq++
+	g.granted[channel], g.revoked[channel] = 0, g.seq
+	if has {
+		g.granted[channel], g.revoked[channel] = g.seq, 0
+	}
+	g.notify()
 }
 
 func (g *gateway) put(id string, channels ...string) {
@@ -134,10 +163,10 @@ func (g *gateway) get(id, rev string) (int, map[string]any) {
 	defer g.mu.Unlock()
 	for _, d := range g.docs {
 		if d.id == id && (rev == d.rev() || rev == "" && !d.deleted) {
-			if rev == "" && len(d.channels) == 0 {
+			if rev == "" && !slices.ContainsFunc(d.channels, g.mayRead) {
 				return http.StatusForbidden, map[string]any{"error": "Forbidden"}
 			}
-			return http.StatusOK, d.body()
+			return http.StatusOK, g.body(d)
 		}
 	}
 	return http.StatusNotFound, map[string]any{"error": "not_found", "reason": "missing", "id": id, "rev": rev, "status": 404}
@@ -184,34 +213,72 @@ func (g *gateway) local(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// listing is a document's place in a feed. One that a grant or a revocation brings has that sequence as its trigger.
+type listing struct {
+	doc          *gatewayDoc
+	trigger, seq int
+	removed      []string
+	revoked      bool
+}
+
+// compare orders by the trigger, or else the sequence. What a sequence triggers comes before that sequence.
+func (l listing) compare(other listing) int {
+	return cmp.Or(cmp.Compare(cmp.Or(l.trigger, l.seq), cmp.Or(other.trigger, other.seq)), cmp.Compare(l.seq, other.seq))
+}
+
+func (g *gateway) listings(q *query) (all []listing) {
+	wanted := func(channel string) bool {
+		return g.mayRead(channel) && (q.Filter != "sync_gateway/bychannel" || slices.Contains(strings.Split(q.Channels, ","), channel))
+	}
+	for _, d := range g.docs {
+		l := listing{doc: d, seq: d.seq, removed: slices.DeleteFunc(slices.Clone(d.left), func(c string) bool { return !wanted(c) })}
+		switch i := slices.IndexFunc(d.channels, wanted); {
+		case i >= 0 && g.granted[d.channels[i]] > d.seq:
+			l.trigger = g.granted[d.channels[i]]
+		case i >= 0, len(l.removed) > 0 && !q.ActiveOnly:
+		case q.Revocations && !q.ActiveOnly && len(d.channels) > 0 && !slices.ContainsFunc(d.channels, g.mayRead):
+			l.trigger, l.revoked = g.revoked[d.channels[0]], true
+		default:
+			continue
+		}
+		all = append(all, l)
+	}
+	slices.SortFunc(all, listing.compare)
+	return all
+}
+
 // rows returns what follows q.Since, moves that on, and returns what tells of the next change.
 func (g *gateway) rows(q *query) (rows []map[string]any, changed <-chan struct{}) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	since, _ := strconv.Atoi(string(q.Since[strings.LastIndex(string(q.Since), ":")+1:]))
-	wanted := func(channel string) bool {
-		return q.Filter != "sync_gateway/bychannel" || slices.Contains(strings.Split(q.Channels, ","), channel)
-	}
-	for _, d := range g.docs {
-		left := slices.DeleteFunc(slices.Clone(d.left), func(c string) bool { return !wanted(c) })
-		active := slices.ContainsFunc(d.channels, wanted)
-		if d.seq <= since || !active && (len(left) == 0 || q.ActiveOnly) || q.Limit > 0 && len(rows) == q.Limit {
+	var since listing
+	parts := strings.Split(":"+string(q.Since), ":")
+	since.trigger, _ = strconv.Atoi(parts[len(parts)-2])
+	since.seq, _ = strconv.Atoi(parts[len(parts)-1])
+	for _, l := range g.listings(q) {
+		if l.compare(since) <= 0 || q.Limit > 0 && len(rows) == q.Limit {
 			continue
 		}
+		d := l.doc
 		row := map[string]any{"seq": d.seq, "id": d.id, "changes": []revision{{d.rev()}}}
-		if g.compound {
+		if l.trigger > 0 {
+			row["seq"] = fmt.Sprint(l.trigger, ":", d.seq)
+		} else if g.compound {
 			row["seq"] = fmt.Sprint("1::", d.seq)
 		}
 		if d.deleted {
 			row["deleted"] = true
 		}
-		if len(left) > 0 {
-			row["removed"] = left
+		if l.revoked {
+			row["revoked"] = true
+		}
+		if len(l.removed) > 0 {
+			row["removed"] = l.removed
 		}
 		if strings.HasPrefix(d.id, "_user/") {
 			row["changes"] = []revision{}
 		} else if q.IncludeDocs {
-			row["doc"] = d.body()
+			row["doc"] = g.body(d)
 		}
 		rows, q.Since = append(rows, row), sequence(fmt.Sprint(row["seq"]))
 	}
@@ -223,6 +290,7 @@ func (g *gateway) changes(w http.ResponseWriter, r *http.Request) {
 		Feed: r.FormValue("feed"), Since: sequence(r.FormValue("since")), Filter: r.FormValue("filter"), Channels: r.FormValue("channels"),
 		IncludeDocs: r.FormValue("include_docs") == "true", ActiveOnly: r.FormValue("active_only") == "true",
 	}
+	q.Revocations = r.FormValue("revocations") == "true" && r.FormValue("feed") != webSocket
 	q.Limit, _ = strconv.Atoi(r.FormValue("limit"))
 	ctx := r.Context()
 	// send is given no rows for a heartbeat.

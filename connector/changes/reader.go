@@ -16,7 +16,9 @@ import (
 
 const (
 	// saveEvery spaces out checkpoints, and so bounds what a crash repeats.
-	saveEvery     = 250 * time.Millisecond
+	saveEvery = 250 * time.Millisecond
+	// renewEvery keeps the checkpoint of an idle flow, which Sync Gateway would drop after 90 days.
+	renewEvery    = 24 * time.Hour
 	lastSaveLimit = 5 * time.Second
 )
 
@@ -39,13 +41,14 @@ type reader struct {
 	// The saving goroutine owns these, and then Close.
 	checkpoint *checkpoint
 	saved      position
+	savedAt    time.Time
 
 	mu        sync.Mutex
 	committed string
 }
 
 func newReader(s *source, c *checkpoint, database description, from position) *reader {
-	return &reader{source: s, database: database, checkpoint: c, saved: from, committed: from.token()}
+	return &reader{source: s, database: database, checkpoint: c, saved: from, savedAt: time.Now(), committed: from.token()}
 }
 
 // Fills implements [connector.Refiller]. If the flow has been filling another
@@ -162,12 +165,12 @@ func (r *reader) keepSaving(ctx context.Context) {
 
 func (r *reader) save(ctx context.Context) error {
 	at := r.position()
-	if at == r.saved || r.source.env.DryRun {
+	if at == r.saved && time.Since(r.savedAt) < renewEvery || r.source.env.DryRun {
 		return nil
 	}
 	err := r.checkpoint.save(ctx, at)
 	if err == nil {
-		r.saved = at
+		r.saved, r.savedAt = at, time.Now()
 	}
 	return err
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -15,29 +14,6 @@ import (
 	"github.com/streamreplicator/sr/connector"
 )
 
-// sequence is a server's position, as the text to give back to it; "" for none.
-type sequence string
-
-// UnmarshalJSON takes a string or a number. CouchDB sends null between the rows of seq_interval.
-func (s *sequence) UnmarshalJSON(text []byte) error {
-	switch {
-	case string(text) == "null":
-		return nil
-	case text[0] == '"':
-		return json.Unmarshal(text, (*string)(s))
-	}
-	*s = sequence(text)
-	return nil
-}
-
-// reaches reports whether s is known to be at or past other. Only the plain numbers
-// of Couchbase have an order, and it gives 0 for a database that is offline.
-func (s sequence) reaches(other sequence) bool {
-	a, errA := strconv.ParseUint(string(s), 10, 64)
-	b, errB := strconv.ParseUint(string(other), 10, 64)
-	return errA == nil && errB == nil && a >= b && b > 0
-}
-
 // row is one entry of a feed.
 type row struct {
 	Seq sequence `json:"seq"`
@@ -46,7 +22,9 @@ type row struct {
 	Changes []revision `json:"changes"`
 	Deleted bool       `json:"deleted"`
 	// Removed lists channels that the document has left.
-	Removed []string       `json:"removed"`
+	Removed []string `json:"removed"`
+	// Revoked says that the user has lost every channel through which it could read the document.
+	Revoked bool           `json:"revoked"`
 	Doc     jsontext.Value `json:"doc"`
 }
 

@@ -129,7 +129,7 @@ func (s *Settings) Claim(flow *config.Flow) (key, position string) {
 
 // validateFor refuses what the kind of server lacks.
 func (s *Settings) validateFor(k keyspace, mistake config.Report) {
-	if s.Feed == webSocket && !k.websocket {
+	if s.Feed == webSocket && !k.gateway {
 		mistake("feed", "%s has no websocket feed; use %s or %s", k.name, continuous, longpoll)
 	}
 	if len(s.Channels) > 0 && !k.couchbase {

@@ -89,10 +89,14 @@ func (s *source) Open(ctx context.Context) (connector.Reader, error) {
 
 func (s *source) findStart(ctx context.Context, c *checkpoint, database description) (position, error) {
 	saved, err := c.load(ctx)
+	pastTheEnd := false
+	if err == nil && c.inFile {
+		pastTheEnd, err = s.isPastTheEnd(ctx, saved.since, database)
+	}
 	switch {
 	case err != nil:
 		return saved, err
-	case c.inFile && saved.since != database.Latest && saved.since.reaches(database.Latest):
+	case pastTheEnd:
 		s.env.Logger.Warn("the checkpoint is past the end of the database, which must have been recreated: reading it from the start", "file", c.file())
 		c.history = history{}
 		return position{since: start}, nil
@@ -101,7 +105,7 @@ func (s *source) findStart(ctx context.Context, c *checkpoint, database descript
 	case s.env.Flow.StartAtEnd && database.Latest == "":
 		return saved, errors.New("start_at_end needs the database's update_seq, which the server does not give")
 	case s.env.Flow.StartAtEnd:
-		return position{since: database.Latest}, nil
+		return s.findEnd(ctx, database)
 	}
 	if s.leftByWorker(ctx) {
 		s.env.Logger.Warn(workerNotice, "remedy", workerRemedy)
@@ -110,6 +114,32 @@ func (s *source) findStart(ctx context.Context, c *checkpoint, database descript
 		return position{since: start, rewind: database.Latest}, nil
 	}
 	return position{since: start}, nil
+}
+
+// isPastTheEnd reports whether the database has never got as far as since. Its update_seq
+// does not settle that, since a node of Sync Gateway gives the last that it has used itself.
+func (s *source) isPastTheEnd(ctx context.Context, since sequence, database description) (bool, error) {
+	if since == database.Latest || !since.reaches(database.Latest) {
+		return false, nil
+	}
+	q := s.query(normal, since.previous())
+	q.IncludeDocs, q.Limit = false, 1
+	rows := 0
+	_, err := s.readFeed(ctx, q, func(*row) error {
+		rows++
+		return nil
+	})
+	return rows == 0, err
+}
+
+// findEnd is where start_at_end begins.
+func (s *source) findEnd(ctx context.Context, database description) (position, error) {
+	f := follower{source: s, at: position{since: database.Latest}, deliver: func(change) error { return nil }}
+	if !s.gateway {
+		return f.at, nil
+	}
+	err := f.catchUp(ctx, database.Latest)
+	return f.at, err
 }
 
 // Lag implements [connector.Lagger].
@@ -126,7 +156,7 @@ func (s *source) Lag(ctx context.Context) (lag connector.Lag, err error) {
 		}
 	}
 	q := s.query(normal, cmp.Or(at.since, start))
-	q.IncludeDocs, q.Limit = false, 1
+	q.IncludeDocs, q.RequestPlus, q.Limit = false, false, 1
 	if s.couchbase {
 		q.Limit = lagLimit
 	}
