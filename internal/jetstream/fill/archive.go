@@ -56,7 +56,7 @@ func (e *archiveEncoder) add(m *message) error {
 	return err
 }
 
-func (e *archiveEncoder) end([]consumer) error { return e.add(&message{}) }
+func (e *archiveEncoder) end([]consumer, []byte) error { return e.add(&message{}) }
 
 // archiveDecoder reads an archive: first its head, then its messages.
 type archiveDecoder struct{ in input }

@@ -86,13 +86,18 @@ func (e *blockEncoder) endBlock() error {
 	return err
 }
 
-func (e *blockEncoder) end(consumers []consumer) error {
+func (e *blockEncoder) end(consumers []consumer, places []byte) error {
 	if err := e.endBlock(); err != nil {
 		return err
 	}
 	if e.added < e.last { // a tombstone in a block of its own is how a server keeps a last sequence
 		e.append(&message{seq: e.last | tombstone, time: time.Now().UnixNano()})
 		if err := e.endBlock(); err != nil {
+			return err
+		}
+	}
+	if places != nil {
+		if err := e.file(placesFile, places); err != nil {
 			return err
 		}
 	}

@@ -51,8 +51,8 @@ func (j Job) Run(ctx context.Context) error {
 	if err := json.Unmarshal(j.Config, &made.config); err != nil {
 		return fmt.Errorf("the stream's configuration: %w", err)
 	}
-	format, err := formatFor(ctx, j.Target.Conn, made.config.Storage)
-	if err != nil {
+	var err error
+	if made.format, err = formatFor(ctx, j.Target.Conn, made.config.Storage); err != nil {
 		return err
 	}
 	room, err := j.Budget.take(ctx, needOf(j.SourceInfo, j.Pace != nil))
@@ -62,24 +62,24 @@ func (j Job) Run(ctx context.Context) error {
 	defer room.release()
 
 	progress := &progress{report: j.Progress}
-	err = j.attempt(ctx, made, format, room.window, progress)
+	err = j.attempt(ctx, made, room.window, progress)
 	if j.Consumer != nil && refusesConsumer(err) {
 		j.Log.Warn("filling the stream again without its consumers, since the target refuses one", "error", err)
 		j.Consumer = nil
-		err = j.attempt(ctx, made, format, room.window, progress)
+		err = j.attempt(ctx, made, room.window, progress)
 	}
 	return err
 }
 
 // attempt is one restore.
-func (j Job) attempt(ctx context.Context, made *product, format format, window int, progress *progress) error {
+func (j Job) attempt(ctx context.Context, made *product, window int, progress *progress) error {
 	restore, err := openRestore(ctx, j.Target, j.Config, &j.SourceInfo.State)
 	if err != nil {
 		return err
 	}
 	defer restore.close()
 
-	t := &transfer{job: j, progress: progress, encoder: format.encoder(restore, made)}
+	t := &transfer{job: j, progress: progress, made: made, encoder: newEncoder(restore, made)}
 	source := &source{stream: j.Source, info: j.SourceInfo, window: window, log: j.Log, to: t}
 	defer source.close()
 	err = restore.begin()

@@ -1,39 +1,245 @@
 package fill
 
 import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
-func TestFillKeepsGapsAndConsumers(t *testing.T) {
+func encrypted() natstest.Option {
+	return natstest.JetStream(`cipher: chachapoly, key: "a test's key"`)
+}
+
+func TestFill(t *testing.T) {
 	t.Parallel()
-	for _, storage := range []js.StorageType{js.FileStorage, js.MemoryStorage} {
-		s := newScene(t, natstest.Server(t), natstest.Server(t))
-		stream := s.from.Stream(js.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Storage: storage})
-		s.from.Fill("s.a", 1, 100, 100_000)
-		s.from.Publish("s.b", nats.Header{"Key": {"value"}}, nil)
-		s.from.Fill("s.a", 102, 103, 10)
-		for _, seq := range []uint64{1, 2, 50, 103} {
-			natstest.Must(t, stream.DeleteMsg(t.Context(), seq))
+	testPair(t, nil, nil)
+}
+
+// testPair fills every shape of stream between two kinds of server.
+func testPair(t *testing.T, from, to []natstest.Option) {
+	for _, c := range []struct {
+		name    string
+		servers int
+		cfg     js.StreamConfig
+		options []natstest.Option
+	}{
+		{"file", 1, js.StreamConfig{}, nil},
+		{"compressed and encrypted", 1, js.StreamConfig{Compression: js.S2Compression}, []natstest.Option{encrypted()}},
+		{"memory", 1, js.StreamConfig{Storage: js.MemoryStorage}, nil},
+		{"three replicas", 3, js.StreamConfig{Replicas: 3}, nil},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t, natstest.Cluster(t, c.servers, slices.Concat(from, c.options)...), natstest.Cluster(t, c.servers, slices.Concat(to, c.options)...))
+			testShapes(s, c.cfg)
+		})
+	}
+}
+
+func testShapes(s *scene, cfg js.StreamConfig) {
+	t := s.t
+	names := s.makeShapes(cfg)
+	if cfg.Storage == js.MemoryStorage && !s.isAtLeast(s.to, oldestWithArchive) {
+		if err := s.job(names[0]).Run(t.Context()); !errors.Is(err, ErrNoRestore) {
+			t.Fatalf("a fill of an old server's memory gives %v", err)
 		}
-		c, err := stream.CreateConsumer(t.Context(), js.ConsumerConfig{Durable: "app"})
-		natstest.Must(t, err)
-		m, err := c.Next()
-		natstest.Must(t, err)
-		natstest.Must(t, m.DoubleAck(t.Context()))
-		s.fill("S")
-		if storage == js.FileStorage {
-			s.restartTarget()
-		}
-		s.expectSame("S")
-		c, err = s.to.JS.Consumer(t.Context(), "S", "app")
-		natstest.Must(t, err)
-		if floor := c.CachedInfo().AckFloor.Stream; floor != 3 {
-			t.Errorf("the consumer's floor is %d, want 3", floor)
+		cfg.Storage = js.FileStorage
+	}
+	for _, name := range names {
+		s.fill(name, func(made *js.StreamConfig) { made.Storage = cfg.Storage })
+		s.expectSame(name)
+	}
+	if cfg.Storage == js.FileStorage {
+		s.restartTarget()
+	}
+	for _, name := range names {
+		s.expectSame(name)
+		last := s.from.Info(name).State.LastSeq
+		s.to.Publish(name+".next", nil, []byte("next"))
+		if got := s.to.Info(name).State.LastSeq; got != last+1 {
+			t.Errorf("%s: the next message has sequence %d, want %d", name, got, last+1)
 		}
 	}
+	s.expectNext("GAPS", "halfway", 8)
+	s.expectNext("GAPS", "untouched", 3)
+	s.expectNext("GAPS", "new", 3)
+	s.expectNext("GAPS", "late", 61)
+	s.expectNext("QUEUE", "worker", 4)
+	s.expectNext("INTEREST", "worker", 4)
+	if count := s.to.Info("GAPS").State.Consumers; count != 4 {
+		t.Errorf("%d consumers were restored, want the 4 durables", count)
+	}
+}
+
+// makeShapes gives the names of the streams that it makes at the source.
+func (s *scene) makeShapes(base js.StreamConfig) (names []string) {
+	t, ctx := s.t, s.t.Context()
+	create := func(name string, edit func(*js.StreamConfig)) js.Stream {
+		cfg := base
+		cfg.Name, cfg.Subjects = name, []string{name + ".>"}
+		edit(&cfg)
+		names = append(names, name)
+		return s.from.Stream(cfg)
+	}
+	plain := func(*js.StreamConfig) {}
+
+	gaps := create("GAPS", plain)
+	s.consumer("GAPS", js.ConsumerConfig{Durable: "new", DeliverPolicy: js.DeliverNewPolicy})
+	s.from.Fill("GAPS.a", 1, 55, 200_000)
+	s.from.Publish("GAPS.b", nats.Header{"Key": {"one", "two"}, "Nats-Expected-Last-Sequence": {"55"}, "Nats-Msg-Id": {"id"}}, nil)
+	s.from.Publish("GAPS.b", nil, nil)
+	s.from.Fill("GAPS.a", 58, 60, 10)
+	natstest.Must(t, gaps.Purge(ctx, js.WithPurgeSequence(2)))
+	natstest.Must(t, gaps.SecureDeleteMsg(ctx, 30))
+	for _, seq := range []uint64{2, 20, 21, 59, 60} {
+		natstest.Must(t, gaps.DeleteMsg(ctx, seq))
+	}
+	s.acknowledge(s.consumer("GAPS", js.ConsumerConfig{Durable: "halfway"}), 5)
+	s.consumer("GAPS", js.ConsumerConfig{Durable: "untouched"})
+	s.consumer("GAPS", js.ConsumerConfig{Durable: "late", DeliverPolicy: js.DeliverNewPolicy})
+	s.consumer("GAPS", js.ConsumerConfig{InactiveThreshold: time.Hour})
+
+	create("UNUSED", plain)
+	purged := create("PURGED", plain)
+	s.from.Fill("PURGED.a", 1, 10, 10)
+	natstest.Must(t, purged.Purge(ctx))
+	create("HIGH", func(cfg *js.StreamConfig) { cfg.FirstSeq = 1 << 40 })
+	create("FROM_HIGH", func(cfg *js.StreamConfig) { cfg.FirstSeq = 1 << 40 })
+	s.from.Fill("FROM_HIGH.a", 1, 3, 10)
+
+	create("KEYS", func(cfg *js.StreamConfig) { cfg.MaxMsgsPerSubject = 1 })
+	s.from.Fill("KEYS.cold", 1, 1, 10)
+	s.from.Fill("KEYS.hot", 2, 500, 10)
+
+	for name, retention := range map[string]js.RetentionPolicy{"QUEUE": js.WorkQueuePolicy, "INTEREST": js.InterestPolicy} {
+		create(name, func(cfg *js.StreamConfig) { cfg.Retention = retention })
+		worker := s.consumer(name, js.ConsumerConfig{Durable: "worker"})
+		s.from.Fill(name+".a", 1, 40, 10)
+		s.acknowledge(worker, 3)
+		natstest.Eventually(t, natstest.Patience, "the jobs to go", func() bool { return s.from.Count(name) == 37 })
+	}
+	return names
+}
+
+func TestTimesToLive(t *testing.T) {
+	t.Parallel()
+	testTimesToLive(t)
+}
+
+func testTimesToLive(t *testing.T, options ...natstest.Option) {
+	for _, restarts := range []bool{false, true} {
+		t.Run(fmt.Sprint("restart ", restarts), func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t, natstest.Server(t, options...), natstest.Server(t, options...))
+			s.from.Stream(js.StreamConfig{Name: "S", Subjects: []string{"s"}, AllowMsgTTL: true})
+			for _, ttl := range []string{"1h", "3s", "never"} {
+				s.from.Publish("s", nats.Header{"Nats-TTL": {ttl}}, nil)
+			}
+			s.fill("S")
+			if restarts {
+				s.restartTarget()
+			}
+			natstest.Eventually(t, natstest.Patience, "the message to expire", func() bool { return s.to.Count("S") == 2 })
+			s.expectSame("S")
+		})
+	}
+}
+
+func TestPendingMessagesStayPending(t *testing.T) {
+	t.Parallel()
+	testPending(t, nil, nil)
+}
+
+func testPending(t *testing.T, from, to []natstest.Option) {
+	s := newScene(t, natstest.Server(t, from...), natstest.Server(t, to...))
+	s.from.Stream(js.StreamConfig{Name: "S", Subjects: []string{"s"}})
+	s.from.Fill("s", 1, 10, 10)
+	batch, err := s.consumer("S", js.ConsumerConfig{Durable: "app", AckWait: time.Hour}).Fetch(6)
+	natstest.Must(t, err)
+	for m := range batch.Messages() {
+		if n := natstest.Number(m.Data()); n != 2 && n != 5 {
+			natstest.Must(t, m.DoubleAck(t.Context()))
+		}
+	}
+	s.fill("S")
+	s.restartTarget()
+	for _, site := range []*natstest.Site{s.from, s.to} {
+		states, err := ConsumerStates(t.Context(), s.api(site.URL(), "S"), site.Info("S"))
+		natstest.Must(t, err)
+		if state := states["app"]; state.Delivered != 6 || !slices.Equal(state.Pending, []uint64{2, 5}) {
+			t.Errorf("the state is %+v", state)
+		}
+	}
+}
+
+func TestMessageLargerThanABlockAndAChunk(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, natstest.Server(t, natstest.Config("max_payload: 8MB")), natstest.Server(t, natstest.Config("max_payload: 8MB")))
+	for _, storage := range []js.StorageType{js.FileStorage, js.MemoryStorage} {
+		name := storage.String()
+		s.from.Stream(js.StreamConfig{Name: name, Subjects: []string{name}, Storage: storage})
+		for n, size := range []int{10, blockSize + 1<<20, 10} {
+			s.from.Publish(name, nil, natstest.Payload(n+1, size))
+		}
+		s.fill(name)
+		s.expectSame(name)
+	}
+
+	s = newScene(t, s.from, natstest.Server(t, natstest.Config("max_payload: 4096")))
+	err := s.job("Memory").Run(t.Context())
+	if err == nil || !strings.Contains(err.Error(), "sequence 2 exceeds maximum payload") {
+		t.Errorf("a fill of a message that the target does not take gives %v", err)
+	}
+	s.expectNoStream("Memory")
+}
+
+func TestSparseSequences(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, natstest.Server(t), natstest.Server(t))
+	job := Job{Target: s.api(s.toURL, "S"), Config: []byte(`{"name":"S","storage":"file"}`)}
+	sequences := []uint64{5, 6, blockSpan + 4, blockSpan + 5, 1 << 22}
+	restore, err := openRestore(t.Context(), job.Target, job.Config, &js.StreamState{})
+	natstest.Must(t, err)
+	defer restore.close()
+	natstest.Must(t, restore.begin())
+	encoder := newBlockEncoder(restore, "S", job.Config)
+	natstest.Must(t, encoder.begin(extent{LastSeq: 1 << 23}, nil))
+	for _, seq := range sequences {
+		natstest.Must(t, encoder.add(&message{seq: seq, time: 1, subject: []byte("S")}))
+	}
+	natstest.Must(t, encoder.end(nil, nil))
+	_, err = restore.finish()
+	natstest.Must(t, err)
+
+	s.restartTarget()
+	if state := s.to.Info("S").State; state.Msgs != 5 || state.FirstSeq != 5 || state.LastSeq != 1<<23 {
+		t.Errorf("the state is %+v", state)
+	}
+	for _, seq := range sequences {
+		if got := s.to.Raw("S", int(seq)).Sequence; got != seq {
+			t.Errorf("message %d has sequence %d", seq, got)
+		}
+	}
+}
+
+func TestAnExistingStreamIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, natstest.Server(t), natstest.Server(t))
+	for _, site := range []*natstest.Site{s.from, s.to} {
+		site.Stream(js.StreamConfig{Name: "S", Subjects: []string{"s"}})
+	}
+	s.to.Fill("s", 1, 3, 10)
+	if err := s.job("S").Run(t.Context()); !jsapi.Is(err, jsapi.RestoreOverStream) {
+		t.Errorf("the fill gives %v", err)
+	}
+	s.to.Expect("S", "", 1, 3)
 }

@@ -38,21 +38,23 @@ type encoder interface {
 	wantsConsumersFirst() bool
 	begin(extent, []consumer) error
 	add(*message) error
-	end([]consumer) error
+	end(_ []consumer, places []byte) error
 }
 
-// format is one of the two that a server restores.
+// format is what a server restores.
 type format int
 
 const (
 	// blocks is a tar of a file store's own files. A server takes it four times as fast, but it is no public format.
 	blocks format = iota
+	// blocksWithPlaces may also have a placesFile, which servers read from 2.15 on.
+	blocksWithPlaces
 	// archive is a list of messages, which servers take from 2.15 on.
 	archive
 )
 
-func (f format) encoder(w io.Writer, made *product) encoder {
-	if f == archive {
+func newEncoder(w io.Writer, made *product) encoder {
+	if made.format == archive {
 		return newArchiveEncoder(w)
 	}
 	return newBlockEncoder(w, made.stream.Name, made.raw)
@@ -72,8 +74,10 @@ func formatFor(ctx context.Context, target *natsconn.Conn, storage js.StorageTyp
 		return 0, err
 	case minor < oldestWithBlocks:
 		return 0, fmt.Errorf("%w: the target is older than 2.%d", ErrNoRestore, oldestWithBlocks)
-	case storage == js.FileStorage && minor <= newestWithBlocks:
+	case storage == js.FileStorage && minor < oldestWithArchive:
 		return blocks, nil
+	case storage == js.FileStorage && minor <= newestWithBlocks:
+		return blocksWithPlaces, nil
 	case minor < oldestWithArchive:
 		return 0, fmt.Errorf("%w: a server before 2.%d restores nothing to memory", ErrNoRestore, oldestWithArchive)
 	}

@@ -24,6 +24,7 @@ type product struct {
 	stream jsapi.Stream
 	raw    json.RawMessage
 	config js.StreamConfig
+	format format
 }
 
 // check compares what the server has made with the count messages up to last that it was sent.

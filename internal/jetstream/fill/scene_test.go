@@ -2,7 +2,9 @@ package fill
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"errors"
 	"testing"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -83,4 +85,53 @@ func (s *scene) expectSame(stream string) {
 func (s *scene) restartTarget() {
 	s.to.Stop()
 	s.to.Start()
+}
+
+func (s *scene) isAtLeast(site *natstest.Site, minor int) bool {
+	has, err := minorVersion(s.t.Context(), s.api(site.URL(), "").Conn)
+	natstest.Must(s.t, err)
+	return has >= minor
+}
+
+func (s *scene) expectNoStream(stream string) {
+	s.t.Helper()
+	natstest.Eventually(s.t, natstest.Patience, "no stream to be left", func() bool {
+		_, err := s.to.JS.Stream(s.t.Context(), stream)
+		return errors.Is(err, js.ErrStreamNotFound)
+	})
+}
+
+// consumer makes one at the source.
+func (s *scene) consumer(stream string, cfg js.ConsumerConfig) js.Consumer {
+	s.t.Helper()
+	c, err := s.from.JS.CreateConsumer(s.t.Context(), stream, cfg)
+	natstest.Must(s.t, err)
+	return c
+}
+
+func (s *scene) acknowledge(c js.Consumer, count int) {
+	s.t.Helper()
+	for range count {
+		m, err := c.Next()
+		natstest.Must(s.t, err)
+		natstest.Must(s.t, m.DoubleAck(s.t.Context()))
+	}
+}
+
+// expectNext takes one message from a consumer at the target.
+func (s *scene) expectNext(stream, consumer string, seq uint64) {
+	s.t.Helper()
+	var m js.Msg
+	natstest.Retry(s.t, "a message for "+consumer, func(ctx context.Context) error {
+		c, err := s.to.JS.Consumer(ctx, stream, consumer)
+		if err == nil {
+			m, err = c.Next(js.FetchContext(ctx))
+		}
+		return err
+	})
+	meta, err := m.Metadata()
+	natstest.Must(s.t, err)
+	if meta.Sequence.Stream != seq {
+		s.t.Errorf("consumer %s of %s goes on at %d, want %d", consumer, stream, meta.Sequence.Stream, seq)
+	}
 }

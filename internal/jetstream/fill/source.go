@@ -89,6 +89,9 @@ func (s *source) try(ctx context.Context, isRetry bool) error {
 			return err
 		}
 	}
+	if err := s.readOrigins(ctx); err != nil {
+		return err
+	}
 	if !s.hasMessages {
 		if err := s.readMessages(ctx); err != nil {
 			return err
@@ -96,6 +99,21 @@ func (s *source) try(ctx context.Context, isRetry bool) error {
 		s.hasMessages = true
 	}
 	return s.completeConsumers(ctx)
+}
+
+// readOrigins comes before the last sequence is chosen, so that no place in an origin is past the messages.
+func (s *source) readOrigins(ctx context.Context) error {
+	if s.to.origins != nil || len(s.info.Config.Sources) == 0 {
+		return nil
+	}
+	origins, err := readOrigins(ctx, s.stream, s.info.State.LastSeq)
+	if err == nil {
+		err = s.rejoin(ctx)
+	}
+	if err == nil {
+		s.to.origins = origins
+	}
+	return err
 }
 
 func (s *source) readMessages(ctx context.Context) error {
@@ -149,7 +167,7 @@ func (s *source) rejoin(ctx context.Context) error {
 			isSame = latest.Time.UnixNano() == s.to.time
 		}
 	}
-	if !isSame || now.State.LastSeq < s.to.last {
+	if !isSame || now.State.LastSeq < max(s.info.State.LastSeq, s.to.last) {
 		return errSourceChanged
 	}
 	s.info = now

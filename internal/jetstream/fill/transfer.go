@@ -1,9 +1,6 @@
 package fill
 
-import (
-	"context"
-	"slices"
-)
+import "context"
 
 // Progress is reported after this many bytes.
 const progressStep = 256 << 10
@@ -13,6 +10,9 @@ type transfer struct {
 	job      Job
 	encoder  encoder
 	progress *progress
+	made     *product
+	// origins is nil unless the stream has sources.
+	origins *origins
 
 	hasBegun bool
 	// last is the sequence that the stream will end at.
@@ -22,8 +22,6 @@ type transfer struct {
 	time       int64
 	// err is a failure on the target's side, which no further reading mends.
 	err error
-
-	header []byte
 }
 
 func (t *transfer) begin(held extent, consumers []consumer) error {
@@ -43,9 +41,8 @@ func (t *transfer) add(ctx context.Context, m *message) error {
 			return t.err
 		}
 	}
-	if len(m.header) > 0 && len(t.job.SourceInfo.Config.Sources) > 0 {
-		t.header = appendWithoutOriginID(t.header[:0], m.header)
-		m.header = t.header
+	if t.origins != nil {
+		m.header = t.origins.carry(m.header)
 	}
 	if t.err = t.encoder.add(m); t.err != nil {
 		return t.err
@@ -60,8 +57,26 @@ func (t *transfer) add(ctx context.Context, m *message) error {
 
 func (t *transfer) end(consumers []consumer) error {
 	t.progress.flush()
-	t.err = t.encoder.end(t.chosen(consumers, !t.encoder.wantsConsumersFirst()))
-	return t.err
+	places, err := t.places()
+	if err != nil {
+		return err
+	}
+	return t.encoder.end(t.chosen(consumers, !t.encoder.wantsConsumersFirst()), places)
+}
+
+// places gives the content of placesFile, or nil if the stream can do without.
+func (t *transfer) places() ([]byte, error) {
+	switch isReported := hasArchive(t.job.SourceInfo); {
+	case t.origins == nil:
+	case isReported && t.made.format == blocksWithPlaces:
+		return t.origins.encode(), nil
+	case len(t.made.config.Sources) == 0: // it takes nothing from them
+	case isReported:
+		return nil, t.origins.checkShown()
+	case t.count < t.last:
+		t.origins.warnUnshown(t.job.Log)
+	}
+	return nil, nil
 }
 
 // chosen gives the consumers to restore, if it is their turn.
@@ -69,7 +84,7 @@ func (t *transfer) chosen(all []consumer, isTheirTurn bool) (chosen []consumer) 
 	if !isTheirTurn || t.job.Consumer == nil {
 		return nil
 	}
-	for c := range slices.Values(all) {
+	for _, c := range all {
 		if !c.isApplications() {
 			continue
 		}
