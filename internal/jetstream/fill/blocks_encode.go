@@ -103,10 +103,10 @@ func (e *blockEncoder) end(consumers []consumer, places []byte) error {
 	}
 	for _, c := range consumers {
 		dir := consumersDir + c.name + "/"
-		if err := e.file(dir+stateFile, c.State.encode()); err != nil {
+		if err := e.describe(dir, e.stream+"/"+c.name, c.Config, c.name); err != nil {
 			return err
 		}
-		if err := e.describe(dir, e.stream+"/"+c.name, c.Config, c.name); err != nil {
+		if err := e.file(dir+stateFile, c.State.encode()); err != nil {
 			return err
 		}
 	}

@@ -45,6 +45,8 @@ type chunkSender struct {
 	hasEnded   bool
 
 	answered, answeredBytes atomic.Int64
+	// hasOutcome says that the server has told how the restore ended.
+	hasOutcome atomic.Bool
 	// moved is signalled by each answer, and outcome gets the one to the end.
 	moved   chan struct{}
 	outcome chan []byte
@@ -173,6 +175,9 @@ func (c *chunkSender) receive(d *natsconn.Delivery) {
 	end, _ := strconv.ParseInt(string(offset), 10, 64)
 	isLast := end == c.answeredBytes.Swap(end)
 	isInTurn := index == c.answered.Add(1)
+	if len(d.Body) > 0 {
+		c.hasOutcome.Store(true)
+	}
 	switch {
 	case len(d.Header) > 0 && len(d.Body) == 0: // no responders
 		c.fail(errNotListening)

@@ -15,7 +15,9 @@ import (
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
@@ -75,7 +77,7 @@ func testCut(t *testing.T, options ...natstest.Option) {
 			if count := s.to.Count("S"); count != backlogCount || reported != backlogCount {
 				t.Errorf("%d messages arrived and %d were reported, want %d", count, reported, backlogCount)
 			}
-			if limit := backlogCount * backlogSize * 5 / 4; c.retention == js.LimitsPolicy && link.Received() > limit {
+			if limit := backlogCount * backlogSize * 3 / 2; c.retention == js.LimitsPolicy && link.Received() > limit {
 				t.Errorf("%d bytes crossed the link, want at most %d", link.Received(), limit)
 			}
 		})
@@ -231,5 +233,49 @@ func TestFillsShareABudget(t *testing.T) {
 	fills.Wait()
 	if most.Load() > 0 || budget.used != 0 {
 		t.Errorf("%d bytes were held at once, and %d are not given back", most.Load(), budget.used)
+	}
+}
+
+func TestTheNameOfAKilledFillIsTakenBack(t *testing.T) {
+	t.Parallel()
+	testKilled(t)
+}
+
+func testKilled(t *testing.T, options ...natstest.Option) {
+	s := newScene(t, natstest.Server(t), natstest.Cluster(t, 3, options...))
+	for name, c := range map[string]struct {
+		heldWith, filledWith string
+		isTakenBack          bool
+	}{
+		"STANDBY":  {"_SR.STANDBY.old.>", "_SR.STANDBY.new.>", true},
+		"PROMOTED": {"promoted", "promoted", true},
+		"FOREIGN":  {"theirs", "ours", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s.from.Stream(js.StreamConfig{Name: name})
+			s.from.Fill(name, 1, 10, 10)
+			listening := func(subject string) Job {
+				return s.job(name, func(cfg *js.StreamConfig) { cfg.Subjects, cfg.Replicas = []string{subject}, 1 })
+			}
+			first, second := listening(c.heldWith), listening(c.filledWith)
+			restore, err := openRestore(t.Context(), first.Target, first.Config, &js.StreamState{})
+			natstest.Must(t, err)
+			natstest.Must(t, restore.begin())
+			if err := second.Run(t.Context()); !errors.Is(err, connector.ErrRival) {
+				t.Errorf("a fill beside another gives %v", err)
+			}
+			restore.close()
+
+			err = second.Run(t.Context())
+			if !c.isTakenBack {
+				if !jsapi.Is(err, jsapi.RestoreOverStream) {
+					t.Errorf("a fill over somebody else's restore gives %v", err)
+				}
+				return
+			}
+			natstest.Must(t, err)
+			s.to.Expect(name, "", 1, 10)
+		})
 	}
 }

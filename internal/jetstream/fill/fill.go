@@ -9,7 +9,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 
@@ -47,12 +46,8 @@ func (j Job) Run(ctx context.Context) error {
 	if j.Budget == nil {
 		j.Budget = new(Budget)
 	}
-	made := &product{stream: j.Target, raw: j.Config}
-	if err := json.Unmarshal(j.Config, &made.config); err != nil {
-		return fmt.Errorf("the stream's configuration: %w", err)
-	}
-	var err error
-	if made.format, err = formatFor(ctx, j.Target.Conn, made.config.Storage); err != nil {
+	made, err := newProduct(ctx, j.Target, j.Config)
+	if err != nil {
 		return err
 	}
 	room, err := j.Budget.take(ctx, needOf(j.SourceInfo, j.Pace != nil))
@@ -73,7 +68,12 @@ func (j Job) Run(ctx context.Context) error {
 
 // attempt is one restore.
 func (j Job) attempt(ctx context.Context, made *product, window int, progress *progress) error {
-	restore, err := openRestore(ctx, j.Target, j.Config, &j.SourceInfo.State)
+	restore, err := openRestore(ctx, j.Target, made.raw, &j.SourceInfo.State)
+	if jsapi.Is(err, jsapi.RestoreOverStream) {
+		if err = made.reclaimName(ctx, j.Log, err); err == nil {
+			restore, err = openRestore(ctx, j.Target, made.raw, &j.SourceInfo.State)
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -91,11 +91,11 @@ func (j Job) attempt(ctx context.Context, made *product, window int, progress *p
 		state, err = restore.finish()
 	}
 	if err == nil {
-		err = made.check(state, t.last, t.count)
+		err = made.check(state, &j.SourceInfo.Config, t.last, t.count)
 	}
 	if err != nil {
 		err = restore.abandon(err)
-		made.discard(ctx, j.Log, err)
+		made.discard(ctx, j.Log, restore.chunks.hasOutcome.Load())
 	}
 	return err
 }

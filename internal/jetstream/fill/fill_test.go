@@ -21,11 +21,11 @@ func encrypted() natstest.Option {
 
 func TestFill(t *testing.T) {
 	t.Parallel()
-	testPair(t, nil, nil)
+	testPair(t, nil, nil, false)
 }
 
-// testPair fills every shape of stream between two kinds of server.
-func testPair(t *testing.T, from, to []natstest.Option) {
+// testPair fills every shape of stream between two kinds of server. It takes long for a cluster to restart.
+func testPair(t *testing.T, from, to []natstest.Option, restartsClusters bool) {
 	for _, c := range []struct {
 		name    string
 		servers int
@@ -40,12 +40,12 @@ func testPair(t *testing.T, from, to []natstest.Option) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			s := newScene(t, natstest.Cluster(t, c.servers, slices.Concat(from, c.options)...), natstest.Cluster(t, c.servers, slices.Concat(to, c.options)...))
-			testShapes(s, c.cfg)
+			testShapes(s, c.cfg, c.servers == 1 || restartsClusters)
 		})
 	}
 }
 
-func testShapes(s *scene, cfg js.StreamConfig) {
+func testShapes(s *scene, cfg js.StreamConfig, restarts bool) {
 	t := s.t
 	names := s.makeShapes(cfg)
 	if cfg.Storage == js.MemoryStorage && !s.isAtLeast(s.to, oldestWithArchive) {
@@ -58,7 +58,7 @@ func testShapes(s *scene, cfg js.StreamConfig) {
 		s.fill(name, func(made *js.StreamConfig) { made.Storage = cfg.Storage })
 		s.expectSame(name)
 	}
-	if cfg.Storage == js.FileStorage {
+	if restarts && cfg.Storage == js.FileStorage {
 		s.restartTarget()
 	}
 	for _, name := range names {

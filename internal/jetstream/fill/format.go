@@ -67,11 +67,8 @@ const (
 	oldestWithArchive = 15
 )
 
-func formatFor(ctx context.Context, target *natsconn.Conn, storage js.StorageType) (format, error) {
-	minor, err := minorVersion(ctx, target)
+func formatFor(minor int, storage js.StorageType) (format, error) {
 	switch {
-	case err != nil:
-		return 0, err
 	case minor < oldestWithBlocks:
 		return 0, fmt.Errorf("%w: the target is older than 2.%d", ErrNoRestore, oldestWithBlocks)
 	case storage == js.FileStorage && minor < oldestWithArchive:

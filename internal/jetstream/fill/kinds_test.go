@@ -1,6 +1,7 @@
 package fill
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -70,13 +71,27 @@ func TestAPlaceInAnOriginOutlivesItsMessages(t *testing.T) {
 	}
 }
 
+// joinedSites are two domains with a leaf connection.
+func joinedSites(t *testing.T) (hub, edge *natstest.Site) {
+	leaf := natstest.FreeAddr(t)
+	hub = natstest.Server(t, natstest.Named("hub"), natstest.JetStream("domain: hub"), natstest.Config(fmt.Sprintf("leafnodes { listen: %q }", leaf)))
+	edge = natstest.Server(t, natstest.JetStream("domain: edge"), natstest.Config(fmt.Sprintf(`leafnodes { remotes: [{url: "nats://%s"}] }`, leaf)))
+	for site, other := range map[*natstest.Site]string{hub: "edge", edge: "hub"} {
+		natstest.Retry(t, "the leaf connection", func(ctx context.Context) error {
+			_, err := site.Conn.RequestWithContext(ctx, "$JS."+other+".API.INFO", nil)
+			return err
+		})
+	}
+	return hub, edge
+}
+
 func TestAnOriginsKeyIsTheServers(t *testing.T) {
 	t.Parallel()
-	site := natstest.Server(t, natstest.JetStream("domain: hub"))
+	hub, site := joinedSites(t)
 	s := newScene(t, site, site)
-	site.Stream(js.StreamConfig{Name: "ORIGIN", Subjects: []string{"a"}})
+	hub.Stream(js.StreamConfig{Name: "ORIGIN", Subjects: []string{"a"}})
+	hub.Fill("a", 1, 3, 10)
 	site.Stream(js.StreamConfig{Name: "SOURCED", Sources: []*js.StreamSource{{Name: "ORIGIN", Domain: "hub"}}})
-	site.Fill("a", 1, 3, 10)
 	site.WaitFor("SOURCED", 3)
 	found, err := readOrigins(t.Context(), s.api(site.URL(), "SOURCED"), 3)
 	natstest.Must(t, err)
@@ -86,6 +101,16 @@ func TestAnOriginsKeyIsTheServers(t *testing.T) {
 			t.Errorf("%q has the place %d, and the messages show %v", key, place, found.shown)
 		}
 	}
+}
+
+func TestFillAcrossDomains(t *testing.T) {
+	t.Parallel()
+	hub, edge := joinedSites(t)
+	s := newScene(t, hub, edge)
+	s.fromURL, s.toURL = edge.URL()+"?domain=hub", hub.URL()+"?domain=edge"
+	s.backlog(js.StreamConfig{})
+	s.fill("S", func(cfg *js.StreamConfig) { cfg.Subjects = []string{"other"} })
+	s.expectSame("S")
 }
 
 func TestCountersAndSchedulesGoOn(t *testing.T) {

@@ -23,11 +23,8 @@ func TestIntegrationFillOnOldServers(t *testing.T) {
 	}
 	for source, from := range releases {
 		for target, to := range releases {
-			if source == current && target == current {
-				continue
-			}
 			t.Run(source+" to "+target, func(t *testing.T) {
-				t.Run("shapes", func(t *testing.T) { testPair(t, from, to) })
+				t.Run("shapes", func(t *testing.T) { testPair(t, from, to, source == target) })
 				t.Run("pending", func(t *testing.T) { testPending(t, from, to) })
 				t.Run("origins", func(t *testing.T) { testOrigins(t, from, to) })
 			})
@@ -38,6 +35,7 @@ func TestIntegrationFillOnOldServers(t *testing.T) {
 		t.Run(source, func(t *testing.T) {
 			t.Run("cut", func(t *testing.T) { testCut(t, from...) })
 			t.Run("stopped", func(t *testing.T) { testStopped(t, from...) })
+			t.Run("killed", func(t *testing.T) { testKilled(t, from...) })
 			if !strings.HasPrefix(source, "v2.10.") {
 				t.Run("times to live", func(t *testing.T) { testTimesToLive(t, from...) })
 			}

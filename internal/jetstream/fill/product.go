@@ -1,23 +1,17 @@
 package fill
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
-	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
-
-// cleanupTime bounds each step after a failure, which may be a process that is stopping.
-const cleanupTime = 2 * time.Second
 
 // product is the stream that a fill makes.
 type product struct {
@@ -27,37 +21,39 @@ type product struct {
 	format format
 }
 
+func newProduct(ctx context.Context, target jsapi.Stream, config json.RawMessage) (*product, error) {
+	p := &product{stream: target, raw: config}
+	var fields jsapi.RawConfig
+	if err := cmp.Or(json.Unmarshal(config, &p.config), json.Unmarshal(config, &fields)); err != nil {
+		return nil, fmt.Errorf("the stream's configuration: %w", err)
+	}
+	minor, err := minorVersion(ctx, target.Conn)
+	if err != nil {
+		return nil, err
+	}
+	if minor == 10 && p.config.FirstSeq > 0 { // 2.10 purges a stream that it opens, if that still starts at its first_seq
+		delete(fields, "first_seq")
+		p.raw, _ = json.Marshal(fields) // it was JSON before
+	}
+	p.format, err = formatFor(minor, p.config.Storage)
+	return p, err
+}
+
 // check compares what the server has made with the count messages up to last that it was sent.
-func (p *product) check(state *js.StreamState, last, count uint64) error {
-	if state.LastSeq >= last && (state.Msgs >= count || p.mayDrop()) {
+func (p *product) check(state *js.StreamState, source *js.StreamConfig, last, count uint64) error {
+	hasTakenMore := state.LastSeq > last // which may have pushed others out
+	if hasTakenMore || state.LastSeq == last && (state.Msgs == count || state.Msgs < count && p.mayDrop(source)) {
 		return nil
 	}
 	return fmt.Errorf("target: the restored stream has %d messages up to sequence %d, but was sent %d up to %d", state.Msgs, state.LastSeq, count, last)
 }
 
-// mayDrop reports whether the stream's settings remove messages.
-func (p *product) mayDrop() bool {
+// mayDrop reports whether the stream's settings may remove messages that the source held a moment ago.
+func (p *product) mayDrop(source *js.StreamConfig) bool {
 	c := &p.config
-	return c.Retention != js.LimitsPolicy || c.MaxAge > 0 || c.MaxMsgs > 0 || c.MaxBytes > 0 || c.MaxMsgsPerSubject > 0 || c.AllowMsgTTL || c.AllowMsgSchedules
-}
-
-// discard deletes what a failed restore has left, unless that is someone else's stream.
-func (p *product) discard(ctx context.Context, log *slog.Logger, failure error) {
-	if jsapi.Is(failure, jsapi.StreamExists, jsapi.RestoreOverStream) {
-		return
-	}
-	if errors.Is(failure, ErrNoRestore) && !p.stream.Conn.Lone() {
-		_ = backoff.Sleep(ctx, stallTime+time.Second) // a cluster holds the name until it gives the restore up
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
-	defer cancel()
-	found, err := p.stream.Info(ctx)
-	if err == nil && p.isOwn(&found.Config) {
-		err = p.stream.Remove(ctx)
-	}
-	if err != nil && !jsapi.Is(err, jsapi.StreamNotFound) {
-		log.Debug("could not look for the remains of a fill", "error", err)
-	}
+	isTighter := func(limit, sources int64) bool { return limit > 0 && (sources <= 0 || limit < sources) }
+	return c.Retention != js.LimitsPolicy || c.MaxAge > 0 || c.AllowMsgTTL || c.AllowMsgSchedules ||
+		isTighter(c.MaxMsgs, source.MaxMsgs) || isTighter(c.MaxBytes, source.MaxBytes) || isTighter(c.MaxMsgsPerSubject, source.MaxMsgsPerSubject)
 }
 
 // isOwn goes by the subjects and the metadata, in which a replica names its writer.

@@ -36,6 +36,7 @@ type restore struct {
 	chunks *chunkSender
 
 	stopPadding func()
+	withdraw    func()
 	frameSize   int
 	written     int64
 	data, frame []byte
@@ -63,8 +64,10 @@ func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessag
 	}
 	r := &restore{frameSize: min(frameSize, int(target.Conn.MaxPayload())-frameOverhead), stopPadding: func() {}}
 	r.ctx, r.fail = context.WithCancelCause(ctx)
+	r.withdraw = announce(target)
 	if r.chunks, err = newChunkSender(target.Conn, reply.Subject, r.fail); err != nil {
 		r.fail(err)
+		r.withdraw()
 		return nil, err
 	}
 	return r, nil
@@ -149,14 +152,18 @@ func (r *restore) finish() (*js.StreamState, error) {
 func (r *restore) abandon(err error) error {
 	r.fail(err)
 	r.stopPadding()
+	r.withdraw()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), cleanupTime)
 	defer cancel()
-	_, _ = r.chunks.end(ctx, cleanupTime) // without an answer, the server gives up by itself
+	if cause := context.Cause(r.ctx); !errors.Is(cause, ErrNoRestore) {
+		_, _ = r.chunks.end(ctx, cleanupTime) // without an answer, the server gives up by itself
+	}
 	return context.Cause(r.ctx)
 }
 
 func (r *restore) close() {
 	r.fail(nil)
 	r.stopPadding()
+	r.withdraw()
 	r.chunks.close()
 }
