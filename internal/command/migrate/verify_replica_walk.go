@@ -34,7 +34,7 @@ func (v *replicaVerifier) compare(ctx context.Context, first uint64) error {
 
 // shareMemory sets how far each side reads ahead, and gives what both may take together.
 func (v *replicaVerifier) shareMemory(first uint64) (total int64) {
-	const perMessage, least = 512, 2 * chunkSize
+	const perMessage, least = 512, 256 << 10
 	for _, s := range []*side{&v.source, &v.target} {
 		state := &s.info.State
 		all := s.atMost(first, v.Through) * (state.Bytes/max(state.Msgs, 1) + perMessage)
