@@ -97,6 +97,8 @@ type Origin struct {
 	// ManyCollections is true if messages come from more than one table or
 	// collection, whose keys may be equal.
 	ManyCollections bool
+	// Retracts is true if a change of the fields that a [Placer] names comes after a deletion with their former values.
+	Retracts bool
 }
 
 // ID names a message of this origin: the same at every attempt, and unlike any other's.

@@ -79,6 +79,26 @@ type Refiller interface {
 	Fills(ctx context.Context, target string) (again bool)
 }
 
+// Snapshotter is a [Reader] that can read all its rows again for a target that has lost them.
+type Snapshotter interface {
+	// WritesTo gives the incarnation of each place that the target writes to, or "" for one that
+	// does not exist yet. It is called before the first Read, and from any goroutine when
+	// one changes. An error, which may be [ErrReopen], has to end the attempt.
+	WritesTo(ctx context.Context, destinations map[string]string) error
+}
+
+// Adder is [SourceSettings] that can tell whether a message ever replaces or deletes another.
+type Adder interface {
+	// OnlyAdds reports whether none does.
+	OnlyAdds() bool
+}
+
+// Placer is [TargetSettings] whose target can take a document's place from its body.
+type Placer interface {
+	// PlacingFields returns the gjson paths of the key and of the routing value. Either may be "".
+	PlacingFields() (key, routing string)
+}
+
 // Namer is [TargetSettings] whose target keeps one document under each id.
 type Namer interface {
 	// NamesCollection tells which messages of an origin have their collection's name

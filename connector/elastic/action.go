@@ -19,8 +19,10 @@ const maxID = 512
 
 // actions turns messages into the lines of a bulk request.
 type actions struct {
-	target *target
-	keys   *lanes.Keys
+	target       *target
+	keys         *lanes.Keys
+	watch        *watch
+	leavesStrays bool
 	// updates counts those of the message with the sequence counted. Only admit uses them.
 	updates map[document]int
 	counted uint64
@@ -44,7 +46,7 @@ func (a *actions) admit(item *lanes.Item) error {
 	}
 	// A deletion's version is forgotten within a minute, and the parts of a
 	// message have one version, so neither keeps out an older item that is retried.
-	item.Shares = item.Event || item.Op == connector.Put && version > 0 && item.Parts <= 1
+	item.Shares = item.Event || item.Op == connector.Put && version > 0 && item.Parts <= 1 && !a.mayHaveStrays(item)
 	return nil
 }
 
@@ -106,11 +108,7 @@ func (a *actions) appendAction(out []byte, item *lanes.Item) ([]byte, error) {
 	default:
 		out = append(out, `{"update":{"retry_on_conflict":3,`...)
 	}
-	out = gjson.AppendJSONString(append(out, `"_index":`...), index)
-	out = gjson.AppendJSONString(append(out, `,"_id":`...), id)
-	if routing != "" {
-		out = gjson.AppendJSONString(append(out, `,"routing":`...), routing)
-	}
+	out = appendAddress(out, index, id, routing)
 	if item.Stamp > 0 {
 		out = strconv.AppendUint(append(out, `,"version":`...), item.Stamp, 10)
 		if item.Parts > 1 {
@@ -121,6 +119,15 @@ func (a *actions) appendAction(out []byte, item *lanes.Item) ([]byte, error) {
 		}
 	}
 	return append(out, "}}\n"...), nil
+}
+
+func appendAddress(out []byte, index, id, routing string) []byte {
+	out = gjson.AppendJSONString(append(out, `"_index":`...), index)
+	out = gjson.AppendJSONString(append(out, `,"_id":`...), id)
+	if routing != "" {
+		out = gjson.AppendJSONString(append(out, `,"routing":`...), routing)
+	}
+	return out
 }
 
 func (a *actions) routing(m *connector.Message) (string, error) {

@@ -17,7 +17,7 @@ import (
 )
 
 // replyFilter keeps the status of every item, since items are matched by position.
-const replyFilter = "filter_path=errors,items.*.status,items.*.error"
+const replyFilter = "filter_path=errors,items.*.status,items.*._index,items.*.error"
 
 // actionBytes is about the length of an action's line.
 const actionBytes = 128
@@ -46,11 +46,22 @@ func (e entry) outranked() bool { return messageOf(e.held) > messageOf(e.Stamp) 
 // Send implements [lanes.Sender].
 func (b *bulk) Send(ctx context.Context, items []*lanes.Item) {
 	for len(items) > 0 {
+		var outranked []entry
+		if b.actions.leavesStrays {
+			clean, newer, err := b.removeStrays(ctx, items)
+			if err != nil {
+				for _, item := range items {
+					item.Pause(err, 0)
+				}
+				return
+			}
+			items, outranked = clean, newer
+		}
 		entries := b.encode(items)
 		if len(entries) > 0 {
 			b.post(ctx, entries)
 		}
-		items = b.arbiter.settle(ctx, entries)
+		items = b.arbiter.settle(ctx, append(entries, outranked...))
 	}
 }
 
@@ -91,7 +102,7 @@ func (b *bulk) post(ctx context.Context, entries []entry) bool {
 		reply, err = b.cluster.do(ctx, r)
 	}
 	if err == nil {
-		if err = b.cluster.answer(entries, reply); err == nil {
+		if err = b.answer(ctx, entries, reply); err == nil {
 			return true
 		}
 	}

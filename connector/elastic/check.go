@@ -23,8 +23,8 @@ func (t *target) Check(ctx context.Context) []connector.Finding {
 		connection := c.checkConnection(ctx)
 		findings = append(findings, connection)
 		for _, destination := range t.settings.Index.Distinct() {
-			if cluster, index := splitDestination(destination); cluster == name && connection.Severity != connector.Failure {
-				findings = append(findings, c.checkIndex(ctx, "target index "+destination, index))
+			if cluster, _ := splitDestination(destination); cluster == name && connection.Severity != connector.Failure {
+				findings = append(findings, t.checkIndex(ctx, destination))
 			}
 		}
 		c.closeIdle()
@@ -47,13 +47,17 @@ func (c *cluster) checkConnection(ctx context.Context) connector.Finding {
 	}
 }
 
-func (c *cluster) checkIndex(ctx context.Context, what, index string) connector.Finding {
-	switch _, err := c.do(ctx, request{method: http.MethodHead, path: index, limit: askLimit}); {
-	case err == nil:
-		return finding.OK(what, "exists")
-	case status(err) == http.StatusNotFound:
+func (t *target) checkIndex(ctx context.Context, destination string) connector.Finding {
+	what := "target index " + destination
+	cluster, name := splitDestination(destination)
+	switch found, err := t.clusters[cluster].inspect(ctx, name); {
+	case err != nil:
+		return finding.Warning(what, "cannot be looked at: "+err.Error(),
+			"check that the user may write to it, and let it read the index's metadata, so that sr notices an alias that rolls over or a recreated index")
+	case found.known && found.name == "":
 		return finding.Warning(what, "does not exist", "create it with its mapping; otherwise the first write does, if the cluster allows that")
-	default:
-		return finding.Warning(what, "cannot be looked at: "+err.Error(), "check that the user may write to it")
+	case found.spread != "" && t.replaces:
+		return finding.Failure(what, found.refusal(destination), "")
 	}
+	return finding.OK(what, "exists")
 }

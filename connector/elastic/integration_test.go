@@ -50,6 +50,7 @@ func TestIntegrationOpenSearch(t *testing.T) {
 		"MappedActions":               (*index).mappedActions,
 		"AwkwardDocuments":            (*index).awkwardDocuments,
 		"BlockedAndClosedIndices":     (*index).blockedAndClosed,
+		"RoutingThatChanges":          (*index).changingRouting,
 		"Routing":                     (*index).routing,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -163,6 +164,24 @@ func (i *index) routing() {
 	i.server.Do(i.t, http.MethodPut, i.name, `{"settings":{"number_of_shards":4},"mappings":{"_routing":{"required":true}}}`)
 	i.open(ct.Bucket(), "routing_subject_token: 1").Deliver(ct.Put(1, "acme.kept", "{}"), ct.Put(2, "acme.gone", "{}"), ct.Delete(3, "acme.gone"))
 	if hits := i.hits(); len(hits) != 1 || hits[0].Get("_routing").Str != "acme" {
+		i.t.Errorf("the index holds %v", hits)
+	}
+}
+
+func (i *index) changingRouting() {
+	i.server.Do(i.t, http.MethodPut, i.name, `{"settings":{"number_of_shards":3,"refresh_interval":-1}}`)
+	var msgs []*connector.Message
+	for n := 1; n <= 10; n++ {
+		versioned, unversioned := ct.Put(2*n, "versioned", fmt.Sprintf(`{"tenant":%d}`, n)), ct.Put(2*n+1, "unversioned", fmt.Sprintf(`{"tenant":%d}`, n))
+		unversioned.Version = 0
+		msgs = append(msgs, versioned, unversioned)
+	}
+	a := i.open(ct.Bucket(), "routing_field: tenant")
+	a.Deliver(msgs...)
+	for n := 0; n < len(msgs); n += 2 { // as a stale node would
+		a.Deliver(msgs[n])
+	}
+	if hits := i.hits(); len(hits) != 2 || hits[0].Get("_routing").Str != "10" || hits[1].Get("_routing").Str != "10" {
 		i.t.Errorf("the index holds %v", hits)
 	}
 }

@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -12,13 +13,26 @@ import (
 )
 
 // answer gives each entry its result, or none and an error if reply is not the reply to them.
-func (c *cluster) answer(entries []entry, reply []byte) error {
-	var results []gjson.Result
+func (b *bulk) answer(ctx context.Context, entries []entry, reply []byte) error {
+	results, err := readResults(reply, len(entries))
+	if err != nil {
+		return err
+	}
+	if err := b.noteIndices(ctx, entries, results); err != nil {
+		return err
+	}
+	for i, result := range results {
+		b.cluster.judge(&entries[i], result)
+	}
+	return nil
+}
+
+func readResults(reply []byte, actions int) (results []gjson.Result, err error) {
 	if validJSON(reply) {
 		results = gjson.GetBytes(reply, "items").Array()
 	}
-	if len(results) != len(entries) {
-		return fmt.Errorf("the reply has %d results for %d actions: is this Elasticsearch or OpenSearch?", len(results), len(entries))
+	if len(results) != actions {
+		return nil, fmt.Errorf("the reply has %d results for %d actions: is this Elasticsearch or OpenSearch?", len(results), actions)
 	}
 	for i, result := range results {
 		// Its one member is named after the action.
@@ -26,7 +40,24 @@ func (c *cluster) answer(entries []entry, reply []byte) error {
 			result = outcome
 			return false
 		})
-		c.judge(&entries[i], result)
+		results[i] = result
+	}
+	return results, nil
+}
+
+// noteIndices tells the watch where the documents went.
+func (b *bulk) noteIndices(ctx context.Context, entries []entry, results []gjson.Result) error {
+	noted := map[string]bool{}
+	for i, result := range results {
+		concrete := result.Get("_index").Str
+		if concrete == "" || noted[concrete] || result.Get("error").Exists() {
+			continue
+		}
+		noted[concrete] = true
+		destination, _ := b.actions.target.indices.Choose(entries[i].Message) // it has been sent, so it has one
+		if err := b.actions.watch.wrote(ctx, destination, concrete); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -103,6 +103,13 @@ func (s *Settings) routing() lanes.Selector {
 	return lanes.Selector{Name: "routing", Field: s.RoutingField, Header: s.RoutingHeader, Token: s.RoutingSubjectToken}
 }
 
+func (s *Settings) hasKeySetting() bool {
+	return s.KeyField != "" || s.KeyHeader != "" || s.KeySubjectToken != 0
+}
+
+// PlacingFields implements [connector.Placer].
+func (s *Settings) PlacingFields() (key, routing string) { return s.KeyField, s.RoutingField }
+
 // validate reports under the keys url, auth and tls, after prefix.
 func (c Cluster) validate(prefix string, flow *config.Flow, mistake config.Report) {
 	nodes, err := parseNodes(c.URL)

@@ -26,6 +26,10 @@ type target struct {
 	indices  *lanes.Chooser
 	// clusters has that of target_url under "".
 	clusters map[string]*cluster
+	// watches has the destinations that the settings name.
+	watches map[string]bool
+	// replaces says that a message can replace or delete another's document.
+	replaces bool
 }
 
 var (
@@ -40,6 +44,11 @@ var (
 // NewTarget implements [connector.TargetSettings].
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	t := &target{settings: s, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
+	t.replaces = replacesDocuments(s, env)
+	t.watches = map[string]bool{}
+	for _, destination := range s.Index.Distinct() {
+		t.watches[destination] = true
+	}
 	var err error
 	t.clusters[""], err = newCluster("", Cluster{URL: env.Flow.TargetURL, Auth: s.Auth, Retry: s.Retry}, s, env)
 	if err != nil {
@@ -67,12 +76,23 @@ func (t *target) Open(ctx context.Context, from connector.Reader, results connec
 			return nil, err
 		}
 	}
+	watch := newWatch(t, from, results)
+	if err := watch.lookAtAll(ctx); err != nil {
+		for _, c := range t.clusters {
+			c.closeIdle()
+		}
+		return nil, err
+	}
 	w := &writer{target: t, lanes: map[string]*lanes.Writer{}}
+	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	w.stopWatch = stop
+	w.watching.Go(func() { watch.run(watching) })
+
 	keys := t.settings.Keys(from.Origin(), t.indices.Shares)
 	arbiter := &arbiter{keys: keys}
 	arbiter.source, _ = from.(connector.Recaller)
 	for name, c := range t.clusters {
-		actions := &actions{target: t, keys: keys}
+		actions := &actions{target: t, keys: keys, watch: watch, leavesStrays: t.settings.mayLeaveStrays(from.Origin())}
 		settings := t.settings.Settings
 		settings.Retry = c.retry
 		w.lanes[name] = lanes.Start(lanes.Config{
@@ -110,6 +130,9 @@ func (t *target) destination(m *connector.Message) (cluster, index string, err e
 type writer struct {
 	target *target
 	lanes  map[string]*lanes.Writer
+
+	stopWatch context.CancelFunc
+	watching  sync.WaitGroup
 }
 
 // Costs implements [connector.Sizer].
@@ -131,6 +154,8 @@ func (w *writer) Write(msgs []*connector.Message) {
 }
 
 func (w *writer) Close(ctx context.Context) error {
+	w.stopWatch()
+	w.watching.Wait()
 	var (
 		closing sync.WaitGroup
 		mu      sync.Mutex

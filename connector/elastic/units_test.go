@@ -60,7 +60,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add([]byte(`{"items":[{"index":{"status":201}}`))
 	f.Fuzz(func(t *testing.T, reply []byte) {
 		entries := []entry{{Item: &lanes.Item{Message: &connector.Message{}, Stamp: 1}}}
-		if err := new(cluster).answer(entries, reply); err == nil && !json.Valid(reply) {
+		if err := (&bulk{cluster: new(cluster), actions: &actions{target: &target{indices: Indices{}.Chooser("index")}, watch: &watch{target: new(target)}}}).answer(t.Context(), entries, reply); err == nil && !json.Valid(reply) {
 			t.Fatalf("%q was taken for a reply", reply)
 		}
 	})

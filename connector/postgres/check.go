@@ -32,6 +32,9 @@ func (s *source) Check(ctx context.Context) []connector.Finding {
 	if v.server.keepsAllWAL {
 		findings = append(findings, finding.Warning("source WAL retention", unlimitedRetention, retentionRemedy))
 	}
+	if err == nil && s.lacksRecord(v) {
+		findings = append(findings, finding.Warning("source record", noRecord, recordRemedy))
+	}
 	if errors.Is(err, connector.ErrFatal) {
 		return append(findings, finding.Failure("source slot", err, ""))
 	} else if err != nil {
@@ -42,9 +45,10 @@ func (s *source) Check(ctx context.Context) []connector.Finding {
 
 func (s *source) checkTables(v survey) connector.Finding {
 	const what = "source tables"
-	reads := s.wantsSnapshot(v)
+	snapshot := s.wantsSnapshot(v)
 	publishes := !v.publication.foreign() && s.publishStatements(v.publication, v.tables) != ""
 	for _, t := range v.tables {
+		reads := snapshot && t.wants.read
 		if (reads || publishes) && !t.reachable {
 			return finding.Failure(what, fmt.Errorf("the role may not use the schema of table %s", t), "grant it USAGE on schema "+quoteName(t.schema))
 		}

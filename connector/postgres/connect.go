@@ -69,6 +69,8 @@ func parseURL(raw string, files *config.TLS) (*pgx.ConnConfig, error) {
 	maps.Copy(cfg.RuntimeParams, map[string]string{
 		"client_encoding": "UTF8", "datestyle": "ISO", "intervalstyle": "postgres", "timezone": "UTC",
 		"extra_float_digits": "3", "bytea_output": "hex", "standard_conforming_strings": "on",
+		// Compiling a query of the catalog takes far longer than running it.
+		"jit": "off",
 	})
 	return cfg, nil
 }
@@ -91,6 +93,33 @@ func (s *source) connect(ctx context.Context) (catalog, error) {
 	return catalog{conn}, classify(err)
 }
 
+// connectForRows opens an ordinary connection for looking up rows.
+func (s *source) connectForRows(ctx context.Context) (catalog, error) {
+	db, err := s.connect(ctx)
+	if err != nil {
+		return catalog{}, err
+	}
+	if err := readWithoutLimits(ctx, db.PgConn()); err != nil {
+		db.close()
+		return catalog{}, err
+	}
+	return db, nil
+}
+
+// The timeouts are set by a query, since a server refuses a connection that names one which it does not have.
+const withoutLimits = `
+set row_security = off; set default_transaction_isolation = 'read committed';
+select set_config(name, '0', false) from pg_settings
+where name in ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout')`
+
+// readWithoutLimits lets a query last as long as the target makes it, and fail rather than leave out rows that a policy hides.
+func readWithoutLimits(ctx context.Context, conn *pgconn.PgConn) error {
+	if err := conn.Exec(ctx, withoutLimits).Close(); err != nil {
+		return fmt.Errorf("lift the session's timeouts: %w", classify(err))
+	}
+	return nil
+}
+
 // walConn is a replication connection, which takes simple queries too.
 type walConn struct {
 	*pgconn.PgConn
@@ -102,11 +131,7 @@ func (s *source) connectForReplication(ctx context.Context) (*walConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A snapshot lasts as long as the target makes it, and fails rather than leave out rows that a policy hides.
-	maps.Copy(cfg.RuntimeParams, map[string]string{
-		"replication": "database", "row_security": "off",
-		"statement_timeout": "0", "lock_timeout": "0", "idle_in_transaction_session_timeout": "0",
-	})
+	cfg.RuntimeParams["replication"] = "database"
 	conn := &walConn{}
 	cfg.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		conn.socket = bufio.NewReaderSize(r, readBuffer)
@@ -114,6 +139,10 @@ func (s *source) connectForReplication(ctx context.Context) (*walConn, error) {
 	}
 	if conn.PgConn, err = pgconn.ConnectConfig(ctx, &cfg.Config); err != nil {
 		return nil, fmt.Errorf("connect for replication: %w", classify(err))
+	}
+	if err := readWithoutLimits(ctx, conn.PgConn); err != nil {
+		hangUp(conn.PgConn)
+		return nil, err
 	}
 	return conn, nil
 }

@@ -1,11 +1,9 @@
 package postgres
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"time"
 
@@ -26,7 +24,8 @@ type decoder struct {
 	// byOID and byName are the flow's tables.
 	byOID  map[uint32]table
 	byName map[string]table
-	wants  struct{ insert, update, delete, truncate bool }
+	// rekeyed says that the snapshot has moved the documents of the tables with former keys.
+	rekeyed bool
 	// relations holds nil for a table that the publication has and the flow does not want.
 	relations map[uint32]*relation
 	domains   map[uint32]form
@@ -37,20 +36,21 @@ type decoder struct {
 	token, tokenSuffix string
 
 	inTransaction bool
+	xid           uint32
 	idPrefix      []byte
 	// changes counts the transaction's changes so far, and the first skip of them are left out.
 	changes, skip uint64
 
 	encoder      encoder
 	old, new     []value
-	id, oldKey   []byte
-	newKey       []byte
+	id           []byte
+	asks         questions
 	out          []connector.Message
 	size         int
 	lastIsOfThis bool
 }
 
-func newDecoder(env connector.Env, operations []string, tables []table) *decoder {
+func newDecoder(env connector.Env, tables []table) *decoder {
 	d := &decoder{
 		env: env, byOID: map[uint32]table{}, byName: map[string]table{},
 		relations: map[uint32]*relation{}, domains: map[uint32]form{},
@@ -58,16 +58,28 @@ func newDecoder(env connector.Env, operations []string, tables []table) *decoder
 	for _, t := range tables {
 		d.byOID[t.oid], d.byName[t.quoted()] = t, t
 	}
-	d.wants.insert, d.wants.update = slices.Contains(operations, opInsert), slices.Contains(operations, opUpdate)
-	d.wants.delete, d.wants.truncate = slices.Contains(operations, opDelete), slices.Contains(operations, opTruncate)
 	return d
 }
 
-// take returns the messages so far, which are valid until the next are decoded.
-func (d *decoder) take() []connector.Message {
-	out := d.out
+// take returns the messages so far, which are valid until the next are decoded, and what has to be asked before they go on.
+func (d *decoder) take() ([]connector.Message, questions) {
+	out, asks := d.out, d.asks
+	d.asks = questions{}
 	d.out, d.size, d.lastIsOfThis = d.out[:0], 0, false
-	return out
+	return out, asks
+}
+
+// afterSnapshot is told that the snapshot has been read.
+func (d *decoder) afterSnapshot() {
+	d.rekeyed = true
+	for _, r := range d.relations {
+		if r != nil {
+			r.usePresentKey()
+		}
+	}
+	d.tokenSuffix = ""
+	d.moveTo(d.position)
+	d.mark()
 }
 
 func (d *decoder) moveTo(lsn pglogrepl.LSN) {
@@ -141,6 +153,7 @@ func (d *decoder) seeking() bool { return d.sought != place{} }
 
 func (d *decoder) begin(f *fields) error {
 	commit, at := f.lsn(), f.time()
+	d.xid = f.uint32()
 	d.encoder.begin(at, commit)
 	d.idPrefix = appendIDPrefix(d.idPrefix[:0], commit, at)
 	d.id = append(append(d.id[:0], d.idPrefix...), '0')
@@ -183,8 +196,10 @@ func (d *decoder) domain(f *fields) {
 	case schema != "":
 	case name == "bool":
 		d.domains[oid] = asBool
-	case slices.Contains([]string{"int2", "int4", "int8", "float4", "float8"}, name):
+	case name == "int2", name == "int4", name == "int8":
 		d.domains[oid] = asNumber
+	case name == "float4", name == "float8":
+		d.domains[oid] = asFloat
 	}
 }
 
@@ -213,11 +228,16 @@ func (d *decoder) relation(f *fields) {
 		d.relations[oid] = nil
 		return
 	}
-	r := newRelation(d.env.Flow.Stream, t.schema, t.name, columns)
 	// Under the identity FULL every column is flagged, so only the catalog knows the key.
-	if r.key = identifying; identity == 'f' || len(identifying) == 0 {
-		r.keyFrom(t)
+	if identity == 'f' {
+		identifying = nil
 	}
+	r := newRelation(d.env.Flow.Stream, t, columns, identifying)
+	if !d.rekeyed {
+		r.useFormerKey()
+	}
+	d.asks.described = append(d.asks.described, t)
+	d.asks.describedIn = append(d.asks.describedIn, d.xid)
 	d.relations[oid] = r
 }
 
@@ -235,56 +255,6 @@ func (d *decoder) next(oid uint32) (*relation, error) {
 	return r, nil
 }
 
-func (d *decoder) change(kind pglogrepl.MessageType, f *fields) error {
-	r, err := d.next(f.uint32())
-	if r == nil {
-		return err
-	}
-	d.old, d.new = d.old[:0], d.new[:0]
-	tag := f.byte()
-	if tag == 'K' || tag == 'O' {
-		d.old = f.row(d.old, len(r.columns))
-		for i := range d.old {
-			if tag == 'K' && d.old[i].state == null {
-				d.old[i].state = withheld // not part of the key, whatever it held
-			}
-		}
-		if kind == pglogrepl.MessageTypeUpdate {
-			f.byte()
-		}
-	}
-	if kind != pglogrepl.MessageTypeDelete {
-		d.new = f.row(d.new, len(r.columns))
-	}
-
-	switch {
-	case f.short:
-	case kind == pglogrepl.MessageTypeInsert && d.wants.insert:
-		d.emit(r, "INSERT", connector.Put, d.new, d.id)
-	case kind == pglogrepl.MessageTypeDelete && d.wants.delete:
-		d.emit(r, "DELETE", connector.Delete, d.old, d.id)
-	case kind == pglogrepl.MessageTypeUpdate && d.wants.update:
-		d.update(r)
-	}
-	return nil
-}
-
-func (d *decoder) update(r *relation) {
-	for i, before := range d.old {
-		if d.new[i].state == unchanged && before.state == present {
-			d.new[i] = before
-		}
-	}
-	// A target that keeps a document for each key would keep the old key for ever.
-	if len(d.old) > 0 && d.wants.delete {
-		d.oldKey, d.newKey = r.appendKey(d.oldKey[:0], d.old), r.appendKey(d.newKey[:0], d.new)
-		if !bytes.Equal(d.oldKey, d.newKey) {
-			d.emit(r, "DELETE", connector.Delete, d.old, append(d.id, 'd'))
-		}
-	}
-	d.emit(r, "UPDATE", connector.Put, d.new, d.id)
-}
-
 func (d *decoder) truncate(f *fields) error {
 	count := f.uint32()
 	f.byte() // CASCADE and RESTART IDENTITY
@@ -293,17 +263,18 @@ func (d *decoder) truncate(f *fields) error {
 		if err != nil {
 			return err
 		}
-		if r != nil && d.wants.truncate {
+		if r != nil && r.table.wants.truncate {
 			d.env.Logger.Warn("a table was truncated: one event says so, and its rows get no deletions", "table", r.collection)
-			d.emit(r, "TRUNCATE", connector.Put, nil, d.id)
+			d.emit(d.encoder.message(r, "TRUNCATE", nil, nil, d.id))
 			d.out[len(d.out)-1].Barrier = true
 		}
 	}
 	return nil
 }
 
-func (d *decoder) emit(r *relation, name string, op connector.Op, row []value, id []byte) {
-	m := d.encoder.message(r, name, row, id)
-	m.Op, m.Position.Token = op, d.token
-	d.out, d.size, d.lastIsOfThis = append(d.out, m), d.size+len(m.Data), true
+func (d *decoder) emit(m connector.Message) {
+	m.Position.Token = d.token
+	d.out = append(d.out, m)
+	d.size += len(m.Data)
+	d.lastIsOfThis = true
 }

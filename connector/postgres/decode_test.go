@@ -55,7 +55,7 @@ func describe() []byte {
 
 func testDecoder(t interface{ Fatal(...any) }, messages ...[]byte) *decoder {
 	env := connector.Env{Logger: slog.New(slog.DiscardHandler)}
-	d := newDecoder(env, changeOperations(), []table{{oid: testOID, schema: "public", name: "t", columns: []string{"id", "name"}, key: []string{"id"}}})
+	d := newDecoder(env, []table{{oid: testOID, wants: setOf(changeOperations()), schema: "public", name: "t", columns: []string{"id", "name"}, key: []string{"id"}}})
 	d.moveTo(0)
 	for _, message := range messages {
 		if err := d.decode(message); err != nil {
@@ -75,7 +75,7 @@ func TestPositionsNeverRunAhead(t *testing.T) {
 				t.Fatal(err)
 			}
 			if rapid.Bool().Draw(t, "take") {
-				msgs = append(msgs, d.take()...)
+				msgs = append(msgs, taken(d)...)
 			}
 		}
 		var commits []pglogrepl.LSN
@@ -90,7 +90,7 @@ func TestPositionsNeverRunAhead(t *testing.T) {
 			}
 			feed(commit(lsn))
 		}
-		msgs = append(msgs, d.take()...)
+		msgs = append(msgs, taken(d)...)
 
 		var at pglogrepl.LSN
 		ids := map[string]bool{}
@@ -160,7 +160,7 @@ func BenchmarkDecode(b *testing.B) {
 	message := insert(123456, "a name of a usual length, such as an address has")
 	b.ReportAllocs()
 	for b.Loop() {
-		if err := d.decode(message); err != nil || len(d.take()) != 1 {
+		if err := d.decode(message); err != nil || len(taken(d)) != 1 {
 			b.Fatal(err)
 		}
 	}
@@ -182,7 +182,7 @@ func TestResumingAfterAnyChange(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			for _, m := range d.take() {
+			for _, m := range taken(d) {
 				if m.Kind == connector.Fresh {
 					ids = append(ids, m.ID)
 				}
@@ -209,4 +209,9 @@ func FuzzPlaceAfter(f *testing.F) {
 			t.Fatalf("%q gave %+v, %t", id, p, ok)
 		}
 	})
+}
+
+func taken(d *decoder) []connector.Message {
+	msgs, _ := d.take()
+	return msgs
 }

@@ -34,6 +34,11 @@ func (s *Settings) Drop(ctx context.Context, env connector.Env) (dropped []strin
 		return nil, fmt.Errorf("slot %s is in use by server process %d: stop the flow on every node first", src.slot, slot.reader)
 	}
 
+	object, _, err := src.findLargeObject(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+
 	// The publication goes last: until then it keeps a flow that starts again from passing over the gap.
 	for _, step := range []struct {
 		due             bool
@@ -41,6 +46,7 @@ func (s *Settings) Drop(ctx context.Context, env connector.Env) (dropped []strin
 	}{
 		{slot.exists, "slot " + src.slot, "select pg_drop_replication_slot(" + quoteText(src.slot) + ")"},
 		{slot.snapshotDue, "slot " + src.slot + snapshotSuffix, "select pg_drop_replication_slot(" + quoteText(src.slot+snapshotSuffix) + ")"},
+		{object != 0, fmt.Sprint("large object ", object), fmt.Sprintf("BEGIN READ WRITE; select lo_unlink(%d); COMMIT", object)},
 		{publication.ours, "publication " + src.publication, "DROP PUBLICATION " + quoteName(src.publication)},
 	} {
 		if !step.due {
@@ -56,5 +62,5 @@ func (s *Settings) Drop(ctx context.Context, env connector.Env) (dropped []strin
 	if env.DryRun {
 		return dropped, nil
 	}
-	return dropped, src.forgetSlot()
+	return dropped, src.removeRecordFile()
 }

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"bytes"
-	"slices"
 	"strconv"
 	"time"
 
@@ -11,12 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
-
-// unknownValue stands for a large value that an update left alone and the
-// server did not send. Readers of outboxx's events know it.
-const unknownValue = `"__outboxx_unknown_value__"`
 
 // value is one column of a row. The first three states are pgoutput's.
 type value struct {
@@ -32,19 +26,31 @@ const (
 	withheld = 0
 )
 
+// valueOf takes a column of a query's result.
+func valueOf(text []byte) value {
+	if text == nil {
+		return value{state: null}
+	}
+	return value{present, text}
+}
+
 // form is how a type's values look in JSON.
 type form uint8
 
 const (
 	asString form = iota
 	asNumber
+	// asFloat always has a fraction or an exponent, so that a reader who infers types does not take 10 for an integer.
+	asFloat
 	asBool
 )
 
 func formOf(typeOID uint32) form {
 	switch typeOID {
-	case pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.Float4OID, pgtype.Float8OID:
+	case pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID:
 		return asNumber
+	case pgtype.Float4OID, pgtype.Float8OID:
+		return asFloat
 	case pgtype.BoolOID:
 		return asBool
 	}
@@ -62,83 +68,31 @@ func newColumn(name string, f form) column {
 	return column{name: name, label: append(appendString(nil, []byte(name)), ':'), form: f}
 }
 
-// relation turns the rows of one table, in one shape, into messages.
-type relation struct {
-	subject, collection string
-	// meta runs from the end of an event's data to its timestamp.
-	meta    []byte
-	columns []column
-	// key indexes columns.
-	key []int
-}
-
-func newRelation(stream, schema, name string, columns []column) *relation {
-	r := &relation{
-		subject:    subjects.Token(stream) + "." + subjects.Token(schema) + "." + subjects.Token(name),
-		collection: schema + "." + name,
-		columns:    columns,
-	}
-	r.meta = append(appendString([]byte(`},"meta":{"source":"postgres","resource":`), []byte(r.collection)), `,"timestamp":`...)
-	return r
-}
-
-// keyFrom takes the key from the catalog's view of the table. A column that has
-// another name in this shape was renamed, which leaves it in its place.
-func (r *relation) keyFrom(t table) {
-	r.key = nil
-	for _, name := range t.key {
-		i := slices.IndexFunc(r.columns, func(c column) bool { return c.name == name })
-		if i < 0 {
-			i = slices.Index(t.columns, name)
-		}
-		if i < 0 || i >= len(r.columns) {
-			r.key = nil
-			return
-		}
-		r.key = append(r.key, i)
-	}
-}
-
-// appendKey appends the text of a single key column, or a JSON array of several.
-func (r *relation) appendKey(dst []byte, row []value) []byte {
-	switch {
-	case len(r.key) == 0 || len(row) == 0:
-		return dst
-	case len(r.key) == 1:
-		return append(dst, row[r.key[0]].text...)
-	}
-	separator := byte('[')
-	for _, i := range r.key {
-		dst = appendValue(append(dst, separator), r.columns[i].form, row[i])
-		separator = ','
-	}
-	return append(dst, ']')
-}
-
 // encoder makes the messages of one transaction or snapshot after another.
 type encoder struct {
 	time time.Time
+	lsn  pglogrepl.LSN
 	// tail runs from an event's timestamp to its end.
 	tail    []byte
 	scratch []byte
 }
 
 func (e *encoder) begin(at time.Time, lsn pglogrepl.LSN) {
-	e.time = at
+	e.time, e.lsn = at, lsn
 	e.tail = append(strconv.AppendInt(e.tail[:0], at.Unix(), 10), `,"lsn":"`...)
 	e.tail = append(appendLSN(e.tail, lsn), `"}}`...)
 }
 
 // message has no position yet. It keeps nothing of row or id.
-func (e *encoder) message(r *relation, op string, row []value, id []byte) connector.Message {
+func (e *encoder) message(r *relation, op string, key []int, row []value, id []byte) connector.Message {
 	// One allocation holds both strings.
-	e.scratch = r.appendKey(append(e.scratch[:0], id...), row)
+	e.scratch = r.appendKey(append(e.scratch[:0], id...), key, row)
 	names := string(e.scratch)
 
 	data := append(append(append(e.scratch[:0], `{"op":"`...), op...), `","data":{`...)
 	empty := len(data)
 	for i, v := range row {
-		if v.state == withheld {
+		if v.state == withheld || v.state == unchanged {
 			continue
 		}
 		if len(data) > empty {
@@ -158,15 +112,21 @@ func (e *encoder) message(r *relation, op string, row []value, id []byte) connec
 	}
 }
 
+func (e *encoder) deletion(r *relation, key []int, row []value, id []byte) connector.Message {
+	m := e.message(r, "DELETE", key, row, id)
+	m.Op = connector.Delete
+	return m
+}
+
 func appendValue(dst []byte, f form, v value) []byte {
 	switch {
-	case v.state == unchanged:
-		return append(dst, unknownValue...)
 	case v.state != present:
 		return append(dst, "null"...)
 	case f == asBool:
 		return strconv.AppendBool(dst, string(v.text) == "t")
-	case f == asNumber && finite(v.text):
+	case f == asFloat && finite(v.text) && !bytes.ContainsAny(v.text, ".e"):
+		return append(append(dst, v.text...), ".0"...)
+	case f != asString && finite(v.text):
 		return append(dst, v.text...)
 	}
 	return appendString(dst, v.text)

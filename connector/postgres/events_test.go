@@ -18,7 +18,8 @@ func TestIntegrationEvents(t *testing.T) {
 		"shape":                  shape,
 		"types":                  types,
 		"keys":                   keys,
-		"large values":           largeValues,
+		"floats":                 floats,
+		"operations of a table":  tableOperations,
 		"added columns":          addedColumns,
 		"truncation":             truncation,
 		"operations":             operations,
@@ -86,13 +87,21 @@ func keys(d *database) {
 		`DELETE ["x,y",1] {"v":1,"renamed":"x,y","b":1}`)
 }
 
-func largeValues(d *database) {
-	d.sql("create table t (id int primary key, v int, big text); alter table t alter big set storage external")
-	d.sql("insert into t values (1, 0, repeat('x', 400000))")
+func floats(d *database) {
+	d.sql("create domain ratio as float8; create table t (a float8, b float4, c ratio, primary key (a, b))")
 	d.drain()
-	d.sql("update t set v = 1; alter table t replica identity full; update t set v = 2")
-	d.expect(d.drain(), `UPDATE 1 {"id":1,"v":1,"big":"__outboxx_unknown_value__"}`,
-		`UPDATE 1 {"id":1,"v":2,"big":"`+strings.Repeat("x", 400000)+`"}`)
+	d.sql("insert into t values (10, '-0', 1e20), (0.75, 3, 4)")
+	d.expect(d.drain(), `INSERT [10,-0] {"a":10.0,"b":-0.0,"c":1e+20}`, `INSERT [0.75,3] {"a":0.75,"b":3.0,"c":4.0}`)
+}
+
+func tableOperations(d *database) {
+	d.sql("create table t (id int primary key); create table log (id int); insert into t values (1); insert into log values (1)")
+	d.settings = Settings{Tables: []string{"t", "log"}, TableOperations: map[string][]string{"log": {"read", "INSERT"}}}
+	_ = d.refused("shares a publication")
+	d.sql("alter table log replica identity full")
+	d.expect(d.drain(), `READ  {"id":1}`)
+	d.sql("insert into log values (2); update log set id = 3; delete from log; truncate log; delete from t")
+	d.expect(d.drain(), `INSERT  {"id":2}`, `DELETE 1 {"id":1}`)
 }
 
 func addedColumns(d *database) {

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
@@ -10,7 +9,7 @@ import (
 
 // A target that keeps a document for each row puts the table's name in an id only
 // where tables meet. So an edit to the flow can change the ids of a table that it
-// has been copying, and strand those documents. The publication's record shows that.
+// has been copying, and strand those documents. The flow's record shows that.
 
 // idForm is how the target makes the ids of one table's rows.
 type idForm struct {
@@ -44,7 +43,7 @@ func (s *source) idForms(tables []table) (forms []idForm, asked bool) {
 	mapping := subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream)
 	for _, t := range tables {
 		if len(t.key) > 0 {
-			r := newRelation(flow.Stream, t.schema, t.name, nil)
+			r := newRelation(flow.Stream, t, nil, nil)
 			forms = append(forms, idForm{t, withTable(&connector.Message{Collection: r.collection, Subject: mapping.Apply(r.subject)})})
 		}
 	}
@@ -55,7 +54,7 @@ func (s *source) idForms(tables []table) (forms []idForm, asked bool) {
 func (s *source) requireSameIDs(v survey) error {
 	forms, asked := s.idForms(v.tables)
 	for _, form := range forms {
-		if other := (idForm{form.table, !form.withTable}); !asked && strings.Contains(v.publication.record, "\n"+other.String()+"\n") {
+		if other := (idForm{form.table, !form.withTable}); !asked && v.record.hasLine(other.String()) {
 			return fmt.Errorf("%w: the documents of table %s have ids such as %s, and would now get %s, so the present ones would never be updated or deleted. "+
 				"To keep the ids, set key_with_table: %t. Bare keys serve only if no two tables in one index or URL have equal ones; "+
 				"otherwise keep the tables apart, or set it to true and fill the target afresh",

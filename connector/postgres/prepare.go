@@ -3,9 +3,8 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
-
-	"github.com/jackc/pglogrepl"
 
 	"github.com/streamreplicator/sr/connector"
 )
@@ -23,8 +22,14 @@ func (r *reader) prepare(ctx context.Context) (slot string, err error) {
 			return "", err
 		}
 	}
+	r.warnOfChanges()
 	if err := r.publish(ctx); err != nil {
 		return "", err
+	}
+	if found.slot.exists && !found.slot.failover && found.server.failsOver() {
+		if err := s.markForFailover(ctx, r.wal); err != nil {
+			return "", err
+		}
 	}
 
 	switch {
@@ -34,7 +39,7 @@ func (r *reader) prepare(ctx context.Context) (slot string, err error) {
 	case snapshot:
 		err = r.beginSnapshot(ctx, s.slot)
 	case !found.slot.exists:
-		_, err = s.createSlot(ctx, r.wal, s.slot, pglogrepl.CreateReplicationSlotOptions{SnapshotAction: "NOEXPORT_SNAPSHOT"})
+		_, err = s.createSlot(ctx, r.wal, s.slot, found.server.slotOptions(false, false))
 	}
 	if err != nil {
 		return "", err
@@ -42,11 +47,29 @@ func (r *reader) prepare(ctx context.Context) (slot string, err error) {
 	if !found.slot.exists {
 		s.env.Logger.Info("created the replication slot", "slot", s.slot)
 	}
-	if err := s.recordSlot(ctx, r.db, *found); err != nil {
-		return "", err
+	r.record = s.recordOf(*found, snapshot)
+	if r.record.String() != found.record.String() {
+		if err := s.saveRecord(ctx, r.db, s.recordHome(*found), r.record); err != nil {
+			return "", err
+		}
 	}
+	s.sawSlot.Store(true)
 	found.slot, err = s.findSlot(ctx, r.db)
+	if floor := r.record.Floor; floor <= found.slot.end {
+		found.slot.confirmed = max(found.slot.confirmed, floor)
+	}
 	return s.slot, err
+}
+
+func (r *reader) warnOfChanges() {
+	log := r.source.env.Logger
+	unread := slices.DeleteFunc(r.found.added(), func(t table) bool { return t.wants.read })
+	if r.found.slot.exists && len(unread) > 0 {
+		log.Warn("tables are new to the flow or its publication, and their earlier changes are not copied", "tables", fmt.Sprint(unread))
+	}
+	if len(r.found.rekeyed) > 0 {
+		log.Warn("tables have a new key, and the events under the former one get no deletions", "tables", fmt.Sprint(r.found.rekeyed))
+	}
 }
 
 const evictQuery = `
@@ -75,9 +98,6 @@ func (r *reader) publish(ctx context.Context) (err error) {
 	if len(found.lapsed) > 0 {
 		s.env.Logger.Warn("the publication had stopped carrying these, so the rows are read again; those that have gone since get no deletions",
 			"lapsed", strings.Join(found.lapsed, ", "))
-	}
-	if added := found.publication.lacks(found.tables); found.slot.exists && len(added) > 0 && !s.settings.Snapshot {
-		s.env.Logger.Warn("tables are new to the publication, and their earlier changes are not copied", "tables", fmt.Sprint(added))
 	}
 	s.env.Logger.Info("set up the publication", "publication", s.publication, "tables", fmt.Sprint(found.tables))
 	found.publication, err = s.findPublication(ctx, r.db)

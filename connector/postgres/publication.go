@@ -19,14 +19,14 @@ type publication struct {
 	operations []string
 	// tables are sorted.
 	tables []uint32
+	// memberships are the oids of their entries, in the same order.
+	memberships []uint32
 	// ours means that this flow made it, and so may change it.
 	ours bool
-	// record, in its comment, is what the flow's slot was last set up to read; "" until
+	// record, in its comment, is the text of the flow's [record]; "" until
 	// the slot is made. Unlike a slot, a publication survives a failover and a restore.
 	record string
 }
-
-const recordIntro = " The slot has been created, and reads "
 
 func (s *source) publicationComment() string {
 	return "Made by sr for the replication slot " + s.slot + "."
@@ -36,13 +36,14 @@ const publicationQuery = `
 select oid, coalesce(obj_description(oid, 'pg_publication'), ''),
   array_remove(array[case when pubinsert then 'insert' end, case when pubupdate then 'update' end,
     case when pubdelete then 'delete' end, case when pubtruncate then 'truncate' end], null),
-  array(select prrelid from pg_publication_rel where prpubid = p.oid order by 1)
+  array(select prrelid from pg_publication_rel where prpubid = p.oid order by 1),
+  array(select oid from pg_publication_rel where prpubid = p.oid order by prrelid)
 from pg_publication p where pubname = $1`
 
 func (s *source) findPublication(ctx context.Context, db catalog) (publication, error) {
 	var p publication
 	var comment string
-	err := db.QueryRow(ctx, publicationQuery, s.publication).Scan(&p.oid, &comment, &p.operations, &p.tables)
+	err := db.QueryRow(ctx, publicationQuery, s.publication).Scan(&p.oid, &comment, &p.operations, &p.tables, &p.memberships)
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return p, fmt.Errorf("look up publication %s: %w", s.publication, classify(err))
 	}
@@ -56,8 +57,27 @@ func (s *source) findPublication(ctx context.Context, db catalog) (publication, 
 func (p publication) foreign() bool { return p.oid != 0 && !p.ours }
 
 func (p publication) carriesAllOf(earlier publication) bool {
+	if p.foreign() && !isSubset(earlier.memberships, p.memberships) {
+		return false
+	}
 	return p.oid == earlier.oid && slices.Equal(p.operations, earlier.operations) &&
 		!slices.ContainsFunc(earlier.tables, func(oid uint32) bool { return !p.lists(oid) })
+}
+
+func isSubset(some, all []uint32) bool {
+	all = slices.Sorted(slices.Values(all))
+	return !slices.ContainsFunc(some, func(oid uint32) bool {
+		_, found := slices.BinarySearch(all, oid)
+		return !found
+	})
+}
+
+// membership is the table's entry. One that is published with its whole schema or database has none, and gives its own oid.
+func (p publication) membership(t table) uint32 {
+	if i, listed := slices.BinarySearch(p.tables, t.oid); listed {
+		return p.memberships[i]
+	}
+	return t.oid
 }
 
 func (p publication) lists(oid uint32) bool {
@@ -70,32 +90,24 @@ func (p publication) lacks(tables []table) []table {
 	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return p.lists(t.oid) })
 }
 
-// recordOf lists the flow's operations, its tables and the forms of their ids, one to a line.
-func (s *source) recordOf(tables []table) string {
-	lines := s.settings.changes()
-	for _, t := range tables {
-		lines = append(lines, t.quoted())
-	}
-	forms, _ := s.idForms(tables)
-	for _, form := range forms {
-		lines = append(lines, form.String())
-	}
-	return "\n" + strings.Join(lines, "\n") + "\n"
-}
-
 // lapsed returns the tables and operations that the flow has been reading and p has stopped carrying.
 // A publication follows a table and not its name, so one that takes another's place is among them.
-func (s *source) lapsed(p publication, tables []table) []string {
+func (s *source) lapsed(v survey) []string {
+	p := v.publication
 	names := slices.DeleteFunc(s.settings.changes(), func(op string) bool { return slices.Contains(p.operations, op) })
-	for _, t := range p.lacks(tables) {
+	for _, t := range p.lacks(v.tables) {
 		names = append(names, t.quoted())
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return !strings.Contains(p.record, "\n"+name+"\n") })
+	return slices.DeleteFunc(names, func(name string) bool { return !v.record.hasLine(name) })
 }
 
 // requireUnbroken stops a flow that would pass over changes which were never published.
 func (s *source) requireUnbroken(v survey) error {
-	if len(v.lapsed) == 0 || s.settings.Snapshot {
+	isRead := func(name string) bool {
+		return slices.ContainsFunc(v.tables, func(t table) bool { return t.wants.read && t.quoted() == name })
+	}
+	allRead := !slices.ContainsFunc(v.tables, func(t table) bool { return !t.wants.read })
+	if allRead || !slices.ContainsFunc(v.lapsed, func(name string) bool { return !isRead(name) }) {
 		return nil
 	}
 	return fmt.Errorf("%w: publication %s no longer carries %s: a table was replaced, or the publication altered, and changes since then have been missed. "+
@@ -130,7 +142,8 @@ from pg_publication_tables p where pubname = $1`
 
 // fitTo requires a foreign publication to carry what the flow wants, and
 // narrows the tables to the rows and columns that it lets out.
-func (s *source) fitTo(ctx context.Context, db catalog, p publication, tables []table) error {
+func (s *source) fitTo(ctx context.Context, db catalog, v survey) error {
+	p, tables := v.publication, v.tables
 	for _, op := range s.settings.changes() {
 		if !slices.Contains(p.operations, op) {
 			return fmt.Errorf("publication %s does not publish %s: alter it, or leave that out of operations", s.publication, op)
@@ -156,8 +169,15 @@ func (s *source) fitTo(ctx context.Context, db catalog, p publication, tables []
 			}
 			return fmt.Errorf("publication %s was not made by this flow and lacks table %s, whose changes are missed until you run %s", s.publication, t, remedy)
 		}
-		if t.filter = allowed.filter; len(allowed.columns) > 0 {
-			t.columns = slices.DeleteFunc(t.columns, func(column string) bool { return !slices.Contains(allowed.columns, column) })
+		t.filter = allowed.filter
+		t.membership = p.membership(*t)
+		if len(allowed.columns) == 0 {
+			continue
+		}
+		t.narrowed = firstNotIn(t.columns, allowed.columns) != ""
+		t.columns = allowed.columns
+		if v.server.version < versionOfGeneratedColumns { // version 15 lists them, and does not send them
+			t.columns = slices.DeleteFunc(t.columns, func(column string) bool { return slices.Contains(t.generated, column) })
 		}
 	}
 	return nil

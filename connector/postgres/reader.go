@@ -46,6 +46,12 @@ type reader struct {
 	begun  chan struct{}
 	begin  sync.Once
 
+	// recording guards the flow's record, which the watcher and the target both change.
+	recording sync.Mutex
+	record    record
+	// refillDue says that the record asks the next attempt for a snapshot.
+	refillDue bool
+
 	mu        sync.Mutex
 	committed progress
 }
@@ -68,8 +74,8 @@ func newReader(s *source) *reader {
 
 func (r *reader) start(ctx context.Context, slot string) error {
 	if slot != "" {
-		// The server starts from the slot's own position.
-		err := pglogrepl.StartReplication(ctx, r.wal.PgConn, quoteName(slot), 0, pglogrepl.StartReplicationOptions{
+		// The server starts from the slot's own position, unless this one is later.
+		err := pglogrepl.StartReplication(ctx, r.wal.PgConn, quoteName(slot), r.found.slot.confirmed, pglogrepl.StartReplicationOptions{
 			Mode:       pglogrepl.LogicalReplication,
 			PluginArgs: []string{"proto_version '1'", "publication_names " + quoteText(quoteName(r.source.publication))},
 		})
@@ -148,13 +154,22 @@ func (r *reader) watch(ctx context.Context) error {
 // settleSnapshot records the end of the snapshot, once the target has confirmed it.
 func (r *reader) settleSnapshot(ctx context.Context) error {
 	token := r.progress().token
-	if !r.found.slot.snapshotDue || r.source.env.DryRun || token == "" || strings.HasSuffix(token, beforeSnapshot) {
+	if r.snapshot == nil || r.source.env.DryRun || token == "" || strings.HasSuffix(token, beforeSnapshot) {
 		return nil
+	}
+	r.recording.Lock()
+	defer r.recording.Unlock()
+	if !r.record.SnapshotDue || r.refillDue {
+		return nil
+	}
+	settled := r.record.afterSnapshot(r.snapshot.lsn)
+	if err := r.source.saveRecord(ctx, r.db, r.source.recordHome(r.found), settled); err != nil {
+		return err
 	}
 	if err := r.source.setSnapshotDue(ctx, r.db, false); err != nil {
 		return err
 	}
-	r.found.slot.snapshotDue = false
+	r.record = settled
 	r.source.env.Logger.Info("the target has the whole snapshot")
 	return nil
 }

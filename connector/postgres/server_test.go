@@ -3,6 +3,7 @@
 package postgres
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -32,10 +33,11 @@ func startHost(t *testing.T, settings ...string) *host {
 
 type database struct {
 	*testing.T
-	host      *host
-	name, url string
-	settings  Settings
-	target    config.Settings
+	host       *host
+	name, url  string
+	settings   Settings
+	target     config.Settings
+	stateStore string
 }
 
 func (h *host) database(t *testing.T) *database {
@@ -64,6 +66,7 @@ func (d *database) sourceIn(env connector.Env) *source {
 	settings := d.settings
 	settings.Operations = slices.Clone(settings.Operations)
 	env.Flow.SourceURL, env.Flow.TargetSettings = d.url, d.target
+	env.StateStore = cmp.Or(env.StateStore, d.stateStore)
 	settings.Validate(&env.Flow, func(key, format string, args ...any) { d.Fatalf(key+" "+format, args...) })
 	s, err := settings.newSource(env)
 	natstest.Must(d, err)

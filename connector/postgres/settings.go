@@ -11,7 +11,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/streamreplicator/sr/config"
@@ -33,6 +32,8 @@ type Settings struct {
 	// Operations are some of insert, update, delete and truncate; all by default.
 	// "read" is another way to ask for Snapshot.
 	Operations []string `yaml:"operations"`
+	// TableOperations gives entries of Tables their own operations, in place of Operations.
+	TableOperations map[string][]string `yaml:"table_operations"`
 	// Snapshot reads the existing rows first.
 	Snapshot bool `yaml:"snapshot"`
 	// Slot defaults to a name that is made from the site, the flow and the database.
@@ -43,16 +44,8 @@ type Settings struct {
 
 var (
 	_ connector.SourceSettings = (*Settings)(nil)
+	_ connector.Adder          = (*Settings)(nil)
 	_ config.Claimant          = (*Settings)(nil)
-)
-
-// The operations, as the settings and a publication name them.
-const (
-	opRead     = "read"
-	opInsert   = "insert"
-	opUpdate   = "update"
-	opDelete   = "delete"
-	opTruncate = "truncate"
 )
 
 const (
@@ -63,8 +56,6 @@ const (
 )
 
 var notInSlotName = regexp.MustCompile(`[^a-z0-9_]`)
-
-func changeOperations() []string { return []string{opInsert, opUpdate, opDelete, opTruncate} }
 
 // Validate implements [config.Settings].
 func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
@@ -81,17 +72,7 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 		}
 	}
 
-	if len(s.Operations) == 0 {
-		s.Operations = changeOperations()
-	}
-	for i, op := range s.Operations {
-		s.Operations[i] = strings.ToLower(op)
-		if s.Operations[i] == opRead {
-			s.Snapshot = true
-		} else if !slices.Contains(changeOperations(), s.Operations[i]) {
-			mistake("operations", "%q is none of insert, update, delete, truncate and read", op)
-		}
-	}
+	s.validateOperations(mistake)
 
 	if limit := nameLimit - len(snapshotSuffix); notInSlotName.MatchString(s.Slot) || len(s.Slot) > limit {
 		mistake("slot", "may have at most %d lower-case letters, digits and underscores", limit)
@@ -99,7 +80,7 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	if len(s.Publication) > nameLimit || strings.ContainsRune(s.Publication, 0) {
 		mistake("publication", "must be a name of at most %d bytes", nameLimit)
 	}
-	if s.Snapshot && flow.StartAtEnd {
+	if s.snapshots() && flow.StartAtEnd {
 		mistake("start_at_end", "contradicts snapshot, which reads the existing rows; give only one of them")
 	}
 }
@@ -111,11 +92,6 @@ func (s *Settings) Claim(flow *config.Flow) (key, position string) {
 		return "", ""
 	}
 	return "slot", fmt.Sprintf("slot %s on %s port %d", s.Slot, cfg.Host, cfg.Port)
-}
-
-// changes are the chosen operations that a publication carries, in its order.
-func (s *Settings) changes() []string {
-	return slices.DeleteFunc(changeOperations(), func(op string) bool { return !slices.Contains(s.Operations, op) })
 }
 
 // defaultSlot differs between sites, flows and databases, since a server has one set of

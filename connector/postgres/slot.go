@@ -2,14 +2,10 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2/maybe"
 	"github.com/jackc/pglogrepl"
 
 	"github.com/streamreplicator/sr/connector"
@@ -25,7 +21,9 @@ type slot struct {
 	// reader is the server process that has it, or 0.
 	reader    uint32
 	confirmed pglogrepl.LSN
-	retained  uint64
+	// failover says that standbys may keep a copy of it.
+	failover bool
+	retained uint64
 	// snapshotDue is kept as a second, physical slot that retains nothing: a
 	// record that needs no privilege beyond replication and no table.
 	snapshotDue bool
@@ -40,14 +38,14 @@ select s.slot_name is not null, coalesce(wal_status = 'lost', false),
   coalesce(database = current_database() and plugin = 'pgoutput', false),
   coalesce(active_pid, 0), coalesce(confirmed_flush_lsn, '0/0')::text, greatest(wal.lsn - restart_lsn, 0)::int8,
   exists (select from pg_replication_slots where slot_name = $2 and slot_type = 'physical' and restart_lsn is null),
-  now(), wal.lsn::text
+  coalesce(to_jsonb(s) ->> 'failover' = 'true', false), now(), wal.lsn::text
 from (select case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_flush_lsn() end) wal (lsn)
 left join pg_replication_slots s on slot_name = $1`
 
 func (s *source) findSlot(ctx context.Context, db catalog) (slot, error) {
 	var v slot
 	err := db.QueryRow(ctx, slotQuery, s.slot, s.slot+snapshotSuffix).
-		Scan(&v.exists, &v.lost, &v.fits, &v.reader, &v.confirmed, &v.retained, &v.snapshotDue, &v.now, &v.end)
+		Scan(&v.exists, &v.lost, &v.fits, &v.reader, &v.confirmed, &v.retained, &v.snapshotDue, &v.failover, &v.now, &v.end)
 	if err != nil {
 		return v, fmt.Errorf("look up slot %s: %w", s.slot, classify(err))
 	}
@@ -67,15 +65,10 @@ func (s *source) verify(v slot, p publication) error {
 	return nil
 }
 
-// recordsInFile reports whether a file can tell that the slot was made. A node that takes over would not have it.
-func (s *source) recordsInFile() bool {
-	return s.env.StateStore != "" && s.env.Flow.LeaderElectionName == ""
-}
-
 // firstOrLost leaves the making of a slot to the operator, where the flow could not record that it had.
 func (s *source) firstOrLost() error {
 	statement := fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, '%s')", quoteText(s.slot), plugin)
-	if s.settings.Snapshot {
+	if s.settings.snapshots() {
 		// The mark goes first, since a flow that is waiting starts as soon as it sees its slot.
 		statement = fmt.Sprintf("SELECT pg_create_physical_replication_slot(%s); %s", quoteText(s.slot+snapshotSuffix), statement)
 	}
@@ -110,39 +103,6 @@ func (s *source) hadSlot(p publication) bool {
 	return err == nil
 }
 
-// recordSlot notes that the slot exists: on the publication, or in a file if that is somebody else's.
-func (s *source) recordSlot(ctx context.Context, db catalog, v survey) error {
-	var err error
-	switch p, record := v.publication, s.recordOf(v.tables); {
-	case p.ours && p.record != record:
-		_, err = db.Exec(ctx, "COMMENT ON PUBLICATION "+quoteName(s.publication)+" IS "+quoteText(s.publicationComment()+recordIntro+record))
-		err = classify(err)
-	case !s.hadSlot(p) && s.recordsInFile():
-		if err = os.MkdirAll(s.env.StateStore, 0o700); err == nil {
-			err = maybe.WriteFile(s.recordFile(), []byte(s.slot+"\n"), 0o600)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("record that slot %s exists: %w", s.slot, err)
-	}
-	s.sawSlot.Store(true)
-	return nil
-}
-
-func (s *source) forgetSlot() error {
-	if s.env.StateStore == "" {
-		return nil
-	}
-	if err := os.Remove(s.recordFile()); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-func (s *source) recordFile() string {
-	return filepath.Join(s.env.StateStore, "postgres-"+digest(s.env.Site, s.env.Flow.Name, s.env.Flow.Stream, s.slot)+".slot")
-}
-
 func (s *source) setSnapshotDue(ctx context.Context, db catalog, due bool) error {
 	statement := "select pg_drop_replication_slot($1)"
 	if due {
@@ -150,6 +110,29 @@ func (s *source) setSnapshotDue(ctx context.Context, db catalog, due bool) error
 	}
 	if _, err := db.Exec(ctx, statement, s.slot+snapshotSuffix); err != nil {
 		return fmt.Errorf("record the state of the snapshot in slot %s: %w", s.slot+snapshotSuffix, classify(err))
+	}
+	return nil
+}
+
+// failsOver reports whether a slot can be marked for standbys to keep a copy of.
+func (v server) failsOver() bool { return v.version >= versionOfFailoverSlots && !v.standby }
+
+func (v server) slotOptions(temporary, snapshot bool) pglogrepl.CreateReplicationSlotOptions {
+	// Version 14 knows only the older syntax, which has no word for failover.
+	older, newer := "NOEXPORT_SNAPSHOT", "(SNAPSHOT 'nothing', FAILOVER)"
+	if snapshot {
+		older, newer = "USE_SNAPSHOT", "(SNAPSHOT 'use', FAILOVER)"
+	}
+	if v.failsOver() && !temporary {
+		return pglogrepl.CreateReplicationSlotOptions{SnapshotAction: newer}
+	}
+	return pglogrepl.CreateReplicationSlotOptions{Temporary: temporary, SnapshotAction: older}
+}
+
+// markForFailover is for a slot that an operator made, or that is from before an upgrade.
+func (s *source) markForFailover(ctx context.Context, c *walConn) error {
+	if err := c.Exec(ctx, "ALTER_REPLICATION_SLOT "+quoteName(s.slot)+" (FAILOVER)").Close(); err != nil {
+		return fmt.Errorf("mark slot %s for failover: %w", s.slot, classify(err))
 	}
 	return nil
 }

@@ -74,9 +74,10 @@ func foreignPublication(d *database) {
 	_ = d.refused("lacks table public.unpublished")
 
 	d.settings.Tables = []string{"t"}
+	d.stateStore = d.TempDir()
 	env := connectortest.SourceEnv(d)
-	env.Once, env.StateStore = true, d.TempDir()
-	d.expect(connectortest.ReadOnce(d, d.sourceIn(env)), `READ 2 {"id":2}`)
+	env.Once = true
+	d.expect(d.drain(), `READ 2 {"id":2}`)
 	d.sql("insert into u values (1); insert into t values (3, 's')")
 	d.expect(d.drain(), `INSERT 3 {"id":3}`)
 

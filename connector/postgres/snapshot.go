@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,11 +34,12 @@ func (r *reader) beginSnapshot(ctx context.Context, slot string) error {
 	if err != nil {
 		return err
 	}
-	r.snapshot = &snapshot{env: r.source.env, conn: conn, tables: r.found.tables, time: r.found.slot.now}
+	tables := slices.DeleteFunc(slices.Clone(r.found.tables), func(t table) bool { return !t.wants.read })
+	r.snapshot = &snapshot{env: r.source.env, conn: conn, tables: tables, time: r.found.slot.now}
 	if err := conn.Exec(ctx, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").Close(); err != nil {
 		return fmt.Errorf("begin the snapshot: %w", classify(err))
 	}
-	options := pglogrepl.CreateReplicationSlotOptions{Temporary: slot == "", SnapshotAction: "USE_SNAPSHOT"}
+	options := r.found.server.slotOptions(slot == "", true)
 	if r.snapshot.lsn, err = r.source.createSlot(ctx, conn, cmp.Or(slot, conn.temporarySlot()), options); err != nil {
 		return err
 	}
@@ -59,20 +61,11 @@ func (s *snapshot) queries(suffix string) string {
 
 // selectRows gives the published columns, then the transaction that wrote the row.
 func (t table) selectRows() string {
-	var query strings.Builder
-	query.WriteString("SELECT ")
+	var expressions []string
 	for _, column := range t.columns {
-		query.WriteString(quoteName(column) + ", ")
+		expressions = append(expressions, quoteName(column))
 	}
-	query.WriteString("xmin FROM ")
-	if !t.partitioned {
-		query.WriteString("ONLY ")
-	}
-	query.WriteString(t.quoted())
-	if t.filter != "" {
-		query.WriteString(" WHERE " + t.filter)
-	}
-	return query.String()
+	return t.selectFrom(append(expressions, "xmin"))
 }
 
 // read queues every row, at the position token, and closes the connection.
@@ -105,35 +98,77 @@ func (s *snapshot) readTable(ctx context.Context, t table, result *pgconn.Result
 	for i, name := range t.columns {
 		columns[i] = newColumn(name, formOf(described[i].DataTypeOID))
 	}
-	r := newRelation(s.env.Flow.Stream, t.schema, t.name, columns)
-	r.keyFrom(t)
-
-	var e encoder
-	e.begin(s.time, s.lsn)
-	row := make([]value, len(columns))
-	var identity, id []byte
+	out := newRowEncoder(s, newRelation(s.env.Flow.Stream, t, columns, nil), token)
 	for result.NextRow() {
-		values := result.Values()
-		for i := range row {
-			if row[i] = (value{present, values[i]}); values[i] == nil {
-				row[i].state = null
+		if out.add(result.Values()); out.full() {
+			if err := queue.Put(ctx, out.take()...); err != nil {
+				return out.rows, err
 			}
 		}
-		// A row that is unchanged keeps its ID in a repeated snapshot, if it has a key.
-		identity = fmt.Appendf(identity[:0], "%d %s ", t.oid, values[len(row)])
-		if rows++; len(r.key) == 0 {
-			identity = strconv.AppendInt(append(appendLSN(identity, s.lsn), ' '), rows, 10)
-		}
-		identity = r.appendKey(identity, row)
-		sum := sha256.Sum256(identity)
-		id = hex.AppendEncode(append(id[:0], 'r'), sum[:12])
-
-		m := e.message(r, "READ", row, id)
-		m.Position.Token = token
-		if err := queue.Put(ctx, m); err != nil {
-			return rows, err
-		}
 	}
-	_, err = result.Close()
-	return rows, err
+	if _, err = result.Close(); err != nil {
+		return out.rows, err
+	}
+	return out.rows, queue.Put(ctx, out.take()...)
+}
+
+// rowEncoder makes the messages of one table's existing rows.
+type rowEncoder struct {
+	encoder
+	relation   *relation
+	formerKeys [][]int
+	token      string
+
+	rows         int64
+	row          []value
+	identity, id []byte
+	msgs         []connector.Message
+	size         int
+}
+
+func newRowEncoder(s *snapshot, r *relation, token string) *rowEncoder {
+	e := &rowEncoder{relation: r, formerKeys: r.formerKeys(), token: token, row: make([]value, len(r.columns))}
+	e.begin(s.time, s.lsn)
+	return e
+}
+
+// add takes a row of [table.selectRows].
+func (e *rowEncoder) add(values [][]byte) {
+	r := e.relation
+	for i := range e.row {
+		e.row[i] = valueOf(values[i])
+	}
+	e.rows++
+
+	// A row that is unchanged keeps its ID in a repeated snapshot, if it has a key.
+	identity := append(strconv.AppendUint(e.identity[:0], uint64(r.table.oid), 10), ' ')
+	identity = append(append(identity, values[len(e.row)]...), ' ')
+	if len(r.key) == 0 {
+		identity = strconv.AppendInt(append(appendLSN(identity, e.lsn), ' '), e.rows, 10)
+	}
+	e.identity = r.appendKey(identity, r.key, e.row)
+	sum := sha256.Sum256(e.identity)
+	e.id = hex.AppendEncode(append(e.id[:0], 'r'), sum[:12])
+
+	for i, key := range e.formerKeys {
+		// The position is in the ID, since changes before a repeated snapshot may have brought the former id back.
+		id := fmt.Appendf(e.id, "k%d.%x", i, uint64(e.lsn))
+		e.emit(e.deletion(r, key, e.row, id))
+	}
+	e.emit(e.message(r, "READ", r.key, e.row, e.id))
+}
+
+func (e *rowEncoder) emit(m connector.Message) {
+	m.Position.Token = e.token
+	e.msgs = append(e.msgs, m)
+	e.size += len(m.Data)
+}
+
+func (e *rowEncoder) full() bool { return len(e.msgs) >= batchMessages || e.size >= batchBytes }
+
+// take returns the messages so far, which are valid until the next row is added.
+func (e *rowEncoder) take() []connector.Message {
+	msgs := e.msgs
+	e.msgs, e.size = e.msgs[:0], 0
+	return msgs
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,10 +15,15 @@ import (
 )
 
 const (
-	oldestVersion = 140000
+	oldestVersion             = 140000
+	versionOfFailoverSlots    = 170000
+	versionOfGeneratedColumns = 180000
 
 	unlimitedRetention = "max_slot_wal_keep_size is unlimited, so the server keeps WAL for a stopped or stalled flow until its disk is full"
 	retentionRemedy    = "set max_slot_wal_keep_size to what the disk can spare, and alert on replicator_lag_bytes"
+
+	noRecord     = "on a standby, with somebody else's publication, the flow cannot record what it reads, so it does not notice an added table, a changed key or a recreated target"
+	recordRemedy = "set state_store in a flow that is not elected, or read from the primary"
 )
 
 type source struct {
@@ -67,6 +73,7 @@ type server struct {
 	keepsAllWAL   bool
 	freeSlots     int
 	mayPublish    bool
+	standby       bool
 }
 
 const serverQuery = `
@@ -74,12 +81,12 @@ select current_setting('server_version_num')::int, current_setting('wal_level'),
   (select setting::int8 * 1000000 from pg_settings where name = 'wal_sender_timeout'),
   coalesce(current_setting('max_slot_wal_keep_size', true), '-1') = '-1',
   current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots),
-  has_database_privilege(current_database(), 'create')`
+  has_database_privilege(current_database(), 'create'), pg_is_in_recovery()`
 
 func (c catalog) server(ctx context.Context) (server, error) {
 	var v server
 	var nanoseconds int64
-	err := c.QueryRow(ctx, serverQuery).Scan(&v.version, &v.walLevel, &nanoseconds, &v.keepsAllWAL, &v.freeSlots, &v.mayPublish)
+	err := c.QueryRow(ctx, serverQuery).Scan(&v.version, &v.walLevel, &nanoseconds, &v.keepsAllWAL, &v.freeSlots, &v.mayPublish, &v.standby)
 	v.senderTimeout = time.Duration(nanoseconds)
 	switch {
 	case err != nil:
@@ -100,6 +107,9 @@ type survey struct {
 	slot        slot
 	// lapsed is what the flow has missed the changes of; see [source.lapsed].
 	lapsed []string
+	record record
+	// rekeyed are the tables whose events go on under a new key.
+	rekeyed []string
 }
 
 func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
@@ -121,26 +131,67 @@ func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
 	if err != nil {
 		return v, err
 	}
-	v.tables, err = db.tables(ctx, s.settings)
+	if v.slot.exists {
+		if v.record, err = s.loadRecord(ctx, db, v); err != nil {
+			return v, err
+		}
+	}
+	v.tables, err = s.findTables(ctx, db, v)
 	if err != nil {
 		return v, err
 	}
 	if !v.publication.foreign() {
-		v.lapsed = s.lapsed(v.publication, v.tables)
-		return v, cmp.Or(s.requireUnbroken(v), s.requireSameIDs(v))
+		v.lapsed = s.lapsed(v)
+	} else if !v.slot.exists && !s.recordsInFile() && !s.env.DryRun {
+		return v, s.firstOrLost()
 	}
-	err = s.fitTo(ctx, db, v.publication, v.tables)
-	if err == nil && !v.slot.exists && !s.recordsInFile() && !s.env.DryRun {
-		err = s.firstOrLost()
-	}
+	err = cmp.Or(s.requireUnbroken(v), s.requireSameIDs(v), s.requireSamePlacement(v), s.followKeys(&v))
 	return v, err
 }
 
-// wantsSnapshot is true for a new slot, after an interrupted snapshot, when a table has been added, and after missed changes.
-func (s *source) wantsSnapshot(v survey) bool {
-	added := v.publication.ours && len(v.publication.lacks(v.tables)) > 0
-	return s.settings.Snapshot && (!v.slot.exists || v.slot.snapshotDue || added || len(v.lapsed) > 0)
+// findTables refuses any table whose changes cannot be copied.
+func (s *source) findTables(ctx context.Context, db catalog, v survey) (_ []table, err error) {
+	v.tables, err = db.tables(ctx, s.settings)
+	if err != nil {
+		return nil, err
+	}
+	published := setOf(s.settings.changes())
+	if v.publication.foreign() {
+		published = operationSet{} // what it does to the application is not the flow's doing
+		if err := s.fitTo(ctx, db, v); err != nil {
+			return nil, err
+		}
+	}
+	for i := range v.tables {
+		t := &v.tables[i]
+		t.place(s.env)
+		if err := t.refusal(published, v.server.version); err != nil {
+			return nil, err
+		}
+	}
+	return v.tables, nil
 }
+
+// added returns the tables that the slot has not been reading all along.
+func (v survey) added() []table {
+	if v.publication.ours {
+		if added := v.publication.lacks(v.tables); len(added) > 0 {
+			return added
+		}
+	}
+	return v.record.lacks(v.tables)
+}
+
+// wantsSnapshot is true for a new slot, after an interrupted snapshot, for a recreated target,
+// when a table has been added or its key widened, and after missed changes.
+func (s *source) wantsSnapshot(v survey) bool {
+	added := slices.ContainsFunc(v.added(), func(t table) bool { return t.wants.read })
+	widened := slices.ContainsFunc(v.tables, func(t table) bool { return len(t.formerKeys) > 0 })
+	due := v.slot.snapshotDue || v.record.SnapshotDue
+	return s.settings.snapshots() && (!v.slot.exists || due || added || widened || len(v.lapsed) > 0)
+}
+
+func (s *source) lacksRecord(v survey) bool { return s.needsRecord() && s.recordHome(v) == nowhere }
 
 // Open implements [connector.Source].
 func (s *source) Open(ctx context.Context) (_ connector.Reader, err error) {
@@ -157,6 +208,9 @@ func (s *source) Open(ctx context.Context) (_ connector.Reader, err error) {
 	r.found, err = s.survey(ctx, r.db)
 	if err != nil {
 		return nil, err
+	}
+	if s.lacksRecord(r.found) {
+		s.env.Logger.Warn(noRecord, "remedy", recordRemedy)
 	}
 	if r.found.server.keepsAllWAL && !s.warned.Swap(true) {
 		s.env.Logger.Warn(unlimitedRetention, "remedy", retentionRemedy)
@@ -185,6 +239,7 @@ func (s *source) Open(ctx context.Context) (_ connector.Reader, err error) {
 		Subjects: []string{subjects.Token(s.env.Flow.Stream) + ".*.*"},
 
 		ManyCollections: len(r.found.tables) > 1,
+		Retracts:        !slices.ContainsFunc(r.found.tables, func(t table) bool { return t.wants.update && !t.wants.delete }),
 	}
 	if err := r.start(ctx, slot); err != nil {
 		return nil, err

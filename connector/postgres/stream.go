@@ -33,6 +33,7 @@ var errAtEnd = errors.New("a single run has reached its end")
 type stream struct {
 	*reader
 	decoder *decoder
+	lookups *lookups
 	// pending is the snapshot, until it has been read.
 	pending *snapshot
 
@@ -50,7 +51,8 @@ func newStream(r *reader) *stream {
 	if timeout > 0 {
 		s.ping = min(pingEvery, timeout/4)
 	}
-	s.decoder = newDecoder(src.env, src.settings.changes(), r.found.tables)
+	s.decoder = newDecoder(src.env, r.found.tables)
+	s.lookups = &lookups{source: src, statements: map[*relation]*statements{}}
 	if s.pending != nil {
 		s.decoder.tokenSuffix = beforeSnapshot
 	}
@@ -75,10 +77,10 @@ func (s *stream) resume() {
 
 func (s *stream) run(ctx context.Context) {
 	defer context.AfterFunc(ctx, func() { _ = s.wal.Conn().SetReadDeadline(time.Now()) })()
+	defer s.lookups.close()
 	err := s.receive(ctx)
 	if errors.Is(err, errAtEnd) {
 		// The confirmations are yet to come.
-		s.queue.Add(s.decoder.take()...)
 		s.queue.End(connector.ErrEnd)
 		err = s.await(ctx, nil)
 	}
@@ -179,7 +181,7 @@ func (s *stream) arrive(ctx context.Context, lsn pglogrepl.LSN) error {
 		}
 	}
 	if s.source.env.Once && uint64(lsn) >= s.source.end.Load() {
-		return errAtEnd
+		return cmp.Or(s.flush(ctx), errAtEnd)
 	}
 	return nil
 }
@@ -188,34 +190,43 @@ func (s *stream) readSnapshot(ctx context.Context) error {
 	if err := s.flush(ctx); err != nil {
 		return err
 	}
-	reading, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var failure error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		failure = s.pending.read(reading, s.queue, s.decoder.token)
-	}()
-	err := s.await(ctx, done)
-	cancel()
-	<-done
-	if err := cmp.Or(err, failure); err != nil {
+	err := s.meanwhile(ctx, func(ctx context.Context) error { return s.pending.read(ctx, s.queue, s.decoder.token) })
+	if err != nil {
 		return err
 	}
-	s.pending, s.decoder.tokenSuffix = nil, ""
-	s.decoder.moveTo(s.decoder.position)
-	s.decoder.mark()
+	s.pending = nil
+	s.decoder.afterSnapshot()
 	return s.flush(ctx)
 }
 
 func (s *stream) flush(ctx context.Context) error {
-	room := s.queue.Add(s.decoder.take()...)
+	msgs, asks := s.decoder.take()
+	if !asks.none() {
+		return s.meanwhile(ctx, func(ctx context.Context) error { return s.lookups.complete(ctx, msgs, asks, s.queue) })
+	}
+	room := s.queue.Add(msgs...)
 	select {
 	case <-room:
 		return nil
 	default:
 		return s.await(ctx, room)
 	}
+}
+
+// meanwhile does work on another connection, while this one goes on reporting.
+func (s *stream) meanwhile(ctx context.Context, work func(context.Context) error) error {
+	working, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var failure error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		failure = work(working)
+	}()
+	err := s.await(ctx, done)
+	cancel()
+	<-done
+	return cmp.Or(err, failure)
 }
 
 // await waits for done without reading the socket. The server's requests for

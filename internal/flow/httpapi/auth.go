@@ -3,6 +3,7 @@ package httpapi
 import (
 	"cmp"
 	"net/http"
+	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -13,19 +14,22 @@ import (
 const (
 	Basic   = "basic"
 	Bearer  = "bearer"
+	APIKey  = "api_key"
 	Session = "session"
 )
 
 // Auth is the block under source_auth or target_auth. A nil *Auth uses the
 // URL's user and password, if it has them.
 type Auth struct {
-	// Type is [Basic], [Bearer] or [Session]. The other keys imply it.
+	// Type is [Basic], [Bearer], [APIKey] or [Session]. The other keys imply it.
 	Type string `yaml:"type"`
 	// Username and Password default to the URL's.
 	Username string `yaml:"username"`
 	Password string `yaml:"password"`
 	// Token is the bearer token.
 	Token string `yaml:"token"`
+	// APIKey is an Elasticsearch API key: its encoded form, or "id:key".
+	APIKey string `yaml:"api_key"`
 	// Session is the value of a session cookie that was obtained elsewhere.
 	// Without it, a session is opened with Username and Password.
 	Session string `yaml:"session"`
@@ -48,6 +52,8 @@ func (a *Auth) Kind() string {
 		return a.Type
 	case a.Token != "":
 		return Bearer
+	case a.APIKey != "":
+		return APIKey
 	case a.Session != "" || a.Cookie != "" || a.LoginURL != "":
 		return Session
 	}
@@ -87,6 +93,23 @@ func (a *Auth) Validate(key string, at Address, known Sessions, mistake config.R
 		mistake(key+".username", "differs from the user in the URL; give only one of them")
 	}
 
+	// A secret that goes in a header is the only credential.
+	sole := func(name, value string) {
+		if strings.TrimSpace(value) == "" {
+			mistake(key+"."+name, "is required for %s authentication", whole.Type)
+		} else if !httpguts.ValidHeaderFieldValue(strings.TrimSpace(value)) {
+			mistake(key+"."+name, "holds a line break or another character that a header cannot carry")
+		}
+		if at.User != nil {
+			mistake(key+"."+name, "cannot be used with a user in the URL; give only one of them")
+		}
+		unused("username", a.Username)
+		unused("password", a.Password)
+	}
+	if whole.Type != APIKey {
+		unused("api_key", a.APIKey)
+	}
+
 	switch whole.Type {
 	case Basic:
 		if whole.Username == "" {
@@ -94,22 +117,16 @@ func (a *Auth) Validate(key string, at Address, known Sessions, mistake config.R
 		}
 		unused("token", a.Token)
 	case Bearer:
-		if a.Token == "" {
-			mistake(key+".token", "is required for bearer authentication")
-		} else if !httpguts.ValidHeaderFieldValue(bearer(a.Token)) {
-			mistake(key+".token", "holds a line break or another character that a header cannot carry")
-		}
-		if at.User != nil {
-			mistake(key+".token", "cannot be used with a user in the URL; give only one of them")
-		}
-		unused("username", a.Username)
-		unused("password", a.Password)
+		sole("token", a.Token)
+	case APIKey:
+		sole("api_key", a.APIKey)
+		unused("token", a.Token)
 	case Session:
 		whole.validateSession(key, mistake)
 		unused("token", a.Token)
 		return
 	default:
-		mistake(key+".type", "must be %s, %s or %s", Basic, Bearer, Session)
+		mistake(key+".type", "must be %s, %s, %s or %s", Basic, Bearer, APIKey, Session)
 		return
 	}
 	unused("session", a.Session)

@@ -8,6 +8,7 @@ package httpapi
 import (
 	"context"
 	"crypto/tls"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
@@ -112,6 +113,8 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		req.SetBasicAuth(c.auth.Username, c.auth.Password)
 	case Bearer:
 		req.Header.Set("Authorization", bearer(c.auth.Token))
+	case APIKey:
+		req.Header.Set("Authorization", "ApiKey "+encodedKey(c.auth.APIKey))
 	case Session:
 		return c.doInSession(req)
 	}
@@ -152,3 +155,12 @@ func (c *Client) send(req *http.Request) (*http.Response, error) {
 
 // bearer forgives the line break that ends a token read from a file.
 func bearer(token string) string { return "Bearer " + strings.TrimSpace(token) }
+
+// encodedKey takes either form in which Elasticsearch gives out an API key. Base64 has no colon.
+func encodedKey(key string) string {
+	key = strings.TrimSpace(key)
+	if strings.Contains(key, ":") {
+		return base64.StdEncoding.EncodeToString([]byte(key))
+	}
+	return key
+}

@@ -75,6 +75,8 @@ func TestCredentialsAreSentAndNeverQuoted(t *testing.T) {
 	}{
 		"URL":             {"u:p%40ss@", nil, "Basic dTpwQHNz", "dTpwQHNz"},
 		"password beside": {"u@", &Auth{Password: "p@ss"}, "Basic dTpwQHNz", "dTpwQHNz"},
+		"API key":         {"", &Auth{APIKey: "aWQ6azN5\n"}, "ApiKey aWQ6azN5", "aWQ6azN5"},
+		"API key and id":  {"", &Auth{APIKey: "id:k3y"}, "ApiKey aWQ6azN5", "aWQ6azN5"},
 		"bearer":          {"", &Auth{Token: "t0ken\n"}, "Bearer t0ken", "t0ken"},
 		"given session":   {"", &Auth{Session: "s3ss", Cookie: "id"}, "id=s3ss", "s3ss"},
 	} {

@@ -73,6 +73,8 @@ func (c *Client) Refusal(resp *http.Response) *StatusError {
 // secretsOf lists what a request carries that may be a secret, the longest first since one may hold another.
 func secretsOf(at Address, a Auth, header http.Header) []string {
 	secrets := []string{strings.TrimSpace(a.Token), a.Session, at.URL.RawQuery}
+	_, key, _ := strings.Cut(strings.TrimSpace(a.APIKey), ":")
+	secrets = append(secrets, encodedKey(a.APIKey), key)
 	if a.Username != "" {
 		secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(a.Username+":"+a.Password)), a.Password)
 	}

@@ -53,6 +53,9 @@ func (s *Settings) Check(flow *config.Flow, concurrency int, mistake config.Repo
 	}
 }
 
+// PlacingFields implements [connector.Placer].
+func (s *Settings) PlacingFields() (key, routing string) { return s.KeyField, "" }
+
 func (s *Settings) key() Selector {
 	return Selector{Name: "key", Field: s.KeyField, Header: s.KeyHeader, Token: s.KeySubjectToken}
 }

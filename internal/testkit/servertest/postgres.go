@@ -28,13 +28,43 @@ type Postgres struct {
 // StartPostgres starts a server with further settings, such as "wal_sender_timeout=2s".
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
-	bin, dir, port := postgresPrograms(t), Folder(t), strconv.Itoa(natstest.FreePort(t))
-	p := &Postgres{Address: "127.0.0.1:" + port, Bin: bin, data: filepath.Join(dir, "data")}
+	return startPrimary(t, postgresPrograms(t), settings)
+}
 
-	finish(t, Program{
-		Path: filepath.Join(bin, "initdb"), Dir: dir, Unprivileged: true,
-		Args: []string{"-D", p.data, "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"},
-	}.command(t))
+// StartPostgresRelease is StartPostgres with conda-forge's build of that major version.
+func StartPostgresRelease(t testing.TB, major int, settings ...string) *Postgres {
+	t.Helper()
+	return startPrimary(t, filepath.Join(Conda(t, fmt.Sprint("postgresql=", major)), "bin"), settings)
+}
+
+func startPrimary(t testing.TB, bin string, settings []string) *Postgres {
+	t.Helper()
+	initdb := []string{"initdb", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"}
+	return startPostgres(t, bin, initdb, settings)
+}
+
+// StartStandby starts a physical standby that can keep copies of p's slots.
+func (p *Postgres) StartStandby(t testing.TB) *Postgres {
+	t.Helper()
+	backup := []string{"pg_basebackup", "--dbname", p.URL("postgres"), "--write-recovery-conf", "--create-slot", "--slot=standby", "--checkpoint=fast", "--no-sync"}
+	return startPostgres(t, p.Bin, backup, []string{"hot_standby_feedback=on"})
+}
+
+// AwaitReplay waits until the standby p has all that primary has written.
+func (p *Postgres) AwaitReplay(t testing.TB, primary *Postgres) {
+	t.Helper()
+	end := primary.SQL(t, "postgres", "select pg_current_wal_flush_lsn()")
+	natstest.Eventually(t, natstest.Patience, "the standby to catch up", func() bool {
+		return p.SQL(t, "postgres", "select pg_last_wal_replay_lsn() >= '%s'", end) == "t"
+	})
+}
+
+// startPostgres starts a server on the data that the command fill makes.
+func startPostgres(t testing.TB, bin string, fill, settings []string) *Postgres {
+	t.Helper()
+	dir, port := Folder(t), strconv.Itoa(natstest.FreePort(t))
+	p := &Postgres{Address: "127.0.0.1:" + port, Bin: bin, data: filepath.Join(dir, "data")}
+	finish(t, Program{Path: filepath.Join(bin, fill[0]), Dir: dir, Unprivileged: true, Args: append([]string{"-D", p.data}, fill[1:]...)}.command(t))
 
 	p.program = Program{
 		Path: filepath.Join(bin, "postgres"), Dir: dir, Unprivileged: true, Stop: syscall.SIGQUIT,

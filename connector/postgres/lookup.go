@@ -1,0 +1,185 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/flow/handoff"
+)
+
+// Some changes do not tell all that the target needs, so the table is asked. It answers with the
+// row as it is now, which may be newer than the change. That does no lasting harm: whatever has
+// changed the row since is further on in the log, and the last change of a key finds its final state.
+
+type gapKind uint8
+
+const (
+	// valuesLeftOut is an update that left values alone which are stored out of line. The server does not send those.
+	valuesLeftOut gapKind = iota
+	// otherHolder follows a deletion under a key that two rows can have at once. If one is left, it is written again.
+	otherHolder
+)
+
+// gap is a message that is yet to be made.
+type gap struct {
+	kind gapKind
+	// at is its place in the batch. The message there has only its ID, time and position.
+	at       int
+	relation *relation
+	row      []value
+	commit   pglogrepl.LSN
+	xid      uint32
+}
+
+// questions are what has to be asked of the database before a batch goes on.
+type questions struct {
+	gaps []gap
+	// described are the tables that the server has described anew, as it does after
+	// an ALTER, and describedIn the transactions in which it did.
+	described   []table
+	describedIn []uint32
+}
+
+func (q questions) none() bool { return len(q.gaps) == 0 && len(q.described) == 0 }
+
+// lookups answers questions, on a connection that it opens for the first.
+type lookups struct {
+	source     *source
+	db         catalog
+	statements map[*relation]*statements
+	prepared   int
+	encoder    encoder
+}
+
+func (l *lookups) close() {
+	if l.db.Conn != nil {
+		l.db.close()
+	}
+}
+
+// complete fills the gaps in msgs, and queues them. It holds few large values at a time.
+func (l *lookups) complete(ctx context.Context, msgs []connector.Message, q questions, queue *handoff.Queue) (err error) {
+	if l.db.Conn == nil {
+		if l.db, err = l.source.connectForRows(ctx); err != nil {
+			return err
+		}
+	}
+	if err := l.requireSameKeys(ctx, q); err != nil {
+		return err
+	}
+	if err := l.awaitGaps(ctx, q.gaps); err != nil {
+		return err
+	}
+	if err := l.forgetStatements(ctx); err != nil {
+		return err
+	}
+	out := batch{msgs: msgs, queue: queue}
+	for gaps := q.gaps; len(gaps) > 0; {
+		filled, err := l.fill(ctx, gaps, &out)
+		if err != nil {
+			return fmt.Errorf("look up a row of table %s: %w", gaps[min(filled, len(gaps)-1)].relation.table, classify(err))
+		}
+		gaps = gaps[filled:]
+	}
+	return out.queueUpTo(ctx, len(msgs))
+}
+
+// batch is messages of which the first are queued.
+type batch struct {
+	msgs   []connector.Message
+	queue  *handoff.Queue
+	queued int
+	// size is that of the gaps which are filled and not queued.
+	size int
+}
+
+func (b *batch) queueUpTo(ctx context.Context, end int) error {
+	ready := b.msgs[b.queued:end]
+	err := b.queue.Put(ctx, ready...)
+	clear(ready)
+	b.queued, b.size = end, 0
+	return err
+}
+
+// fill asks for the rows of all the gaps in one round trip, and returns how many of them it has dealt with.
+func (l *lookups) fill(ctx context.Context, gaps []gap, out *batch) (filled int, err error) {
+	var requests pgconn.Batch
+	asked := make([]*statement, len(gaps))
+	for i, g := range gaps {
+		if asked[i], err = l.statementFor(ctx, g); err != nil {
+			return i, err
+		}
+		requests.ExecPrepared(asked[i].name, asked[i].parameters(g.row), nil, nil)
+	}
+	results := l.db.PgConn().ExecBatch(ctx, &requests)
+	for i, g := range gaps {
+		m := &out.msgs[g.at]
+		answered := results.NextResult() && l.answer(m, g, asked[i], results.ResultReader())
+		if !answered {
+			err := results.Close()
+			if !isBadValue(err) {
+				return i, cmp.Or(err, errNoResult)
+			}
+			// The key's type has changed since, to one that no row can have this value of.
+			l.withoutRow(m, g)
+			return i + 1, nil
+		}
+		if out.size += len(m.Data); out.size >= batchBytes {
+			if err := out.queueUpTo(ctx, g.at+1); err != nil {
+				return i, cmp.Or(results.Close(), err)
+			}
+		}
+	}
+	return len(gaps), results.Close()
+}
+
+func isBadValue(err error) bool {
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	return refused && strings.HasPrefix(refusal.Code, "22")
+}
+
+// answer makes m of the result, and reports whether its query succeeded.
+func (l *lookups) answer(m *connector.Message, g gap, asked *statement, result *pgconn.ResultReader) bool {
+	found := 0
+	for ; result.NextRow(); found++ {
+		row := slices.Clone(g.row)
+		if g.kind == otherHolder {
+			clear(row)
+		}
+		for i, text := range result.Values() {
+			row[asked.selected[i]] = valueOf(text)
+		}
+		l.update(m, g, row)
+	}
+	if _, err := result.Close(); err != nil {
+		return false
+	}
+	if found != 1 {
+		l.withoutRow(m, g)
+	}
+	return true
+}
+
+// withoutRow makes m of a gap whose row has gone. Its deletion is further on in the log.
+func (l *lookups) withoutRow(m *connector.Message, g gap) {
+	if g.kind == valuesLeftOut && !keepsDocuments(l.source.env) {
+		l.update(m, g, g.row)
+		return
+	}
+	*m = connector.Message{Kind: connector.Marker, ID: m.ID, Time: m.Time, Position: m.Position}
+}
+
+func (l *lookups) update(m *connector.Message, g gap, row []value) {
+	position := m.Position
+	l.encoder.begin(m.Time, g.commit)
+	*m = l.encoder.message(g.relation, "UPDATE", g.relation.key, row, []byte(m.ID))
+	m.Position = position
+}
