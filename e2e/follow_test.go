@@ -203,3 +203,14 @@ func TestTheCopyOfAMirroredBucketHasReadableKeys(t *testing.T) {
 		t.Errorf("the key has %q, in %+v", entry.Value(), info)
 	}
 }
+
+func TestATargetGetsRoomForHeadersBeforeABurstNeedsIt(t *testing.T) {
+	const count = 2000 // which nearly fill the source
+	p, cfg := newPair(t), orders()
+	cfg.MaxBytes = 300_000
+	p.source.Stream(cfg)
+	p.replicate()
+	p.waitStarted()
+	p.fill(1, count)
+	p.expect(1, count)
+}

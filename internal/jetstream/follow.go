@@ -29,7 +29,7 @@ func (r *reader) checkEdits(info *js.StreamInfo) error {
 
 // planSource is what the target is planned from. It is empty if the source is not a stream.
 func (e *ends) planSource() plan.Source {
-	from := plan.Source{Info: &js.StreamInfo{}, Flow: &e.env.Flow}
+	from := plan.Source{Info: &js.StreamInfo{}, Flow: &e.env.Flow, Filling: e.filling}
 	if e.source != nil {
 		from.Info, from.Largest = e.source.Stream().Info, e.source.Stream().SizeLimit
 	}
@@ -121,21 +121,4 @@ func (e *ends) reportDrift(info *js.StreamInfo) {
 		}
 	}
 	e.opts.Observer.Differs(drift)
-}
-
-// checkHeadroom ends the attempt if a target that is filling up needs more room for the copies' headers.
-func (w *writer) checkHeadroom(ctx context.Context, target *js.StreamInfo) error {
-	cfg := target.Config
-	isFilling := cfg.MaxBytes > 0 && target.State.Bytes > uint64(cfg.MaxBytes)/2
-	if !isFilling || w.source == nil || !plan.Marked(&cfg) || !w.follows() || w.tight || w.refused["max_bytes"] != nil {
-		return nil
-	}
-	from := w.planSource()
-	if from.Info, _ = w.source.Stream().Describe(ctx); from.Info == nil { // a source that is gone is for the reader to notice
-		return nil
-	}
-	if from.Follow(cfg, from.Digest()).MaxBytes != cfg.MaxBytes {
-		return connector.ErrReopen
-	}
-	return nil
 }

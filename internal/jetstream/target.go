@@ -41,6 +41,8 @@ type Target struct {
 	quiet  quiet
 	// ownsBatches says that allow_batched was on in this flow's name when the target was last opened.
 	ownsBatches bool
+	// filling says that an attempt has ended for want of room for headers.
+	filling bool
 }
 
 // NewTarget describes the target of env's flow.
@@ -131,6 +133,7 @@ func (w *writer) prepare(ctx context.Context) error {
 		return fmt.Errorf("adding subjects to stream %s: %w", name, err)
 	}
 	w.reportDrift(w.stream.Info)
+	w.watchRoom()
 	return w.settleBatches(ctx)
 }
 

@@ -36,8 +36,12 @@ type writer struct {
 	results   connector.Results
 	roundTrip time.Duration
 	clock     targetClock
-	// switchesBatches says that the flow may turn allow_batched on and off. reopening says that it is about to turn it on.
-	switchesBatches, reopening bool
+	// switchesBatches says that the flow may turn allow_batched on and off.
+	switchesBatches bool
+	// roomLeft is the bytes that may be written before the target needs room for headers; nil if it will get none.
+	roomLeft *int64
+	// reopening says that nothing more is written until the target's settings have been changed.
+	reopening bool
 
 	// These are nil where they have no work: fence and loops unless the writer is fenced, changes
 	// unless the source is not a stream, sweeper and refill unless both ends are buckets, and interest unless the target has that retention.
@@ -231,7 +235,7 @@ func (w *writer) Write(msgs []*connector.Message) {
 	if w.changes != nil {
 		msgs = w.changes.dropHeld(msgs, w.results)
 	}
-	if w.reopening || w.wantsBatches(len(msgs)) {
+	if w.reopening || w.outgrows(msgs) || w.wantsBatches(len(msgs)) {
 		w.reopening = true
 		w.results.Failed(connector.ErrReopen)
 		return
@@ -261,5 +265,6 @@ func (w *writer) Close(ctx context.Context) error {
 	}
 	w.driver.Close()
 	natslink.AwaitEnd(ctx, w.api.Conn, w.cancel, &w.writing, &w.background)
+	w.filling = w.filling || w.roomLeft != nil && *w.roomLeft < 0
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
@@ -38,6 +39,8 @@ type Source struct {
 	Flow    *config.Flow
 	// Tight leaves out the room for headers in max_bytes, where the target's account or servers have none.
 	Tight bool
+	// Filling adds that room however little the source holds, since the copies are about to fill the target.
+	Filling bool
 }
 
 // Config turns a source's configuration into its copy's, subjects aside. It
@@ -73,7 +76,8 @@ func (from Source) Config(lone bool) js.StreamConfig {
 	switch state := &from.Info.State; {
 	case source.Discard == js.DiscardOld:
 		// Nor must the added headers push out of the copy what the source still holds. The room is reserved, so it is added only as the source fills.
-		if source.MaxBytes > 0 && int64(state.Bytes)+int64(state.Msgs)*from.overhead() > source.MaxBytes/2 {
+		halfFull := int64(state.Bytes)+int64(state.Msgs)*from.overhead() > source.MaxBytes/2
+		if source.MaxBytes > 0 && (halfFull || from.Filling) {
 			cfg.MaxBytes = from.withHeaders(from.averageSize())
 		}
 	case unqueued: // its limits were on the backlog, and the copy never drains
@@ -97,6 +101,12 @@ func (from Source) Config(lone bool) js.StreamConfig {
 func (from Source) overhead() int64 {
 	flow := from.Flow
 	return int64(copyOverhead + len(flow.Stream) + len(flow.Name) + len(flow.TargetStream) + len(flow.TargetSubjectPrefix))
+}
+
+// CopySize is at least what the copy of a message counts against the target's max_bytes.
+func (from Source) CopySize(m *connector.Message) int64 {
+	const record = 64 // a store's own bytes for a message
+	return int64(len(m.Subject)+len(m.RawHeader)+len(m.Data)) + from.overhead() + record
 }
 
 func (from Source) averageSize() int64 {

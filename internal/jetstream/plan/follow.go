@@ -95,6 +95,9 @@ func (from Source) Drift(target *js.StreamConfig) (found []Difference) {
 		if effect == "" {
 			continue
 		}
+		if s.name == "allow_msg_ttl" || s.name == "allow_atomic" {
+			remedy += ", and first upgrade its servers if they are older than 2.12"
+		}
 		if override := overrideOf(s, from.Flow); override != "" && s.name != "subjects" {
 			effect += ", and the flow's " + override + " asks for " + s.show(&wanted)
 		}
