@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
@@ -167,7 +168,8 @@ func (s *storm) makeStreams(l layout) {
 		cfg.MaxMsgSize = largePayload + 60
 	}
 	if !s.isReplica {
-		s.target.Stream(batched(cfg))
+		cfg.AllowBatchPublish = s.target.Conn.ConnectedServerVersion() == server.VERSION // an old one does not know it
+		s.target.Stream(cfg)
 	}
 	if l.targetRetention != jetstream.LimitsPolicy {
 		s.consumer = startConsumer(s.t, s.target, "")
