@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
@@ -100,5 +101,30 @@ func TestIntegrationCouchDBToHTTPThroughKills(t *testing.T) {
 		if id != fmt.Sprint("order/é ", gjson.Get(body, "n").Int()) {
 			t.Fatalf("%s holds %s", id, body)
 		}
+	}
+}
+
+func TestIntegrationCouchDBLettersUndoNoLaterChange(t *testing.T) {
+	couch, written := couchShop(t, 3)
+	e, target := newPickyEndpoint(t), natstest.Server(t)
+	narrow := jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, MaxMsgSize: 50}
+	target.Stream(narrow)
+	source := couch.URL("couchdb", "shop")
+	config := srtest.Config("EAST",
+		srtest.Flow("SHOP", source, e.URL, append(toFile(t), "name: http")...),
+		srtest.Flow("SHOP", source, target.URL(), append(toFile(t), "name: stream")...))
+	exits(t, 0, byFile(t, "copy", config), "set 3 aside")
+
+	e.mended.Store(true)
+	narrow.MaxMsgSize = -1
+	_, err := target.JS.UpdateStream(t.Context(), narrow)
+	natstest.Must(t, err)
+	deleteFromCouch(t, couch, written[0])
+	couch.Do(t, http.MethodPost, "shop", map[string]any{"_id": written[1].Get("id").Str, "_rev": written[1].Get("rev").Str, "n": 100})
+	exits(t, 0, byFile(t, "copy", config))
+	exits(t, 0, byFile(t, "admin dead-letters replay", config), "Replayed 2 of 6")
+	docs := e.Documents()
+	if len(docs) != 2 || gjson.Get(docs["order/é 1"], "n").Int() != 100 || target.Count("SHOP") != 3 {
+		t.Errorf("the endpoint holds %v, and the stream %d messages", docs, target.Count("SHOP"))
 	}
 }

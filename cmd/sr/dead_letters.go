@@ -26,13 +26,18 @@ Examples:
 	c.handleLetters(list, listLetters)
 
 	replay := group.Command("replay", "Sends dead letters to their targets again")
-	replay.HelpLong(`The flow may be running. Exits with 1 if a target refuses a letter again.
+	replay.HelpLong(`The flow may be running. A letter whose key has changed in the source since is left out.
+Exits with 1 if a target refuses a letter again, or if a letter may be outdated.
 
 Examples:
 
   sr admin dead-letters replay --config sr.yaml
   sr admin dead-letters replay --config sr.yaml --id Zm9vYmE-42-m3k1x9c0`)
-	c.handleLetters(replay, replayLetters)
+	force := replay.Flag("force", "Send a letter even if the source cannot tell whether it is outdated").UnNegatableBool()
+	c.handleLetters(replay, func(ctx context.Context, job *migrate.Job, ids []string, asJSON bool) error {
+		job.SendUnchecked = *force
+		return replayLetters(ctx, job, ids, asJSON)
+	})
 }
 
 func (c *cli) handleLetters(cmd *fisk.CmdClause, run func(ctx context.Context, job *migrate.Job, ids []string, asJSON bool) error) {
@@ -108,6 +113,12 @@ func replayLetters(ctx context.Context, job *migrate.Job, ids []string, asJSON b
 	if refused := counts[migrate.Refused]; refused > 0 {
 		err = errors.Join(err, fmt.Errorf("the target refused %d letters again", refused))
 	}
+	if unchecked := counts[migrate.Unchecked]; unchecked > 0 {
+		err = errors.Join(err, fmt.Errorf("%d letters were not sent, since they may replace newer values; --force sends them", unchecked))
+	}
+	if raced := counts[migrate.Raced]; raced > 0 {
+		err = errors.Join(err, fmt.Errorf("%d keys changed while their letters were sent; write them again at the source", raced))
+	}
 	if asJSON {
 		return errors.Join(err, printJSON(outcomes))
 	}
@@ -117,6 +128,10 @@ func replayLetters(ctx context.Context, job *migrate.Job, ids []string, asJSON b
 			fmt.Println(oneLine(fmt.Sprintf("refused %s on %s: %s", o.ID, o.Subject, o.Cause)))
 		case migrate.Superseded:
 			fmt.Println(oneLine(fmt.Sprintf("left out %s: there is a newer value on %s", o.ID, o.Subject)))
+		case migrate.Unchecked:
+			fmt.Println(oneLine(fmt.Sprintf("not sent %s on %s: %s", o.ID, o.Subject, o.Cause)))
+		case migrate.Raced:
+			fmt.Println(oneLine(fmt.Sprintf("sent %s on %s while its key changed: the target may hold the older value", o.ID, o.Subject)))
 		}
 	}
 	fmt.Printf("Replayed %d of %d dead letters; %d had been replayed before.\n", counts[migrate.Replayed], len(outcomes), counts[migrate.Already])

@@ -53,6 +53,7 @@ type target struct {
 
 var (
 	_ connector.TargetSettings = (*Settings)(nil)
+	_ connector.Documenter     = (*Settings)(nil)
 	_ connector.Target         = (*target)(nil)
 	_ connector.Checker        = (*target)(nil)
 	_ connector.Writer         = (*writer)(nil)
@@ -70,6 +71,11 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 		return nil, err
 	}
 	return &target{settings: s, env: env, address: at, metrics: metrics}, nil
+}
+
+// Documents implements [connector.Documenter].
+func (s *Settings) Documents(from connector.Origin) connector.Documents {
+	return s.Keys(from, nil).Documents(s.Topic.Chooser("topic"))
 }
 
 func (t *target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {

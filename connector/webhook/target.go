@@ -43,6 +43,7 @@ type target struct {
 var (
 	_ connector.TargetSettings = (*Settings)(nil)
 	_ connector.Namer          = (*Settings)(nil)
+	_ connector.Documenter     = (*Settings)(nil)
 	_ connector.Target         = (*target)(nil)
 	_ connector.Checker        = (*target)(nil)
 	_ connector.Writer         = (*writer)(nil)
@@ -91,6 +92,11 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 // NamesCollection implements [connector.Namer].
 func (s *Settings) NamesCollection(from connector.Origin) (names func(*connector.Message) bool, asked bool) {
 	return s.Keys(from, lanes.Always).NamesCollection()
+}
+
+// Documents implements [connector.Documenter].
+func (s *Settings) Documents(from connector.Origin) connector.Documents {
+	return s.Keys(from, lanes.Always).Documents(nil)
 }
 
 // Open sends nothing: an endpoint need not answer any request but a message's.

@@ -25,12 +25,16 @@ type Job struct {
 	// AnyNames says that the configuration's names were made up for this
 	// command, so that the copies on a target may bear others.
 	AnyNames bool
+	// SendUnchecked makes a replay send the letters of which the source cannot tell whether they are outdated.
+	SendUnchecked bool
 
 	// discovers says that some flow has a pattern.
 	discovers bool
-	log       *slog.Logger
-	conns     *natsconn.Pool
-	searches  *semaphore.Weighted
+	// savedLetters says that the letters are those of a demotion, which has removed them from their stream.
+	savedLetters bool
+	log          *slog.Logger
+	conns        *natsconn.Pool
+	searches     *semaphore.Weighted
 	// comparing shares out memory among the replicas that are being verified.
 	comparing   *semaphore.Weighted
 	survey      jetstream.Survey

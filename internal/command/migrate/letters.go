@@ -19,6 +19,8 @@ const (
 	Already    Fate = "already replayed"
 	Superseded Fate = "superseded" // its key has a newer value
 	Refused    Fate = "refused"
+	Unchecked  Fate = "unchecked" // it was not sent, since its key may have a newer value
+	Raced      Fate = "raced"     // its key changed while it was sent, so it may have replaced the newer value
 )
 
 // Outcome is one letter's fate.
@@ -28,7 +30,7 @@ type Outcome struct {
 	Sequence uint64 `json:"sequence,omitempty"`
 	Subject  string `json:"subject"`
 	Fate     Fate   `json:"fate"`
-	// Cause is why the target refused it again.
+	// Cause is why the target refused it again, or why it could not be checked.
 	Cause string `json:"cause,omitempty"`
 }
 
@@ -78,9 +80,11 @@ func (j *Job) Replay(ctx context.Context, ids []string, tell func(Outcome)) erro
 		r := replays[nameOf(flow)]
 		if r == nil {
 			r = &replay{job: j, flow: *flow, since: l.Time, ids: map[string]bool{}, tell: tell}
+			r.history = history{job: j, flow: &r.flow, newest: map[string]uint64{}}
 			replays[nameOf(flow)], order = r, append(order, r)
 		}
 		r.ids[l.ID] = true
+		r.history.expect(l)
 		j.total.Add(1)
 		return nil
 	})

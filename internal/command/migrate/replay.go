@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -46,11 +45,11 @@ type replay struct {
 	// stream is the target, if it is a stream that can be read.
 	stream *end
 	looked bool
-	// bucket is the source, once a letter for a keyed target has needed it.
-	bucket *end
 	// done holds the ids of the replays in it, and bare counts its large messages that do not say what they are.
 	done map[string]bool
 	bare map[content]int
+
+	history history
 }
 
 func (r *replay) add(ctx context.Context, l deadletter.Letter) error {
@@ -149,11 +148,8 @@ func (r *replay) message(l deadletter.Letter) *connector.Message {
 	return &m
 }
 
-// needless says why a letter must not be sent, or gives "".
+// needless says why a target that is a stream must not be sent a letter, or gives "".
 func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error) {
-	if r.flow.TargetSettings != nil {
-		return r.outdated(ctx, l)
-	}
 	if r.stream == nil {
 		return "", nil
 	}
@@ -165,11 +161,14 @@ func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error
 		return Already, nil
 	}
 
-	if kind, _ := subjects.Bucket(r.stream.Name); kind != subjects.KeyValue && r.stream.info.Config.MaxMsgsPerSubject != 1 && l.Header.Get(js.MsgRollup) == "" {
+	kind, _ := subjects.Bucket(r.stream.Name)
+	replaces := kind == subjects.KeyValue || r.stream.info.Config.MaxMsgsPerSubject == 1 || l.Header.Get(js.MsgRollup) != ""
+	// A table's rows share a subject, so there only the source can tell.
+	if r.flow.SourceSettings != nil || !replaces && !r.stream.info.Config.AllowRollup {
 		return "", nil
 	}
 	newest, err := r.stream.Last(ctx, l.Subject)
-	if newest == nil {
+	if newest == nil || !replaces && header.Get(newest.RawHeader, js.MsgRollup) == "" {
 		return "", err
 	}
 	later := newest.Time.After(l.Time)
@@ -184,12 +183,24 @@ func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error
 	return "", nil
 }
 
-// flush sends the waiting letters, and waits for the target's word on each.
+// flush deals with the waiting letters.
 func (r *replay) flush(ctx context.Context) error {
 	letters := r.waiting
 	if r.waiting, r.bytes = nil, 0; len(letters) == 0 {
 		return nil
 	}
+	answers := &answers{replay: r, letters: r.sift(ctx, letters)}
+	if len(answers.letters) == 0 {
+		return nil
+	}
+	err := r.send(ctx, answers)
+	r.reportStored(ctx, answers.stored)
+	return err
+}
+
+// send writes the letters, and waits for the target's word on each.
+func (r *replay) send(ctx context.Context, answers *answers) error {
+	letters := answers.letters
 	env, origin := r.job.env(&r.flow, false), letters[0].Origin()
 	if r.flow.TargetSettings == nil {
 		env.Flow.NoTargetCreate, env.Flow.KeepMsgID = true, false // a replay has an id of its own
@@ -203,7 +214,7 @@ func (r *replay) flush(ctx context.Context) error {
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	answers := &answers{replay: r, letters: letters, left: len(letters), fail: fail}
+	answers.left, answers.fail = len(letters), fail
 	answers.timeout = time.AfterFunc(replayTimeout, answers.giveUp)
 	defer answers.timeout.Stop()
 
@@ -233,68 +244,3 @@ func (r *replay) flush(ctx context.Context) error {
 	}
 	return nil
 }
-
-var errAllTold = errors.New("every letter has its fate")
-
-var (
-	_ connector.Results = (*answers)(nil)
-	_ connector.Reader  = noReader{}
-)
-
-// answers hears the target, and ends the wait for it.
-type answers struct {
-	replay  *replay
-	letters []deadletter.Letter
-	fail    context.CancelCauseFunc
-	timeout *time.Timer
-
-	mu    sync.Mutex
-	left  int
-	fault error
-}
-
-func (a *answers) settle(m *connector.Message, fate Fate, cause error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.timeout.Reset(replayTimeout)
-	a.replay.report(a.letters[m.Ticket], fate, cause)
-	if a.left--; a.left == 0 {
-		a.fail(errAllTold)
-	}
-}
-
-func (a *answers) Stored(msgs ...*connector.Message) {
-	for _, m := range msgs {
-		a.settle(m, Replayed, nil)
-	}
-}
-
-// Skipped counts as replayed: the target has the message, since it came from there.
-func (a *answers) Skipped(m *connector.Message) { a.settle(m, Replayed, nil) }
-
-func (a *answers) Refused(_ context.Context, m *connector.Message, cause error) bool {
-	a.settle(m, Refused, cause)
-	return true
-}
-
-func (a *answers) Retrying(_ *connector.Message, cause error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.fault = cause
-}
-
-func (a *answers) Failed(cause error) { a.fail(cause) }
-
-func (a *answers) giveUp() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.fail(errors.Join(fmt.Errorf("nothing was confirmed for %v", replayTimeout), a.fault))
-}
-
-// noReader tells a target where the letters came from, and has nothing to read.
-type noReader struct{ origin connector.Origin }
-
-func (n noReader) Origin() connector.Origin                        { return n.origin }
-func (noReader) Read(context.Context) ([]connector.Message, error) { return nil, connector.ErrEnd }
-func (noReader) Commit(*connector.Message)                         {}
-func (noReader) Close(context.Context) error                       { return nil }

@@ -25,6 +25,6 @@ func (j *Job) UseSavedLetters(path string) error {
 		f.SourceChoria, f.TargetChoria = f.TargetChoria, f.SourceChoria
 		f.Replica, f.TargetReplicas, f.DeadLetter = false, 0, &config.DeadLetter{File: path}
 	}
-	j.Config.Streams = flows
+	j.Config.Streams, j.savedLetters = flows, true
 	return nil
 }

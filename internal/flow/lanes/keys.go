@@ -98,5 +98,21 @@ func (k *Keys) DocumentID(item *Item) string {
 	return k.Key(item)
 }
 
+// Documents gives the result of [connector.Documenter]. places is nil if the target has one place for everything.
+func (k *Keys) Documents(places *Chooser) connector.Documents {
+	return connector.Documents{Rekeyed: k.settings.key().IsSet(), Name: func(m *connector.Message) string {
+		item := Item{Message: m}
+		isWhole := m.Op == connector.Put || m.Op == connector.Delete
+		if !isWhole || k.Identify(&item) != nil || item.Event {
+			return ""
+		}
+		place := ""
+		if places != nil {
+			place, _ = places.Choose(m) // a message without one is refused
+		}
+		return place + " " + k.Key(&item)
+	}}
+}
+
 // MessageID is the same each time that the item is sent, and unlike any other's.
 func (k *Keys) MessageID(item *Item) string { return k.origin.ID(item.Message) }
