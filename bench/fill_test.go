@@ -101,7 +101,7 @@ func (d drain) byFill(b *testing.B, source *natstest.Site, where placement, stre
 	sr.Stop()
 
 	for _, name := range streams {
-		if newest := target.Newest(name, ""); newest != d.count {
+		if newest := natstest.Number(target.Raw(name, d.count).Data); newest != d.count {
 			b.Fatalf("stream %s ends at payload %d, want %d", name, newest, d.count)
 		}
 	}

@@ -6,13 +6,12 @@ import (
 
 	js "github.com/nats-io/nats.go/jetstream"
 
-	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/snapshot"
 )
 
 const (
-	// budgetSize also keeps the windows on a connection below the 64 MiB at which a server drops a slow client.
-	budgetSize = 64 << 20
+	// Half of budgetSize is below the 64 MiB at which a server drops a slow client, and snapshots' windows take no more.
+	budgetSize = 120 << 20
 	// baseCost is for the buffers that even an empty fill has.
 	baseCost = 512 << 10
 	// decoderCost is for a block of the snapshot, compressed and not.
@@ -31,37 +30,39 @@ type Budget struct {
 }
 
 // need is the memory that a fill has to have, and can use.
-type need struct{ buffers, leastWindow, mostWindow int }
+type need struct{ buffers, leastAhead, mostAhead int }
 
 func needOf(source *js.StreamInfo, isPaced bool) need {
-	size := int(min(source.State.Bytes, snapshot.MaxWindow))
-	n := need{buffers: baseCost + min(size, blockSize) + min(2*size, decoderCost), mostWindow: max(size, minWindow)}
+	size := int(min(source.State.Bytes, budgetSize))
+	least, most := min(size, fairWindow), size
+	if !hasArchive(source) { // its server may not let the window be chosen
+		least = min(size, snapshot.FixedWindow)
+	}
 	if isPaced { // it may take days, and should leave room for others
-		n.mostWindow = min(n.mostWindow, fairWindow)
+		most = least
 	}
-	n.leastWindow = min(n.mostWindow, fairWindow)
-	if jsapi.Level(source) < jsapi.LevelBatches { // its server may not let the window be chosen
-		n.leastWindow = max(n.leastWindow, min(size, snapshot.FixedWindow))
-		n.mostWindow = max(n.mostWindow, n.leastWindow)
-	}
-	return n
+	return need{baseCost + min(size, blockSize) + min(2*size, decoderCost), 2 * max(least, minWindow), 2 * max(most, minWindow)}
 }
 
 // grant is a fill's part of a budget.
 type grant struct {
-	window  int
+	// ahead is how many bytes a scan may read ahead.
+	ahead   int
 	release func()
 }
+
+// window is a snapshot's. It is smaller, since a server sends it all at once, however thin the link.
+func (g grant) window() int { return min(g.ahead/2, snapshot.MaxWindow) }
 
 // take waits until there is room. It leaves a third of what is free, so that one large fill does not hold up the rest.
 func (b *Budget) take(ctx context.Context, n need) (grant, error) {
 	for {
 		b.mu.Lock()
-		if free := budgetSize - b.used - n.buffers; free >= n.leastWindow {
-			window := min(max(free*2/3, n.leastWindow), n.mostWindow)
-			b.used += n.buffers + window
+		if free := budgetSize - b.used - n.buffers; free >= n.leastAhead {
+			ahead := min(max(free*2/3, n.leastAhead), n.mostAhead)
+			b.used += n.buffers + ahead
 			b.mu.Unlock()
-			return grant{window, func() { b.give(n.buffers + window) }}, nil
+			return grant{ahead, func() { b.give(n.buffers + ahead) }}, nil
 		}
 		if b.freed == nil {
 			b.freed = make(chan struct{})

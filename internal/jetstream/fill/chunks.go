@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	// restoreWindow is how many bytes may be unanswered. They take no memory here, but may wait on a cluster's route.
-	restoreWindow = 32 << 20
+	// These are how many bytes may be unanswered. They take no memory here, but in a cluster they may wait on a route.
+	loneWindow    = 128 << 20
+	clusterWindow = 32 << 20
 	answerTimeout = 30 * time.Second
 )
 
@@ -32,6 +33,7 @@ var (
 type chunkSender struct {
 	conn           *natsconn.Conn
 	subject, inbox string
+	window         int64
 	fail           func(error)
 	stop           []func()
 
@@ -56,6 +58,9 @@ func newChunkSender(conn *natsconn.Conn, subject string, fail func(error)) (*chu
 	c := &chunkSender{
 		conn: conn, subject: subject, inbox: conn.Inbox() + ".", fail: fail,
 		frames: conn.Frames(), moved: make(chan struct{}, 1), outcome: make(chan []byte, 1),
+	}
+	if c.window = clusterWindow; conn.Lone() {
+		c.window = loneWindow
 	}
 	unsubscribe, err := conn.SubscribeRaw(c.inbox+">", c.receive)
 	if err != nil {
@@ -103,7 +108,7 @@ func (c *chunkSender) send(ctx context.Context, chunk []byte) error {
 		return context.Cause(ctx)
 	}
 	sentBytes, err := c.publish(chunk)
-	for err == nil && sentBytes-c.answeredBytes.Load() > restoreWindow {
+	for err == nil && sentBytes-c.answeredBytes.Load() > c.window {
 		_, err = c.await(ctx, answerTimeout)
 	}
 	return err

@@ -222,7 +222,7 @@ func TestFillsShareABudget(t *testing.T) {
 				return
 			}
 			defer room.release()
-			size := int64(large.buffers + room.window)
+			size := int64(large.buffers + room.ahead)
 			if now := held.Add(size); now > budgetSize {
 				most.Store(now)
 			}

@@ -46,7 +46,7 @@ func (j Job) Run(ctx context.Context) error {
 	if j.Budget == nil {
 		j.Budget = new(Budget)
 	}
-	made, err := newProduct(ctx, j.Target, j.Config)
+	made, err := newProduct(ctx, j.Target, j.Config, &j.SourceInfo.State)
 	if err != nil {
 		return err
 	}
@@ -57,17 +57,17 @@ func (j Job) Run(ctx context.Context) error {
 	defer room.release()
 
 	progress := &progress{report: j.Progress}
-	err = j.attempt(ctx, made, room.window, progress)
+	err = j.attempt(ctx, made, room, progress)
 	if j.Consumer != nil && refusesConsumer(err) {
 		j.Log.Warn("filling the stream again without its consumers, since the target refuses one", "error", err)
 		j.Consumer = nil
-		err = j.attempt(ctx, made, room.window, progress)
+		err = j.attempt(ctx, made, room, progress)
 	}
 	return err
 }
 
 // attempt is one restore.
-func (j Job) attempt(ctx context.Context, made *product, window int, progress *progress) error {
+func (j Job) attempt(ctx context.Context, made *product, room grant, progress *progress) error {
 	restore, err := openRestore(ctx, j.Target, made.raw, &j.SourceInfo.State)
 	if jsapi.Is(err, jsapi.RestoreOverStream) {
 		if err = made.reclaimName(ctx, j.Log, err); err == nil {
@@ -80,7 +80,7 @@ func (j Job) attempt(ctx context.Context, made *product, window int, progress *p
 	defer restore.close()
 
 	t := &transfer{job: j, progress: progress, made: made, encoder: newEncoder(restore, made)}
-	source := &source{stream: j.Source, info: j.SourceInfo, window: window, log: j.Log, to: t}
+	source := &source{stream: j.Source, info: j.SourceInfo, window: room.window(), ahead: room.ahead, log: j.Log, to: t}
 	defer source.close()
 	err = restore.begin()
 	if err == nil {

@@ -113,7 +113,7 @@ func (s *scene) makeShapes(base js.StreamConfig) (names []string) {
 	s.from.Fill("PURGED.a", 1, 10, 10)
 	natstest.Must(t, purged.Purge(ctx))
 	create("HIGH", func(cfg *js.StreamConfig) { cfg.FirstSeq = 1 << 40 })
-	create("FROM_HIGH", func(cfg *js.StreamConfig) { cfg.FirstSeq = 1 << 40 })
+	create("FROM_HIGH", func(cfg *js.StreamConfig) { cfg.FirstSeq = 1 << 20 })
 	s.from.Fill("FROM_HIGH.a", 1, 3, 10)
 
 	create("KEYS", func(cfg *js.StreamConfig) { cfg.MaxMsgsPerSubject = 1 })
@@ -229,6 +229,73 @@ func TestSparseSequences(t *testing.T) {
 			t.Errorf("message %d has sequence %d", seq, got)
 		}
 	}
+}
+
+func TestTheFormatSuitsTheTarget(t *testing.T) {
+	t.Parallel()
+	small := js.StreamState{Msgs: 10, Bytes: 1000, FirstSeq: 1, LastSeq: 10}
+	high := js.StreamState{Msgs: 10, Bytes: 1000, FirstSeq: 1 << 40, LastSeq: 1<<40 + 9}
+	emptyAndHigh := js.StreamState{FirstSeq: 1<<40 + 1, LastSeq: 1 << 40}
+	const none format = -1
+	for _, c := range []struct {
+		version string
+		storage js.StorageType
+		held    js.StreamState
+		want    format
+	}{
+		{"2.9.25", js.FileStorage, small, none},
+		{"2.10.27", js.FileStorage, small, blocks},
+		{"2.10.27", js.FileStorage, emptyAndHigh, blocks},
+		{"2.10.27", js.FileStorage, high, none},
+		{"2.12.2", js.FileStorage, high, none},
+		{"2.12.15", js.FileStorage, high, blocks},
+		{"2.14.1", js.MemoryStorage, small, none},
+		{"2.15.3", js.FileStorage, high, blocksWithPlaces},
+		{"2.15.3", js.MemoryStorage, small, archive},
+		{"2.16.0-RC.1", js.FileStorage, small, archive},
+	} {
+		server, _ := parseRelease(c.version)
+		got, err := formatFor(server, c.storage, &c.held)
+		if errors.Is(err, ErrNoRestore) {
+			got = none
+		}
+		if got != c.want {
+			t.Errorf("%s, %v, %+v: format %d, want %d", c.version, c.storage, c.held, got, c.want)
+		}
+	}
+}
+
+func TestDataCrossesBothLinksCompressed(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, natstest.Server(t), natstest.Server(t))
+	in, out := s.from.Link(0), s.to.Link(0)
+	s.fromURL, s.toURL = in.URL(), out.URL()
+	s.from.Stream(js.StreamConfig{Name: "S"})
+	body := []byte(strings.Repeat("some text ", 5000))
+	for range 100 {
+		s.from.Publish("S", nil, body)
+	}
+	s.fill("S")
+	s.expectSame("S")
+	if limit := 100 * len(body) / 10; in.Received() > limit || out.Sent() > limit {
+		t.Errorf("%d bytes came and %d went, want at most %d", in.Received(), out.Sent(), limit)
+	}
+}
+
+func TestLargeNoiseIsReadByAScan(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, natstest.Server(t), natstest.Server(t))
+	stream := s.from.Stream(js.StreamConfig{Name: "S"})
+	s.from.Fill("S", 1, 140, 1_000_000)
+	natstest.Must(t, stream.DeleteMsg(t.Context(), 140))
+	s.acknowledge(s.consumer("S", js.ConsumerConfig{Durable: "app"}), 2)
+	job := s.job("S")
+	if !isFasterByScan(t.Context(), job.Source, job.SourceInfo) {
+		t.Error("a snapshot would be taken")
+	}
+	natstest.Must(t, job.Run(t.Context()))
+	s.to.Expect("S", "", 1, 139)
+	s.expectNext("S", "app", 3)
 }
 
 func TestAnExistingStreamIsLeftAlone(t *testing.T) {

@@ -1,14 +1,10 @@
 package fill
 
 import (
-	"context"
 	"fmt"
 	"io"
 
 	js "github.com/nats-io/nats.go/jetstream"
-
-	"github.com/streamreplicator/sr/internal/nats/jsapi"
-	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 // message is a stored message. Its bytes are valid only during the call that gets it.
@@ -60,39 +56,26 @@ func newEncoder(w io.Writer, made *product) encoder {
 	return newBlockEncoder(w, made.stream.Name, made.raw)
 }
 
-// The minor versions of nats-server 2 that the tests restore blocks on, and the first that has the archive.
+// An early store that encrypts takes memory for each sequence, and time for each sequence and block. No
+// client can tell whether it does, so it is not sent a stream that would take it more than 0.5 GiB or a minute.
 const (
-	oldestWithBlocks  = 10
-	newestWithBlocks  = 15
-	oldestWithArchive = 15
+	maxEarlySequence = 1 << 27
+	maxEarlyCounting = 1 << 31
 )
 
-func formatFor(minor int, storage js.StorageType) (format, error) {
+func formatFor(target release, storage js.StorageType, held *js.StreamState) (format, error) {
+	blockCount := held.Bytes/blockSize + min(held.Msgs, (held.LastSeq+1-held.FirstSeq)/blockSpan+1)
 	switch {
-	case minor < oldestWithBlocks:
+	case target.minor < oldestWithBlocks:
 		return 0, fmt.Errorf("%w: the target is older than 2.%d", ErrNoRestore, oldestWithBlocks)
-	case storage == js.FileStorage && minor < oldestWithArchive:
-		return blocks, nil
-	case storage == js.FileStorage && minor <= newestWithBlocks:
+	case target.minor > newestWithBlocks, target.minor >= oldestWithArchive && storage != js.FileStorage:
+		return archive, nil
+	case target.minor >= oldestWithArchive:
 		return blocksWithPlaces, nil
-	case minor < oldestWithArchive:
+	case storage != js.FileStorage:
 		return 0, fmt.Errorf("%w: a server before 2.%d restores nothing to memory", ErrNoRestore, oldestWithArchive)
+	case target.hasEarlyStore() && blockCount > 0 && held.LastSeq > min(maxEarlySequence, maxEarlyCounting/blockCount):
+		return 0, fmt.Errorf("%w: sequences this high could stall a server before 2.11.12 or 2.12.4, if it encrypts its storage", ErrNoRestore)
 	}
-	return archive, nil
-}
-
-// minorVersion tells the release of the servers that a connection's calls go to, as far as a format depends on it.
-func minorVersion(ctx context.Context, conn *natsconn.Conn) (int, error) {
-	var major, minor int
-	if _, err := fmt.Sscanf(conn.ConnectedServerVersion(), "%d.%d", &major, &minor); err == nil && major == 2 && conn.Direct() {
-		return minor, nil
-	}
-	account, err := jsapi.Account(ctx, conn)
-	if err != nil {
-		return 0, noRestoreIfDenied(err)
-	}
-	if account.API.Level < jsapi.LevelArchive {
-		return oldestWithBlocks, nil
-	}
-	return oldestWithArchive + account.API.Level - jsapi.LevelArchive, nil
+	return blocks, nil
 }

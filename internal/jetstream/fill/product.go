@@ -21,21 +21,21 @@ type product struct {
 	format format
 }
 
-func newProduct(ctx context.Context, target jsapi.Stream, config json.RawMessage) (*product, error) {
+func newProduct(ctx context.Context, target jsapi.Stream, config json.RawMessage, held *js.StreamState) (*product, error) {
 	p := &product{stream: target, raw: config}
 	var fields jsapi.RawConfig
 	if err := cmp.Or(json.Unmarshal(config, &p.config), json.Unmarshal(config, &fields)); err != nil {
 		return nil, fmt.Errorf("the stream's configuration: %w", err)
 	}
-	minor, err := minorVersion(ctx, target.Conn)
+	server, err := releaseBehind(ctx, target.Conn)
 	if err != nil {
 		return nil, err
 	}
-	if minor == 10 && p.config.FirstSeq > 0 { // 2.10 purges a stream that it opens, if that still starts at its first_seq
+	if server.purgesAtFirstSeq() && p.config.FirstSeq > 0 {
 		delete(fields, "first_seq")
 		p.raw, _ = json.Marshal(fields) // it was JSON before
 	}
-	p.format, err = formatFor(minor, p.config.Storage)
+	p.format, err = formatFor(server, p.config.Storage, held)
 	return p, err
 }
 

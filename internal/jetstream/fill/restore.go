@@ -24,7 +24,8 @@ const (
 	paddingPeriod = time.Second
 	// routeTime is how long the servers of a cluster may take to learn where a restore's chunks go.
 	routeTime = 2 * time.Second
-	// slowestOpening is the bytes a second at which a server is taken to open a restored stream, at the least.
+	// A server has openingTime to open a restored stream, and a second for each slowestOpening bytes.
+	openingTime    = 2 * time.Minute
 	slowestOpening = 4 << 20
 )
 
@@ -39,7 +40,8 @@ type restore struct {
 	withdraw    func()
 	frameSize   int
 	written     int64
-	data, frame []byte
+	data        []byte
+	framer      framer
 }
 
 func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessage, state *js.StreamState) (*restore, error) {
@@ -127,8 +129,7 @@ func (r *restore) flush() error {
 }
 
 func (r *restore) send(data []byte) error {
-	r.frame = encodeFrame(r.frame, data)
-	return r.chunks.send(r.ctx, r.frame)
+	return r.chunks.send(r.ctx, r.framer.frame(data))
 }
 
 // finish gives the state of the stream that the server has made.
@@ -137,7 +138,7 @@ func (r *restore) finish() (*js.StreamState, error) {
 	if err := r.flush(); err != nil {
 		return nil, err
 	}
-	answer, err := r.chunks.end(r.ctx, answerTimeout+time.Duration(r.written/slowestOpening)*time.Second)
+	answer, err := r.chunks.end(r.ctx, openingTime+time.Duration(r.written/slowestOpening)*time.Second)
 	if err != nil {
 		return nil, err
 	}

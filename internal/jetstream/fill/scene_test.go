@@ -88,9 +88,9 @@ func (s *scene) restartTarget() {
 }
 
 func (s *scene) isAtLeast(site *natstest.Site, minor int) bool {
-	has, err := minorVersion(s.t.Context(), s.api(site.URL(), "").Conn)
+	has, err := releaseBehind(s.t.Context(), s.api(site.URL(), "").Conn)
 	natstest.Must(s.t, err)
-	return has >= minor
+	return has.minor >= minor
 }
 
 func (s *scene) expectNoStream(stream string) {

@@ -13,6 +13,7 @@ import (
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
+	"github.com/streamreplicator/sr/internal/nats/snapshot"
 	"github.com/streamreplicator/sr/internal/nats/streamread"
 )
 
@@ -31,11 +32,11 @@ var errSourceChanged = errors.New("the stream was recreated or rolled back durin
 // source reads a stream into a transfer. It starts with a snapshot where it can. That cannot be
 // resumed, so after a failure it either passes over the start of another, or reads on by a scan.
 type source struct {
-	stream jsapi.Stream
-	info   *js.StreamInfo
-	window int
-	log    *slog.Logger
-	to     *transfer
+	stream        jsapi.Stream
+	info          *js.StreamInfo
+	window, ahead int
+	log           *slog.Logger
+	to            *transfer
 
 	// renewed is a connection in place of the job's, or nil.
 	renewed       *natsconn.Conn
@@ -118,6 +119,13 @@ func (s *source) readOrigins(ctx context.Context) error {
 
 func (s *source) readMessages(ctx context.Context) error {
 	if !s.prefersSnapshot() {
+		return s.scan(ctx)
+	}
+	if s.ahead > 2*snapshot.MaxWindow && isFasterByScan(ctx, s.stream, s.info) {
+		s.vainSnapshots = maxVainSnapshots
+		if !s.hasConsumers && s.info.State.Consumers > 0 && hasArchive(s.info) {
+			s.consumers, _ = readConsumers(ctx, s.stream, s.info) // they are listed otherwise
+		}
 		return s.scan(ctx)
 	}
 	before := s.to.seq
@@ -206,14 +214,31 @@ func (s *source) scan(ctx context.Context) error {
 	if err := s.begin(ctx, extentOf(&s.info.State)); err != nil {
 		return err
 	}
-	retention := s.info.Config.Retention
-	if retention == js.InterestPolicy {
-		retention = js.WorkQueuePolicy
-	}
 	var m message
-	rest := connector.Range{From: max(s.to.seq+1, s.info.State.FirstSeq), Ahead: s.window}
-	return streamread.Scan(ctx, s.stream, retention, rest, s.to.last, func(read *connector.Message) error {
+	add := func(read *connector.Message) error {
 		m = message{read.Position.Seq, read.Time.UnixNano(), append(m.subject[:0], read.Subject...), read.RawHeader, read.Data}
 		return s.to.add(ctx, &m)
+	}
+	rest := connector.Range{From: max(s.to.seq+1, s.info.State.FirstSeq)}
+	if s.info.Config.Retention == js.LimitsPolicy && rest.From < s.to.last {
+		feed, err := s.openFeed(ctx, rest)
+		if err == nil {
+			return feed.Each(ctx, s.to.last, add)
+		}
+		if !jsapi.Is(err, jsapi.TooManyConsumers) && !errors.Is(err, natsconn.ErrDenied) {
+			return err
+		}
+	}
+	return streamread.Scan(ctx, s.stream, js.WorkQueuePolicy, rest, s.to.last, add)
+}
+
+func (s *source) openFeed(ctx context.Context, rest connector.Range) (*streamread.Feed, error) {
+	roundTrip, err := s.stream.Conn.RTT()
+	if err != nil {
+		return nil, err
+	}
+	return streamread.NewFeed(ctx, s.stream, rest, streamread.Options{
+		Ahead: func(bool) (int, bool) { return s.ahead, true }, RoundTrip: roundTrip,
+		Heartbeat: 100 * time.Millisecond, // which alone shows the end, if the last message has been deleted
 	})
 }

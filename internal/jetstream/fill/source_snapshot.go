@@ -26,7 +26,7 @@ func canSnapshot(stream jsapi.Stream, info *js.StreamInfo) bool {
 		return false
 	case hasArchive(info):
 		return true
-	case jsapi.Level(info) == 0 && info.Config.Retention != js.LimitsPolicy: // 2.10 would keep the jobs that are done meanwhile
+	case releaseOf(info).hasEarlyStore() && info.Config.Retention != js.LimitsPolicy: // it would keep the jobs that are done meanwhile
 		return false
 	}
 	return info.Config.Storage == js.FileStorage && info.State.NumDeleted <= maxDeleted
