@@ -75,7 +75,8 @@ type ChangeLog interface {
 // Refiller is a [Reader] that holds the latest state of every key, and can give it again.
 type Refiller interface {
 	// Fills names the target's incarnation, and reports whether the reader has gone
-	// back because it was filling another. It is called before the first Read.
+	// back because it was filling another. It is called before the first Read, once earlier
+	// writers are fenced off. The reader drops what it has read ahead, which may be older than their copies.
 	Fills(ctx context.Context, target string) (again bool)
 }
 

@@ -55,16 +55,16 @@ func newReader(s *source, c *checkpoint, database description, from position) *r
 // target, it goes back to its first start.
 func (r *reader) Fills(ctx context.Context, target string) (again bool) {
 	c := r.checkpoint
+	r.halt()
+	defer r.start(ctx)
 	if c.Target == target {
 		return false
 	}
-	r.halt()
 	again = c.Target != ""
 	if again {
 		r.Commit(&connector.Message{Position: connector.Position{Token: c.First}})
 	}
 	c.Target, r.saved = target, position{} // to be saved, even if the position ends where it was
-	r.start(ctx)
 	return again
 }
 

@@ -52,6 +52,9 @@ type changeIDs struct {
 
 // placeChanges tells a source that is not a stream what the target already has.
 func (w *writer) placeChanges(ctx context.Context, attempt string) (*changeIDs, error) {
+	if err := w.fenceChanges(ctx, attempt); err != nil {
+		return nil, err
+	}
 	ids, info := &changeIDs{origin: w.origin, attempt: attempt}, w.stream.Info
 	if source, ok := w.from.(connector.Refiller); ok && info != nil && source.Fills(ctx, w.stream.ID) {
 		w.env.Logger.Warn(string(resume.TargetRecreated))
@@ -86,10 +89,7 @@ func (w *writer) findLastChange(ctx context.Context, source connector.ChangeLog,
 		return allForgotten, nil
 	}
 
-	cover := w.cover()
-	if len(w.origin.Subjects) == 1 && info.Config.SubjectTransform == nil && !w.opts.Remapped {
-		cover = w.mapping.Cover(w.origin.Subjects[0])
-	}
+	cover := w.changeCover()
 	last, err := w.stream.Last(ctx, cover)
 	if err != nil {
 		return allForgotten, err

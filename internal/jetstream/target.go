@@ -32,6 +32,8 @@ type Target struct {
 
 	history resume.History
 	tuning  ingest.Tuning
+	// unreadAt is [driver.ChangeFence.UnreadAt].
+	unreadAt time.Time
 	// unheard is the subject of a message that the stream does not listen for.
 	unheard string
 	// slowPath is the reason for not using batches that was last logged.

@@ -28,7 +28,7 @@ import (
 // writer is one attempt at writing to a stream. It sets a [driver.Driver] up in one of three ways:
 //
 //   - fenced, from a stream to a target that can be read;
-//   - by ids, from any other source;
+//   - fenced and by ids, from a database;
 //   - blind, to a target that may only be published to.
 type writer struct {
 	ends
@@ -51,6 +51,8 @@ type writer struct {
 	sweeper  *sweep.Sweeper
 	refill   *sweep.Refill
 	interest *interest
+	// changeFence takes the place of fence where the source is a database.
+	changeFence *driver.ChangeFence
 	// blindOrigin is the source stream of a blind writer. A fence has its own.
 	blindOrigin *provenance.Incarnation
 
@@ -143,13 +145,16 @@ func (w *writer) start(prefix string) error {
 
 	lines := link.Lines("", ingest.MaxPlainRef)
 	cfg := driver.Config{
-		Ingest: w.ingestConfig(), Tuning: w.tuning, Link: link, Results: w.results, Copies: w.copies(), Fence: w.fence,
+		Ingest: w.ingestConfig(), Tuning: w.tuning, Link: link, Results: w.results, Copies: w.copies(), Fence: w.fence, ChangeFence: w.changeFence,
 		Gates: []driver.Gate{subjectGate{&w.ends}, lines}, Solo: lines.IsSolo,
 		SlowedDown: func() {
 			w.saySlow("the target has too many batches open", "raise jetstream.limits.batch on its servers")
 		},
 	}
 	cfg.Ingest.BatchPrefix = prefix
+	if w.changes != nil && w.env.Lease != nil {
+		cfg.Link = leasedLink{Link: link, lease: w.env.Lease}
+	}
 	if info := w.stream.Info; info != nil {
 		cfg.Check = w.checkIdle
 		if info.Config.Retention == js.InterestPolicy {

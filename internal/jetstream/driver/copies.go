@@ -32,7 +32,9 @@ type Copies struct {
 	// Unseen is the name of a target that cannot be read, or else "". Its limit on size is learned from its refusals.
 	Unseen string
 
-	round uint64
+	// marksChanges gives each change the header by which a [ChangeFence] knows its writer.
+	marksChanges bool
+	round        uint64
 	// previous is the source sequence of the last confirmed copy, if that has provenance headers.
 	previous uint64
 	scratch  []byte
@@ -44,6 +46,9 @@ func MaxSize(m *connector.Message) int { return 3*(m.Size()-len(m.Data)) + ample
 // describe tells the machine about m's copy. An error means that the target can never take it.
 func (c *Copies) describe(m *connector.Message) (ingest.Item, error) {
 	item := ingest.Item{Seq: m.Position.Seq, Part: m.Part, Size: int32(min(m.Size(), math.MaxInt32))}
+	if c.ChangeID != nil {
+		item.Seq, item.Part = m.Ticket, 0
+	}
 	roomy := provenance.Spare(MaxSize(m)-len(m.Data), len(m.Data), c.Encoder.SizeLimit) >= 0
 	plain := len(m.RawHeader) == 0 && len(m.Header) == 0 || header.Framed(m.RawHeader) && !c.Encoder.Headers.KeepMsgID
 	if c.isOpaque(m) {
@@ -110,6 +115,10 @@ func (c *Copies) encode(m *connector.Message, bare bool, batch string, previous 
 	}
 	if guard.ID && !c.EveryID {
 		c.addID(m, guard.Renamed)
+	}
+	if c.marksChanges && !bare {
+		c.scratch = appendChangeMark(c.scratch[:0], batch, m)
+		c.Encoder.Add(provenance.ChangeHeader, c.scratch)
 	}
 	if c.Unseen != "" {
 		c.Encoder.Add(nats.ExpectedStreamHdr, []byte(c.Unseen))

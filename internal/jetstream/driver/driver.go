@@ -57,6 +57,8 @@ type Config struct {
 	Gates   []Gate
 	// Fence is nil where the target cannot be searched for the flow's copies.
 	Fence *Fence
+	// ChangeFence takes its place for a source that is not a stream.
+	ChangeFence *ChangeFence
 	// Replica is nil unless the target is one. It then needs no Fence.
 	Replica *Replica
 
@@ -102,11 +104,14 @@ func New(cfg Config) *Driver {
 	if d.fence != nil {
 		start = d.fence.begin(d.copies, cfg.Ingest.BatchPrefix)
 	}
+	if cfg.ChangeFence != nil {
+		start, cfg.Ingest.Diverges, d.copies.marksChanges = cfg.ChangeFence.start, true, true
+	}
 	if d.replica != nil {
 		d.replica.filler.Subject = d.replica.FillerSubject
 		cfg.Ingest.Sequenced, d.copies.Encoder.Headers.Verbatim = true, true
 	}
-	cfg.Ingest.Fenced, cfg.Ingest.EveryID, cfg.Ingest.IDSize = d.fence != nil, d.copies.EveryID, maxIDSize
+	cfg.Ingest.Fenced, cfg.Ingest.EveryID, cfg.Ingest.IDSize = d.fence != nil || cfg.ChangeFence != nil, d.copies.EveryID, maxIDSize
 	d.machine = ingest.New(cfg.Ingest, start, cfg.Tuning, d.link.Now())
 	return d
 }
@@ -194,7 +199,7 @@ func (d *Driver) step(ctx context.Context, event ingest.Event) error {
 		event = nil
 		for _, action := range actions {
 			if survey, ok := action.(ingest.Survey); ok {
-				event = d.fence.survey(ctx, survey, d.pending[0], d.pending[0] == d.bare)
+				event = d.survey(ctx, survey)
 			} else if err := d.act(ctx, action); err != nil {
 				return err
 			}
@@ -243,13 +248,24 @@ func (d *Driver) act(ctx context.Context, action ingest.Action) error {
 	return nil
 }
 
+func (d *Driver) survey(ctx context.Context, asked ingest.Survey) ingest.Surveyed {
+	oldest := d.pending[0]
+	if d.cfg.ChangeFence != nil {
+		return d.cfg.ChangeFence.survey(ctx, asked, oldest, d.link.Now())
+	}
+	return d.fence.survey(ctx, asked, oldest, oldest == d.bare)
+}
+
 func (d *Driver) look(asked ingest.Look) {
 	subject := d.subject
 	d.link.Go(func(ctx context.Context) ingest.Event {
-		if d.replica != nil {
+		switch {
+		case d.replica != nil:
 			return d.replica.look(ctx, asked)
+		case d.cfg.ChangeFence != nil:
+			return look(ctx, d.cfg.ChangeFence, asked, subject)
 		}
-		return d.fence.look(ctx, asked, subject)
+		return look(ctx, d.fence, asked, subject)
 	})
 }
 
@@ -285,7 +301,10 @@ func (d *Driver) send(s ingest.Send) {
 		if ref.Op != ingest.Plain {
 			d.subject = m.Subject
 		}
-		ref.Seq, ref.Op, guard = ref.Seq+1, ingest.Append, ingest.Guard{}
+		ref.Seq, ref.Op = ref.Seq+1, ingest.Append
+		if !s.GuardsAll {
+			guard = ingest.Guard{}
+		}
 	}
 }
 

@@ -102,7 +102,6 @@ func (f *Fence) survey(ctx context.Context, asked ingest.Survey, m *connector.Me
 	return s
 }
 
-// noCompetitor fails if another attempt has a copy above after, and up to upTo.
 func (f *Fence) noCompetitor(ctx context.Context, after, upTo uint64) error {
 	other, err := f.Flow.Competing(ctx, f.Source.Checkpoint().Confirmed, after, upTo, f.isMine)
 	if other != nil {
@@ -111,7 +110,6 @@ func (f *Fence) noCompetitor(ctx context.Context, after, upTo uint64) error {
 	return err
 }
 
-// overtakenBy ends an attempt that has met a copy which it did not write, so that the next goes on after it.
 func (f *Fence) overtakenBy(c *provenance.Copy) error {
 	if f.History.Recalls(c.BatchID) {
 		return fmt.Errorf("the copy of source sequence %d was stored late, after the attempt that sent it had ended", c.Seq)
@@ -131,25 +129,11 @@ func (f *Fence) notOvertaken(ctx context.Context, m *connector.Message) (checkpo
 	return saved, nil
 }
 
-// look answers an [ingest.Look]. subject is the last one sent. It runs beside the driver.
-func (f *Fence) look(ctx context.Context, asked ingest.Look, subject string) ingest.Looked {
-	result := ingest.Looked{Batch: asked.Batch, Searched: asked.Search}
+func (f *Fence) lastOn(ctx context.Context, subject string) (*provenance.Copy, error) {
 	last, err := f.Flow.Target.Last(ctx, subject)
-	newest := f.Flow.CopyOf(last)
-	if err == nil && asked.Search && (newest == nil || newest.TargetSeq <= asked.After) {
-		newest, err = f.Flow.Newest(ctx, asked.After)
-	}
-	switch {
-	case err != nil:
-		result.Searched = true // ending the batch will tell, or name the fault
-	case newest == nil || newest.TargetSeq <= asked.After:
-	case !f.isMine(newest.BatchID):
-		result.Err = f.overtakenBy(newest)
-	case newest.BatchID == asked.Batch:
-		result.TargetSeq, result.Seq, result.Part = newest.TargetSeq, newest.Seq, newest.Part
-		if asked.Behind {
-			result.Err = f.noCompetitor(ctx, asked.After, newest.TargetSeq-1)
-		}
-	}
-	return result
+	return f.Flow.CopyOf(last), err
+}
+
+func (f *Fence) newestAbove(ctx context.Context, after uint64) (*provenance.Copy, error) {
+	return f.Flow.Newest(ctx, after)
 }

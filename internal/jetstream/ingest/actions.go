@@ -22,6 +22,8 @@ type Send struct {
 	CopyBatch string
 	// Guard is for the first one.
 	Guard Guard
+	// GuardsAll gives it to the rest too.
+	GuardsAll bool
 	// Chained gives each message after the first a precondition too, of one sequence more. Ref is then the last one's, and the others ask for no ack.
 	Chained bool
 }

@@ -168,6 +168,7 @@ func (m *Machine) concludeWhole(b *batch) {
 	if storedNothing {
 		m.fence.shared = true // another writer was first
 	}
+	m.afterRepeat = storedNothing && m.cfg.Diverges
 	// Where every copy has its id, a revived batch repeats nothing. Insisting would send all that the stream has already one at a time.
 	if !storedNothing || m.cfg.EveryID {
 		m.fence.inherited = ""

@@ -46,6 +46,8 @@ type Config struct {
 	Unguarded bool
 	// Fenced says that the stream can be searched for the flow's copies, so that competing writers are found.
 	Fenced bool
+	// Diverges says that competing writers may send different messages, as those of a database do. Ids then do not stop them.
+	Diverges bool
 	// Readable says that no consumer takes a copy away, so that it can be read back.
 	Readable bool
 	// Transforms says that the stream stores a message under another subject.

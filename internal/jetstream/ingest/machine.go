@@ -42,7 +42,9 @@ type Machine struct {
 	closing   bool
 	// lastQueued says that the batch is to end once every item has been sent.
 	lastQueued bool
-	stopped    bool
+	// afterRepeat says that the last batch had only duplicates, so that the next is a sieve.
+	afterRepeat bool
+	stopped     bool
 
 	// tries counts what has gone wrong with the oldest message.
 	tries       tries
@@ -182,6 +184,10 @@ func (m *Machine) begin() {
 	switch {
 	case m.cfg.Sequenced:
 		m.writeInSequence()
+	case m.afterRepeat && !alone && fitsSieve(oldest):
+		m.writes++
+		m.silence.progress(m.now)
+		m.openSieve()
 	case !m.cfg.Fenced:
 		m.write(Guard{})
 	case crowded && !m.cfg.Batches && justSurveyed && !oldest.Bare:

@@ -16,6 +16,8 @@ const (
 	// KeyHeader and OpHeader give the key, and say "delete", for a source that is not a stream.
 	KeyHeader = "Choria-SR-Key"
 	OpHeader  = "Choria-SR-Op"
+	// ChangeHeader names the batch that stored such a source's change, and the change's number in its attempt.
+	ChangeHeader = "SR-Change"
 )
 
 // HeaderRules say which of a publisher's headers may act on the target.

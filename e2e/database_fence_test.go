@@ -1,0 +1,127 @@
+//go:build integration
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/tidwall/gjson"
+
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/servertest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
+)
+
+// versioned is a database whose one document is written again and again, and the stream that it goes to.
+type versioned struct {
+	t      *testing.T
+	couch  *servertest.CouchDB
+	name   string
+	target *natstest.Site
+	rev    string
+}
+
+func (v *versioned) write(version int) {
+	doc := map[string]any{"_id": "doc", "v": version}
+	if v.rev != "" {
+		doc["_rev"] = v.rev
+	}
+	v.rev = gjson.GetBytes(v.couch.Do(v.t, http.MethodPost, v.name, doc), "rev").Str
+}
+
+func (v *versioned) stored() (versions []int64) {
+	v.target.Each("SHOP", "SHOP.>", func(m *nats.Msg) {
+		if version := gjson.GetBytes(m.Data, "v"); version.Exists() {
+			versions = append(versions, version.Int())
+		}
+	})
+	return versions
+}
+
+func (v *versioned) await(version int64) {
+	v.t.Helper()
+	natstest.Eventually(v.t, natstest.Patience, fmt.Sprint("version ", version), func() bool { return slices.Contains(v.stored(), version) })
+}
+
+func TestIntegrationCouchDBWriterThatWakesStoresNothingStale(t *testing.T) {
+	t.Parallel()
+	couch := servertest.StartCouchDB(t)
+	for name, c := range map[string]struct {
+		replicas                 int
+		batches, shared, repeats bool
+	}{
+		"one_at_a_time":     {replicas: 1},
+		"batches":           {replicas: 1, batches: true},
+		"replicated":        {replicas: 3, batches: true},
+		"shared":            {replicas: 1, batches: true, shared: true},
+		"behind_a_repeat":   {replicas: 1, batches: true, repeats: true},
+		"shared_one_by_one": {replicas: 1, shared: true, repeats: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := &versioned{t: t, couch: couch, name: name, target: natstest.Server(t)}
+			if c.replicas > 1 {
+				v.target = natstest.Cluster(t, 3)
+			}
+			couch.Do(t, http.MethodPut, name, nil)
+			v.target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Replicas: c.replicas, AllowBatchPublish: c.batches})
+			stranger := func() {
+				if c.shared {
+					v.target.Publish("SHOP."+name+"._default", nil, []byte("{}"))
+				}
+			}
+			config := srtest.Config("EAST", srtest.Flow("SHOP", couch.URL("couchdb", name), v.target.URL(), "no_target_create: true"))
+
+			v.write(1)
+			first := replicate(t, config)
+			v.await(1)
+			// The second version shows that the first process has its live feed.
+			v.write(2)
+			v.await(2)
+			stranger()
+			first.Signal(syscall.SIGSTOP)
+			if c.repeats {
+				couch.Do(t, http.MethodPut, name+"/other", map[string]any{})
+			}
+			v.write(3)
+			time.Sleep(200 * time.Millisecond) // for the feed to send it, which cannot be seen from here
+			v.write(4)
+			second := replicate(t, config)
+			v.await(4)
+			stranger()
+			second.Stop()
+
+			first.Signal(syscall.SIGCONT)
+			v.write(5)
+			v.await(5)
+			if got := v.stored(); !slices.Equal(got, []int64{1, 2, 4, 5}) {
+				t.Errorf("the stream holds the versions %v", got)
+			}
+		})
+	}
+}
+
+func TestIntegrationCouchDBClearsALongRunOfRepeats(t *testing.T) {
+	const count = 5000
+	couch, _ := couchShop(t, count)
+	for _, target := range []*natstest.Site{natstest.Server(t), natstest.Cluster(t, 3)} {
+		target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Replicas: len(target.Nodes), AllowBatchPublish: true})
+		// Each run has a new checkpoint file, and so reads everything again.
+		for run := range 2 {
+			couch.Do(t, http.MethodPost, "shop", map[string]any{"run": run})
+			config := srtest.Config("EAST", srtest.Flow("SHOP", couch.URL("couchdb", "shop"), target.URL(), "checkpoint: {store: file}"))
+			exits(t, 0, byFile(t, "copy", config+"\nstate_store: "+t.TempDir()))
+		}
+		// The count leaves out the design document.
+		if want := gjson.GetBytes(couch.Do(t, http.MethodGet, "shop", nil), "doc_count").Int() - 1; int64(target.Count("SHOP")) != want {
+			t.Errorf("the stream holds %d of %d documents", target.Count("SHOP"), want)
+		}
+	}
+}
