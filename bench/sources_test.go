@@ -64,6 +64,26 @@ func BenchmarkPostgres(b *testing.B) {
 	})
 }
 
+// BenchmarkPostgresLeftOut reads updates that leave a large value alone. Under the default
+// identity sr looks it up, and under FULL the server sends it.
+func BenchmarkPostgresLeftOut(b *testing.B) {
+	for _, c := range []struct {
+		name       string
+		rows, size int
+	}{{"3KB", 60_000, 3200}, {"100KB", 3000, 100_000}} {
+		for _, identity := range []string{"default", "full"} {
+			once(b, c.name+"/"+identity, func(b *testing.B) map[string]float64 {
+				db, rows := newBenchDatabase(b), scaled(c.rows)
+				db.sql("create table orders (id int8 primary key, n int, doc text); alter table orders alter doc set storage external, replica identity %s", identity)
+				db.sql("insert into orders select n, 0, repeat(md5(n::text), %d) from generate_series(1, %d) n", c.size/32, rows)
+				db.publish()
+				db.sql("do $$ begin for low in 1..%d by 10 loop update orders set n = 1 where id between low and low + 9; commit; end loop; end $$", rows)
+				return db.race(rows, "orders")
+			})
+		}
+	}
+}
+
 // BenchmarkPostgresSnapshot reads a table with psql's COPY, to nowhere, and then with sr, into JetStream.
 func BenchmarkPostgresSnapshot(b *testing.B) {
 	once(b, "1M_rows", func(b *testing.B) map[string]float64 {
@@ -153,7 +173,9 @@ func intoJetStream(b *testing.B, tool string, toolRate float64, count int, sourc
 	if got := target.Count("ORDERS"); got != count {
 		b.Fatalf("the target holds %d messages, want %d", got, count)
 	}
+	limit := storeRate(b, target, count)
 	return map[string]float64{
+		"x-publisher": rate / limit, "publisher-msgs/s": limit,
 		"x-" + tool: rate / toolRate, tool + "-msgs/s": toolRate, "sr-msgs/s": rate, "peak-MiB": peak,
 		"sr-cpu-µs/msg": sr.CPUSeconds() * 1e6 / float64(count),
 	}

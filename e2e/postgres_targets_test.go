@@ -64,11 +64,10 @@ func (s searchShop) do(method, path, body string) gjson.Result {
 	return gjson.ParseBytes(s.search.Do(s.t, method, path, body))
 }
 
-func (s searchShop) awaitDocuments(count int64) {
+func (s searchShop) awaitDocuments(count int) {
 	s.t.Helper()
 	natstest.Eventually(s.t, natstest.Patience, "the documents", func() bool {
-		s.do(http.MethodPost, s.index+"/_refresh?ignore_unavailable=true", "")
-		return s.do(http.MethodGet, s.index+"/_count?ignore_unavailable=true", "").Get("count").Int() == count
+		return s.search.Count(s.index) == count
 	})
 }
 

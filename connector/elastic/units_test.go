@@ -59,9 +59,13 @@ func FuzzAnswer(f *testing.F) {
 	f.Add([]byte(`{"items":[{"index":{"status":409,"error":{"reason":"current version [99999999999999999999] is higher"}}}]}`))
 	f.Add([]byte(`{"items":[{"index":{"status":201}}`))
 	f.Fuzz(func(t *testing.T, reply []byte) {
-		entries := []entry{{Item: &lanes.Item{Message: &connector.Message{}, Stamp: 1}}}
-		if err := (&bulk{cluster: new(cluster), actions: &actions{target: &target{indices: Indices{}.Chooser("index")}, watch: &watch{target: new(target)}}}).answer(t.Context(), entries, reply); err == nil && !json.Valid(reply) {
+		results, err := readResults(reply, 1)
+		if err != nil {
+			return
+		}
+		if !json.Valid(reply) {
 			t.Fatalf("%q was taken for a reply", reply)
 		}
+		new(cluster).judge(&entry{Item: &lanes.Item{Message: &connector.Message{}, Stamp: 1}}, results[0])
 	})
 }

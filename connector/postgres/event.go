@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -135,11 +134,6 @@ func appendValue(dst []byte, f form, v value) []byte {
 // finite tells a number from NaN and the infinities, which JSON lacks.
 func finite(number []byte) bool {
 	return len(number) > 0 && '0' <= number[len(number)-1] && number[len(number)-1] <= '9'
-}
-
-func appendString(dst, text []byte) []byte {
-	dst, _ = jsontext.AppendQuote(dst, text) // it reports invalid UTF-8, having replaced it
-	return dst
 }
 
 // appendLSN is [pglogrepl.LSN.String] without the cost of fmt, which a busy server would ask for at each commit.

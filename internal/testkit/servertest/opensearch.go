@@ -1,7 +1,9 @@
 package servertest
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
@@ -51,4 +53,21 @@ cluster.routing.allocation.disk.threshold_enabled: false
 func (s *OpenSearch) Do(t testing.TB, method, path, body string) []byte {
 	t.Helper()
 	return exchange(t, method, "http://"+s.Address+"/"+path, []byte(body))
+}
+
+// Count refreshes an index and counts its documents. It is -1 while the index is missing or still starting.
+func (s *OpenSearch) Count(index string) int {
+	var reply struct{ Count int }
+	for _, step := range []string{"_refresh", "_count"} {
+		resp, err := http.Get("http://" + s.Address + "/" + index + "/" + step)
+		if err != nil {
+			return -1
+		}
+		err = json.NewDecoder(resp.Body).Decode(&reply)
+		resp.Body.Close()
+		if err != nil || resp.StatusCode != http.StatusOK {
+			return -1
+		}
+	}
+	return reply.Count
 }
