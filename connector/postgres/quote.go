@@ -13,22 +13,16 @@ const (
 	wordSize = 8
 	// eachByte times a byte is a word that has it in every place.
 	eachByte = 0x0101010101010101
-	// stretch is how much text is quoted between two looks at the room that is left.
-	stretch = 4 << 10
+	// wordRoom holds a word whose bytes all take the longest escape, and a word that is written past it.
+	wordRoom = wordSize*len(`\u0000`) + wordSize
 )
 
 // appendString appends text as a JSON string, and replaces what is not UTF-8. Quoting is
 // most of what a large value costs, so it goes a word at a time where the library goes by bytes.
 func appendString(dst, text []byte) []byte {
 	dst = append(slices.Grow(dst, len(text)+len(text)/8), '"')
-	for len(text) >= wordSize {
-		var read int
-		dst, read = appendCommon(dst, text[:min(len(text), stretch)])
-		if read == 0 {
-			_, read = utf8.DecodeRune(text)
-			dst = appendUnquoted(dst, text[:read])
-		}
-		text = text[read:]
+	if utf8.Valid(text) {
+		dst, text = appendWords(dst, text)
 	}
 	return append(appendUnquoted(dst, text), '"')
 }
@@ -40,50 +34,47 @@ func appendUnquoted(dst, text []byte) []byte {
 	return append(dst[:start], dst[start+1:len(dst)-1]...)
 }
 
-// appendCommon stops before the last few bytes of text, and at a rare control character or invalid UTF-8.
-func appendCommon(dst, text []byte) (_ []byte, read int) {
-	written := len(dst)
-	dst = slices.Grow(dst, 2*len(text))
-	out := dst[:cap(dst)]
-	for read+wordSize <= len(text) {
-		word := binary.LittleEndian.Uint64(text[read:])
-		binary.LittleEndian.PutUint64(out[written:], word)
-		marks := special(word)
-		if marks == 0 {
-			read += wordSize
-			written += wordSize
-			continue
+// appendWords escapes all but the last few characters of text, and returns those.
+func appendWords(dst, text []byte) (_, rest []byte) {
+	out, end := dst[:cap(dst)], len(dst)
+	for ; len(text) >= wordSize; text = text[wordSize:] {
+		if len(out)-end < wordRoom {
+			out = slices.Grow(out[:end], wordRoom)
+			out = out[:cap(out)]
 		}
-		plain := bits.TrailingZeros64(marks) / 8
-		read += plain
-		written += plain
-
-		if letter := escapeLetter(text[read]); letter != 0 {
-			out[written], out[written+1] = '\\', letter
-			read++
-			written += 2
-			continue
+		word := binary.LittleEndian.Uint64(text)
+		binary.LittleEndian.PutUint64(out[end:], word)
+		// Each escape moves the bytes behind it along, so they are written again.
+		for marks := needEscape(word); marks != 0; marks &= marks - 1 {
+			i := bits.TrailingZeros64(marks) / 8
+			if letter := escapeLetter(text[i]); letter != 0 {
+				out[end+i], out[end+i+1] = '\\', letter
+				end++
+			} else {
+				end = len(appendUnquoted(out[:end+i], text[i:i+1])) - i - 1
+			}
+			binary.LittleEndian.PutUint64(out[end+i+1:], word>>(8*i)>>8)
 		}
-		_, size := utf8.DecodeRune(text[read:])
-		if size == 1 {
-			break
-		}
-		for range size {
-			out[written] = text[read]
-			read++
-			written++
-		}
+		end += wordSize
 	}
-	return out[:written], read
+	// The last word may have ended within a character.
+	for len(text) > 0 && !utf8.RuneStart(text[0]) {
+		out = append(out[:end], text[0])
+		end++
+		text = text[1:]
+	}
+	return out[:end], text
 }
 
-// special sets the top bit of the first byte in word that is a control character, a quote, a backslash
-// or not ASCII. Subtracting from a byte that is too small sets that bit, and may set those of later bytes.
-func special(word uint64) uint64 {
-	control := word - ' '*eachByte
-	quote := (word ^ '"'*eachByte) - eachByte
-	backslash := (word ^ '\\'*eachByte) - eachByte
-	return (word | control | quote | backslash) & (0x80 * eachByte)
+// needEscape sets the top bit of each byte in word that is a control character, a quote or a backslash.
+// Each sum carries into the top bit of a byte's lower seven unless that byte is of its kind.
+func needEscape(word uint64) uint64 {
+	const lowBits, topBits = 0x7f * eachByte, 0x80 * eachByte
+	low := word & lowBits
+	notControl := low + (0x80-' ')*eachByte
+	notQuote := (low ^ '"'*eachByte) + lowBits
+	notBackslash := (low ^ '\\'*eachByte) + lowBits
+	return topBits &^ (word | notControl&notQuote&notBackslash)
 }
 
 // escapeLetter is what follows the backslash for the common characters that need one, and 0 for any other.

@@ -13,8 +13,7 @@ func TestQuotingAgreesWithTheLibrary(t *testing.T) {
 	pieces := rapid.OneOf(
 		rapid.SampledFrom([]string{`"`, `\`, "\n", "\r", "\t", "\x00", "\x1f", " ", "!", "#", "]", "\x7f", "é", "€", "😀", "\ufffd", "\xff", "\xe2\x82", "plain text"}),
 		rapid.String(),
-		rapid.Map(rapid.IntRange(stretch-16, stretch), func(n int) string { return strings.Repeat("x", n) }),
-		rapid.Just(strings.Repeat(`"`, stretch+1)),
+		rapid.Map(rapid.IntRange(1, 40), func(n int) string { return strings.Repeat("\x01", n) }),
 	)
 	rapid.Check(t, func(t *rapid.T) {
 		text := []byte(strings.Join(rapid.SliceOf(pieces).Draw(t, "pieces"), ""))
