@@ -236,7 +236,6 @@ func (d *decoder) relation(f *fields) {
 	if !d.rekeyed {
 		r.useFormerKey()
 	}
-	d.asks.described = append(d.asks.described, t)
 	d.asks.describedIn = append(d.asks.describedIn, d.xid)
 	d.relations[oid] = r
 }

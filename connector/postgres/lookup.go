@@ -42,18 +42,28 @@ type gap struct {
 // questions are what has to be asked of the database before a batch goes on.
 type questions struct {
 	gaps []gap
-	// described are the tables that the server has described anew, as it does after
-	// an ALTER, and describedIn the transactions in which it did.
-	described   []table
+	// describedIn are the transactions in which the server has described a table anew, as it does after an ALTER.
 	describedIn []uint32
 }
 
-func (q questions) none() bool { return len(q.gaps) == 0 && len(q.described) == 0 }
+func (q questions) gapTransactions() []uint32 {
+	xids := make([]uint32, len(q.gaps))
+	for i, g := range q.gaps {
+		xids[i] = g.xid
+	}
+	return slices.Compact(xids)
+}
+
+func (q questions) none() bool { return len(q.gaps) == 0 && len(q.describedIn) == 0 }
 
 // lookups answers questions, on a connection that it opens for the first.
 type lookups struct {
-	source     *source
-	db         catalog
+	source *source
+	tables []table
+	db     catalog
+	// view is the latest, and keysSeenIn the one from just before the last look at the tables' keys.
+	view, keysSeenIn view
+
 	statements map[*relation]*statements
 	prepared   int
 	encoder    encoder
@@ -72,10 +82,10 @@ func (l *lookups) complete(ctx context.Context, msgs []connector.Message, q ques
 			return err
 		}
 	}
-	if err := l.requireSameKeys(ctx, q); err != nil {
+	if err := l.requireSameKeys(ctx, q.describedIn); err != nil {
 		return err
 	}
-	if err := l.awaitGaps(ctx, q.gaps); err != nil {
+	if err := l.awaitVisible(ctx, q.gapTransactions(), queryLimit); err != nil {
 		return err
 	}
 	if err := l.forgetStatements(ctx); err != nil {

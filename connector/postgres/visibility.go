@@ -16,52 +16,47 @@ import (
 // alterLimit is how long a look at the keys waits for that. The watcher finds what it misses.
 const alterLimit = time.Second
 
+// viewLife is far less than it takes a server to use up half of its transaction ids.
+const viewLife = 5 * time.Minute
+
 var errNotVisible = errors.New("a transaction is in the log, and other sessions still do not see it: " +
 	"it waits for a synchronous standby, which must not be sr; see synchronous_standby_names")
 
-// requireSameKeys keeps a change from going out under a key that its table no longer has.
-func (l *lookups) requireSameKeys(ctx context.Context, q questions) error {
-	if len(q.described) == 0 {
-		return nil
-	}
-	if err := l.db.awaitVisible(ctx, q.describedIn, alterLimit); err != nil && !errors.Is(err, errNotVisible) {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, queryLimit)
-	defer cancel()
-	return l.db.requireSame(ctx, q.described)
+// view is which transactions a query sees.
+type view struct {
+	next    int64
+	running []int64
+	// taken is zero in the zero view, which sees none.
+	taken time.Time
 }
 
-func (l *lookups) awaitGaps(ctx context.Context, gaps []gap) error {
-	if len(gaps) == 0 {
-		return nil
-	}
-	xids := make([]uint32, len(gaps))
-	for i, g := range gaps {
-		xids[i] = g.xid
-	}
-	return l.db.awaitVisible(ctx, slices.Compact(xids), queryLimit)
-}
-
-const runningQuery = `
+const viewQuery = `
 select pg_snapshot_xmax(s)::text::int8, array(select pg_snapshot_xip(s)::text::int8) from pg_current_snapshot() s`
 
-func (c catalog) awaitVisible(ctx context.Context, xids []uint32, limit time.Duration) error {
+func (v view) seesAll(xids []uint32) bool {
+	// The log has only the low 32 bits of an id, which wrap around. So an old view tells nothing.
+	stale := time.Since(v.taken) > viewLife
+	return !slices.ContainsFunc(xids, func(xid uint32) bool {
+		return stale || int32(xid-uint32(v.next)) >= 0 || slices.ContainsFunc(v.running, func(id int64) bool { return uint32(id) == xid })
+	})
+}
+
+// awaitVisible returns once every later query will see the transactions. In a backlog it seldom has to ask.
+func (l *lookups) awaitVisible(ctx context.Context, xids []uint32, limit time.Duration) error {
+	if l.view.seesAll(xids) {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, limit+queryLimit)
 	defer cancel()
 	deadline := time.Now().Add(limit)
 	for wait := time.Millisecond; ; wait = min(2*wait, tickEvery) {
-		var next int64
-		var running []int64
-		if err := c.QueryRow(ctx, runningQuery).Scan(&next, &running); err != nil {
+		now := view{taken: time.Now()}
+		if err := l.db.QueryRow(ctx, viewQuery).Scan(&now.next, &now.running); err != nil {
 			return fmt.Errorf("look up the running transactions: %w", classify(err))
 		}
-		// The log has only the low 32 bits of an id, which wrap around.
-		unseen := func(xid uint32) bool {
-			return int32(xid-uint32(next)) >= 0 || slices.ContainsFunc(running, func(id int64) bool { return uint32(id) == xid })
-		}
+		l.view = now
 		switch {
-		case !slices.ContainsFunc(xids, unseen):
+		case now.seesAll(xids):
 			return nil
 		case time.Now().After(deadline):
 			return errNotVisible
@@ -70,4 +65,18 @@ func (c catalog) awaitVisible(ctx context.Context, xids []uint32, limit time.Dur
 			return err
 		}
 	}
+}
+
+// requireSameKeys keeps the changes of these transactions from going out under a key that their table no longer has.
+func (l *lookups) requireSameKeys(ctx context.Context, xids []uint32) error {
+	if l.keysSeenIn.seesAll(xids) {
+		return nil
+	}
+	if err := l.awaitVisible(ctx, xids, alterLimit); err != nil && !errors.Is(err, errNotVisible) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
+	l.keysSeenIn = l.view
+	return l.db.requireSame(ctx, l.tables)
 }
