@@ -32,6 +32,11 @@ func (s *source) Check(ctx context.Context) []connector.Finding {
 	if v.server.keepsAllWAL {
 		findings = append(findings, finding.Warning("source WAL retention", unlimitedRetention, retentionRemedy))
 	}
+	if v.server.outrunsStandbys {
+		findings = append(findings, finding.Warning("source failover",
+			"the server has standbys and does not wait for them, so the target may get changes that a failover undoes",
+			"list their slots in synchronized_standby_slots"))
+	}
 	if err == nil && s.lacksRecord(v) {
 		findings = append(findings, finding.Warning("source record", noRecord, recordRemedy))
 	}

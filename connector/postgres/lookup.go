@@ -66,7 +66,16 @@ type lookups struct {
 
 	statements map[*relation]*statements
 	prepared   int
-	encoder    encoder
+	// perRound is how many rows are likely to make roundBytes.
+	perRound int
+	encoder  encoder
+}
+
+// roundBytes is about how much is asked for at once.
+const roundBytes = 2 << 20
+
+func newLookups(s *source, tables []table) *lookups {
+	return &lookups{source: s, tables: tables, statements: map[*relation]*statements{}, perRound: 1}
 }
 
 func (l *lookups) close() {
@@ -91,36 +100,26 @@ func (l *lookups) complete(ctx context.Context, msgs []connector.Message, q ques
 	if err := l.forgetStatements(ctx); err != nil {
 		return err
 	}
-	out := batch{msgs: msgs, queue: queue}
+	queued := 0
 	for gaps := q.gaps; len(gaps) > 0; {
-		filled, err := l.fill(ctx, gaps, &out)
+		filled, err := l.fill(ctx, gaps[:min(len(gaps), l.perRound)], msgs)
 		if err != nil {
-			return fmt.Errorf("look up a row of table %s: %w", gaps[min(filled, len(gaps)-1)].relation.table, classify(err))
+			return fmt.Errorf("look up a row of table %s: %w", gaps[filled].relation.table, classify(err))
 		}
-		gaps = gaps[filled:]
+		// This may wait for the target, so it comes between queries, when no lock is held.
+		end := gaps[filled-1].at + 1
+		if err := queue.Put(ctx, msgs[queued:end]...); err != nil {
+			return err
+		}
+		clear(msgs[queued:end])
+		queued, gaps = end, gaps[filled:]
 	}
-	return out.queueUpTo(ctx, len(msgs))
+	return queue.Put(ctx, msgs[queued:]...)
 }
 
-// batch is messages of which the first are queued.
-type batch struct {
-	msgs   []connector.Message
-	queue  *handoff.Queue
-	queued int
-	// size is that of the gaps which are filled and not queued.
-	size int
-}
-
-func (b *batch) queueUpTo(ctx context.Context, end int) error {
-	ready := b.msgs[b.queued:end]
-	err := b.queue.Put(ctx, ready...)
-	clear(ready)
-	b.queued, b.size = end, 0
-	return err
-}
-
-// fill asks for the rows of all the gaps in one round trip, and returns how many of them it has dealt with.
-func (l *lookups) fill(ctx context.Context, gaps []gap, out *batch) (filled int, err error) {
+// fill asks for the rows of the gaps in one round trip. It returns how many of them it has dealt with,
+// which is at least one, or with an error the index of the gap that it failed on.
+func (l *lookups) fill(ctx context.Context, gaps []gap, msgs []connector.Message) (filled int, err error) {
 	var requests pgconn.Batch
 	asked := make([]*statement, len(gaps))
 	for i, g := range gaps {
@@ -130,25 +129,27 @@ func (l *lookups) fill(ctx context.Context, gaps []gap, out *batch) (filled int,
 		requests.ExecPrepared(asked[i].name, asked[i].parameters(g.row), nil, nil)
 	}
 	results := l.db.PgConn().ExecBatch(ctx, &requests)
-	for i, g := range gaps {
-		m := &out.msgs[g.at]
-		answered := results.NextResult() && l.answer(m, g, asked[i], results.ResultReader())
+	size := 0
+	// If the rows are far larger than the last round's, the rest are passed over, and asked for again.
+	for ; filled < len(gaps) && size < 2*roundBytes; filled++ {
+		g := gaps[filled]
+		m := &msgs[g.at]
+		answered := results.NextResult() && l.answer(m, g, asked[filled], results.ResultReader())
 		if !answered {
-			err := results.Close()
-			if !isBadValue(err) {
-				return i, cmp.Or(err, errNoResult)
+			if err := results.Close(); !isBadValue(err) {
+				return filled, cmp.Or(err, errNoResult)
 			}
-			// The key's type has changed since, to one that no row can have this value of.
+			// The key's type has changed since, to one that has no such value.
 			l.withoutRow(m, g)
-			return i + 1, nil
+			return filled + 1, nil
 		}
-		if out.size += len(m.Data); out.size >= batchBytes {
-			if err := out.queueUpTo(ctx, g.at+1); err != nil {
-				return i, cmp.Or(results.Close(), err)
-			}
-		}
+		size += m.Size()
 	}
-	return len(gaps), results.Close()
+	l.perRound = max(1, filled*roundBytes/size)
+	if err := results.Close(); err != nil && !isBadValue(err) {
+		return 0, err
+	}
+	return filled, nil
 }
 
 func isBadValue(err error) bool {

@@ -21,6 +21,7 @@ func TestIntegrationLookups(t *testing.T) {
 	startHost(t).run(t, map[string]func(*database){
 		"large values":                  largeValues,
 		"many large values":             manyLargeValues,
+		"a stalled target":              stalledLookups,
 		"a row that has gone":           goneRow,
 		"a table that has been altered": alteredSince,
 		"a row that left the filter":    filteredSince,
@@ -78,6 +79,22 @@ func manyLargeValues(d *database) {
 	for i, m := range msgs {
 		if got := m.Key + " " + gjson.GetBytes(m.Data, "data.big").Str; got != want[i] {
 			d.Fatalf("got %.80s, want %.80s", got, want[i])
+		}
+	}
+}
+
+// The first value is small, so the round after it asks for far too much.
+func stalledLookups(d *database) {
+	const rows = 200
+	d.sql(largeTable+"; insert into t select n, 0, repeat('x', least(n * n * n * n * 3000::int8, 200000)::int) from generate_series(1, %d) n", rows)
+	d.drain()
+	d.sql("update t set v = 1")
+	r := d.open()
+	r.Take(2)
+	d.sql("set lock_timeout = '30s'; lock table t")
+	for _, m := range r.Take(rows - 2) {
+		if len(m.Data) < 200_000 {
+			d.Fatalf("row %s has %d bytes", m.Key, len(m.Data))
 		}
 	}
 }

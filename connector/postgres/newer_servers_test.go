@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/internal/testkit/servertest"
 )
@@ -49,6 +50,8 @@ func TestIntegrationAFailoverKeepsTheSlotAndAnUnfinishedSnapshot(t *testing.T) {
 		standby.AwaitReplay(t, primary.Postgres)
 		return strings.HasSuffix(standby.SQL(t, "postgres", "select pg_sync_replication_slots(); select count(*) from pg_replication_slots where not temporary"), "2")
 	})
+
+	d.finds(connector.Warning, "changes that a failover undoes")
 
 	d.settings.Tables = []string{"t", "u"}
 	r := d.open()

@@ -74,6 +74,8 @@ type server struct {
 	freeSlots     int
 	mayPublish    bool
 	standby       bool
+	// outrunsStandbys says that it has standbys, and sends changes to a slot that is marked for failover before they have them.
+	outrunsStandbys bool
 }
 
 const serverQuery = `
@@ -81,12 +83,14 @@ select current_setting('server_version_num')::int, current_setting('wal_level'),
   (select setting::int8 * 1000000 from pg_settings where name = 'wal_sender_timeout'),
   coalesce(current_setting('max_slot_wal_keep_size', true), '-1') = '-1',
   current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots),
-  has_database_privilege(current_database(), 'create'), pg_is_in_recovery()`
+  has_database_privilege(current_database(), 'create'), pg_is_in_recovery(),
+  coalesce(current_setting('synchronized_standby_slots', true) = '', false)
+    and exists (select from pg_replication_slots where slot_type = 'physical' and active)`
 
 func (c catalog) server(ctx context.Context) (server, error) {
 	var v server
 	var nanoseconds int64
-	err := c.QueryRow(ctx, serverQuery).Scan(&v.version, &v.walLevel, &nanoseconds, &v.keepsAllWAL, &v.freeSlots, &v.mayPublish, &v.standby)
+	err := c.QueryRow(ctx, serverQuery).Scan(&v.version, &v.walLevel, &nanoseconds, &v.keepsAllWAL, &v.freeSlots, &v.mayPublish, &v.standby, &v.outrunsStandbys)
 	v.senderTimeout = time.Duration(nanoseconds)
 	switch {
 	case err != nil:

@@ -52,7 +52,7 @@ func newStream(r *reader) *stream {
 		s.ping = min(pingEvery, timeout/4)
 	}
 	s.decoder = newDecoder(src.env, r.found.tables)
-	s.lookups = &lookups{source: src, tables: r.found.tables, statements: map[*relation]*statements{}}
+	s.lookups = newLookups(src, r.found.tables)
 	if s.pending != nil {
 		s.decoder.tokenSuffix = beforeSnapshot
 	}
