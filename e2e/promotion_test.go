@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -259,9 +258,7 @@ func TestAPromotionLeavesNoServerWithPrivateSubjects(t *testing.T) {
 	config := p.config(asReplica, "target_replicas: 3")
 	sr := replicate(t, config)
 	p.expectSame()
-	leader := p.target.Leader("ORDERS")
-	follower := p.target.Nodes[slices.IndexFunc(p.target.Nodes, func(n *natstest.Node) bool { return n != leader })]
-	follower.Stop()
+	follower := p.stopFollower()
 	p.fill(11, 20)
 	p.expectSame()
 	sr.Stop()
@@ -272,9 +269,5 @@ func TestAPromotionLeavesNoServerWithPrivateSubjects(t *testing.T) {
 	if status := cutover.Wait(); status != 0 {
 		t.Fatalf("exit status %d", status)
 	}
-	natstest.Eventually(t, natstest.Patience, "the server that was stopped to lead", func() bool {
-		p.target.StepDown("ORDERS")
-		return p.target.Leader("ORDERS") == follower
-	})
-	p.expectSame()
+	p.expectSameOn(follower)
 }

@@ -79,7 +79,7 @@ func testReplicaFollowsMessages(p *pair) {
 	sr.Stop()
 	p.fill(51, 3000)
 	p.source.Publish("orders.marked", nats.Header{"Nats-Expected-Last-Sequence": {"3000"}, "Kept": {"a", "b"}}, nil)
-	p.source.PublishRaw("orders.odd", "NATS/1.0 404 Odd\r\nno colon\r\nB:1\r\nA:  2 \r\n\r\n", nil)
+	p.source.PublishRaw("orders.odd", "NATS/1.0\r\nno colon\r\nB:1\r\nA:  2 \r\n\r\n", nil)
 	p.source.Publish("orders.large", nil, make([]byte, p.source.Conn.MaxPayload()))
 	p.source.Publish("orders.level", nats.Header{"Nats-Required-Api-Level": {"1"}}, nil)
 	p.source.Publish("orders.large", nil, make([]byte, p.source.Conn.MaxPayload()))

@@ -33,6 +33,7 @@ type health struct {
 	mu      sync.Mutex
 	state   State
 	leading bool
+	ledAt   time.Time
 	running *attempt
 	// down is why each end is out of reach, and connected whether it is known not to be.
 	down      [2]error
@@ -81,6 +82,7 @@ func (h *health) lead(leading bool, state State) {
 		down[at.end] = h.failing
 	}
 	h.leading, h.state, h.soundAt = leading, state, now
+	h.ledAt, h.replica = now, replica.Standing{}
 	h.down, h.connected, h.failing, h.lag = down, [2]bool{}, nil, connector.Lag{}
 	h.rate = [2]rateSample{{now, copied}, {now, copied}}
 }

@@ -42,5 +42,5 @@ func (o replicaObserver) Filled(messages, bytes uint64) {
 func (o replicaObserver) Report(standing replica.Standing) {
 	o.health.mu.Lock()
 	defer o.health.mu.Unlock()
-	o.health.replica = standing
+	o.health.replica, o.health.drift = standing, standing.Differences
 }

@@ -16,6 +16,7 @@ type report struct {
 	FlowStatus
 	totals    totals
 	leading   bool
+	ledAt     time.Time
 	connected [2]bool
 	lagBytes  uint64
 	sampled   sampling.Stats
@@ -39,7 +40,7 @@ func (h *health) report() report {
 		return r
 	}
 
-	r.ConsumersAt = h.replica.ConsumersAt
+	r.ConsumersAt, r.ledAt = h.replica.ConsumersAt, h.ledAt
 	if len(h.drift) > 0 {
 		r.Differences = map[string]string{}
 	}
@@ -86,6 +87,9 @@ func (h *health) unready(now time.Time, lag connector.Lag) string {
 func (f *flow) report() report {
 	r, sampled := f.health.report(), f.lastSampler.Load().Stats()
 	r.Name, r.Stream, r.Senders = f.config.Name, f.config.Stream, sampled.Senders
+	if r.Replica = f.config.Replica; r.Replica && r.leading {
+		r.ConsumersAgeSeconds = time.Since(cmp.Or(r.ConsumersAt, r.ledAt)).Seconds()
+	}
 	if r.sampled = sampled; !r.leading { // or a sum over the fleet would count a standby's table too
 		r.sampled.Senders, r.sampled.Undelivered, r.sampled.Heard = 0, 0, 0
 	}

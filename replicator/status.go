@@ -47,8 +47,11 @@ type FlowStatus struct {
 	// Senders is the size of a sampling flow's table, which a standby has too.
 	Senders int `json:"senders,omitempty"`
 
+	Replica bool `json:"replica,omitempty"`
 	// ConsumersAt is when the source's consumers were as a replica's are now. It is zero until they have been followed.
 	ConsumersAt time.Time `json:"consumers_at,omitzero"`
+	// ConsumersAgeSeconds is the time since then, or else since this node began to run the flow.
+	ConsumersAgeSeconds float64 `json:"consumers_age_seconds,omitempty"`
 
 	// Differences words each limit, subject or feature in which the target stream has not followed its source, by the setting's name.
 	Differences map[string]string `json:"differences,omitempty"`

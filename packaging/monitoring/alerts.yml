@@ -41,6 +41,13 @@ groups:
         annotations:
           summary: "The target of flow {{ $labels.worker }} of {{ $labels.stream }} at {{ $labels.replicator }} is {{ $labels.target }} than its source. sr status names the settings."
 
+      - alert: SRReplicaConsumersStale
+        expr: max by (replicator, stream, worker) (max_over_time(choria_stream_replicator_replicator_consumers_age_seconds[1m])) > 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The consumers of replica {{ $labels.stream }} at {{ $labels.replicator }} are {{ $value | humanizeDuration }} behind the source's."
+
       - alert: SRNoLeader
         expr: max by (replicator, election) (choria_stream_replicator_election_leader) == 0
         for: 1m

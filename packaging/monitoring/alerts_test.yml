@@ -199,3 +199,16 @@ tests:
           - exp_labels: {severity: warning, replicator: EAST, stream: ORDERS, worker: EAST, target: narrower}
             exp_annotations: {summary: "The target of flow EAST of ORDERS at EAST is narrower than its source. sr status names the settings."}
       - {eval_time: 10m, alertname: SRTargetDiffers, exp_alerts: []}
+
+  - name: a replica's consumers fall behind briefly, and then for good
+    interval: 30s
+    input_series:
+      - series: 'choria_stream_replicator_replicator_consumers_age_seconds{replicator="DR", stream="ORDERS", worker="DR"}'
+        values: 2 40 70 2x7 120x20
+    alert_rule_test:
+      - {eval_time: 6m, alertname: SRReplicaConsumersStale, exp_alerts: []}
+      - eval_time: 12m
+        alertname: SRReplicaConsumersStale
+        exp_alerts:
+          - exp_labels: {severity: warning, replicator: DR, stream: ORDERS, worker: DR}
+            exp_annotations: {summary: "The consumers of replica ORDERS at DR are 2m 0s behind the source's."}

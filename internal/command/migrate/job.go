@@ -85,7 +85,7 @@ func (j *Job) streamOptions() jetstream.Options {
 }
 
 func (j *Job) replicaOptions() replica.Options {
-	return replica.Options{Conns: j.conns, Buffer: new(buffer.Pool).Join()}
+	return replica.Options{Conns: j.conns, Buffer: new(buffer.Pool).Join(), Survey: &j.survey}
 }
 
 func (j *Job) source(env connector.Env) (connector.Source, error) {

@@ -30,6 +30,12 @@ type Claim struct {
 	Stream Configurable
 	Epoch  string
 	Now    func() time.Time
+	// Found, unless it is nil, is the stream as it was at FoundAt. While that is fresh, it spares Take a round trip.
+	Found   *jsapi.Described
+	FoundAt time.Time
+
+	// taken is the stream as Take left it.
+	taken *jsapi.Described
 
 	mu sync.Mutex
 	// seenAt is when the stream was last known to listen in the epoch.
@@ -38,15 +44,19 @@ type Claim struct {
 
 // Take gives the stream the configuration that decide makes of its present one. That must listen in the claim's epoch.
 func (c *Claim) Take(ctx context.Context, decide func(*jsapi.Described) (jsapi.RawConfig, error)) (*jsapi.Described, error) {
-	now, _, err := c.inspectFreshly(ctx)
-	if err != nil {
-		return nil, err
+	var err error
+	now := c.Found
+	if now == nil || c.Now().Sub(c.FoundAt) >= Lease {
+		if now, _, err = c.inspectFreshly(ctx); err != nil {
+			return nil, err
+		}
 	}
 	cfg, err := decide(now)
 	if err != nil {
 		return nil, err
 	}
-	return c.Stream.Configure(ctx, cfg)
+	c.taken, err = c.Stream.Configure(ctx, cfg)
+	return c.taken, err
 }
 
 // inspectFreshly asks again if the answer is stale, as it is after the process was frozen.
@@ -94,6 +104,9 @@ func (c *Claim) Settle(ctx context.Context, link driver.Link, timeout time.Durat
 		taken, err := driver.Settle(ctx, link, GapSubject, timeout)
 		if err != nil {
 			return nil, err
+		}
+		if c.taken.State.LastSeq == taken { // the answer came in the claim's epoch, so the claim holds
+			return c.taken, nil
 		}
 		info, err := c.Inspect(ctx)
 		if err != nil || info.State.LastSeq == taken {

@@ -25,15 +25,15 @@ func (w *writer) needsRefill(found *existing) bool {
 }
 
 // fill makes the replica, in place of old if that is not nil.
-func (w *writer) fill(ctx context.Context, old *existing) (*existing, error) {
+func (w *writer) fill(ctx context.Context, old *existing) error {
 	if old != nil && old.state.Phase == Filling {
 		if err := w.awaitAbandoned(ctx, old); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	site := w.siteFor(old)
 	if err := w.discard(ctx, old); err != nil {
-		return nil, err
+		return err
 	}
 
 	w.from.startAfter(0)
@@ -54,11 +54,7 @@ func (w *writer) fill(ctx context.Context, old *existing) (*existing, error) {
 		w.env.Logger.Warn("filling the replica by publishing, so its messages will have the times of their arrival", "reason", err)
 		err = w.createEmpty(ctx, site)
 	}
-	if err != nil {
-		return nil, err
-	}
-	made, err := w.api.Inspect(ctx)
-	return &existing{made, w.state}, err
+	return err
 }
 
 // awaitAbandoned fails if another process is still filling a stream. A stream that is being restored may show already.

@@ -19,7 +19,8 @@ const (
 	// heardWithin is two of the heartbeats on which a follower learns what it may store.
 	heardWithin = 2 * time.Second
 	// peerTimeout is how long a server that is behind may come no closer.
-	peerTimeout = 10 * time.Second
+	peerTimeout  = 10 * time.Second
+	peerInterval = 100 * time.Millisecond
 )
 
 // BehindError names the servers that have not stored all of a replica.
@@ -48,7 +49,7 @@ func (p *Promotion) AwaitPeers(ctx context.Context) error {
 		if time.Since(moved) > peerTimeout {
 			return &BehindError{behind}
 		}
-		if err := backoff.Sleep(ctx, 100*time.Millisecond); err != nil {
+		if err := backoff.Sleep(ctx, peerInterval); err != nil {
 			return err
 		}
 	}
@@ -67,14 +68,24 @@ func peersBehind(info *js.StreamInfo) (names []string, lag uint64) {
 	return names, lag
 }
 
-// LeaveBehind gives up the servers that are behind, by lowering the replica's number of replicas. It shuts the replica anew.
-func (p *Promotion) LeaveBehind(ctx context.Context, behind *BehindError) error {
-	info, err := p.claim.Inspect(ctx)
-	if err != nil {
+// KeepOnlyLeader gives up the replica's other servers, and shuts it anew. Dropping only those that are behind would not do: the others'
+// Raft log has the private subjects, and a server that came back could still be given it. A lone copy has no log.
+func (p *Promotion) KeepOnlyLeader(ctx context.Context) error {
+	if err := p.take(ctx, Promoting, nil, 1); err != nil {
 		return err
 	}
-	if err := p.take(ctx, Promoting, nil, max(info.Config.Replicas-len(behind.Servers), 1)); err != nil {
-		return err
+	for began := time.Now(); ; {
+		info, err := p.claim.Inspect(ctx)
+		switch {
+		case err != nil:
+			return err
+		case info.Cluster == nil || len(info.Cluster.Replicas) == 0:
+			return nil
+		case time.Since(began) > peerTimeout:
+			return fmt.Errorf("the cluster has not lowered its number of replicas within %v", peerTimeout)
+		}
+		if err := backoff.Sleep(ctx, peerInterval); err != nil {
+			return err
+		}
 	}
-	return p.AwaitPeers(ctx)
 }

@@ -36,7 +36,8 @@ type Promotion struct {
 	Fills  *fill.Budget
 	Log    *slog.Logger
 
-	claim *Claim
+	claim       *Claim
+	wasRefilled bool
 }
 
 // NewPromotion changes nothing.
@@ -199,7 +200,11 @@ func (p *Promotion) complete(ctx context.Context, settings jsapi.RawConfig) (pro
 	site := p.siteFor(found)
 	site.Replicas = found.Config.Replicas
 	err = p.yielding(site, func(site Site) (err error) {
-		promoted, err = p.api.Configure(ctx, promotedConfig(settings, site))
+		cfg := promotedConfig(settings, site)
+		if promoted, err = p.api.Configure(ctx, cfg); jsapi.IsNoRoom(err) { // a stream with no limit is better than none
+			cfg.Set("max_bytes", found.Config.MaxBytes)
+			promoted, err = p.api.Configure(ctx, cfg)
+		}
 		return err
 	})
 	return promoted, err
@@ -230,6 +235,7 @@ func (p *Promotion) Refill(ctx context.Context) (promoted *jsapi.Described, warn
 	if err := p.restore(ctx, job, site, p.refillConfig); err != nil {
 		return nil, nil, err
 	}
+	p.wasRefilled = true
 	v := View{Source: source}
 	if v.Replica, err = p.api.Inspect(ctx); err != nil {
 		return nil, nil, err
@@ -256,13 +262,4 @@ func (p *Promotion) refillConfig(site Site) (jsapi.RawConfig, error) {
 		cfg.Set("retention", js.LimitsPolicy)
 	}
 	return cfg, nil
-}
-
-// Differences words how a promoted stream falls short of its source.
-func (p *Promotion) Differences(promoted *js.StreamConfig) []string {
-	found := settingsThatDiffer(&p.settings, promoted)
-	if p.settings.Mirror != nil && promoted.Mirror == nil {
-		found = append(found, "it is no longer a mirror, since only a new stream can be one; delete it, and make the mirror again")
-	}
-	return found
 }

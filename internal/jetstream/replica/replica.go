@@ -15,7 +15,9 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/flow/buffer"
+	"github.com/streamreplicator/sr/internal/jetstream"
 	"github.com/streamreplicator/sr/internal/jetstream/fill"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
@@ -38,6 +40,8 @@ type Options struct {
 	Buffer *buffer.Share
 	// Fills shares out memory among the fills of a process.
 	Fills *fill.Budget
+	// Survey is shared by the checks of one configuration. It may be nil.
+	Survey *jetstream.Survey
 	// Observer may be nil for ends that are only checked.
 	Observer Observer
 	// DecodeHeaders says that something reads messages' headers by name.
@@ -59,7 +63,7 @@ type Standing struct {
 	// ConsumersAt is when the source's consumers were as the replica's are now. It is zero until they have been followed.
 	ConsumersAt time.Time
 	// Differences are the ways in which it would not behave as its source does after a promotion.
-	Differences []string
+	Differences []plan.Difference
 	// Fault, unless it is "", is why it cannot stand in for its source although messages are being copied.
 	Fault string
 }

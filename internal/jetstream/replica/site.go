@@ -2,8 +2,6 @@ package replica
 
 import (
 	"cmp"
-	"strings"
-	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -62,7 +60,8 @@ func (h *host) yielding(site Site, try func(Site) error) error {
 	for {
 		err := try(site)
 		tooFewServers := jsapi.Is(err, jsapi.NoReplicas) || jsapi.Is(err, jsapi.NoPeers) && h.api.Conn.FewerServersThan(site.Replicas)
-		switch limit := windowLimitIn(err); {
+		limit, _ := jsapi.WindowLimit(err)
+		switch {
 		case tooFewServers && mayChooseReplicas && site.Replicas > 1:
 			site.Replicas--
 		case jsapi.Is(err, jsapi.NoTier) && mayChooseReplicas && !triedTiers:
@@ -84,15 +83,4 @@ func otherTier(replicas int) int {
 		return 1
 	}
 	return 3
-}
-
-// windowLimitIn gives the server's limit on the duplicate window, which only its refusal tells, or 0.
-func windowLimitIn(err error) time.Duration {
-	if err == nil {
-		return 0
-	}
-	_, rest, _ := strings.Cut(err.Error(), "server limit of ")
-	text, _, _ := strings.Cut(rest, " ")
-	limit, _ := time.ParseDuration(text)
-	return limit
 }

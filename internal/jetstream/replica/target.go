@@ -55,9 +55,15 @@ func (w *writer) Resume(ctx context.Context) error {
 		return w.pretend(found)
 	}
 	if found == nil || w.needsRefill(found) {
-		if found, err = w.fill(ctx, found); err != nil {
+		if err := w.fill(ctx, found); err != nil {
 			return fmt.Errorf("filling replica %s: %w", w.api.Name, err)
 		}
+		w.foundAt = time.Now()
+		made, err := w.api.Inspect(ctx)
+		if err != nil {
+			return fmt.Errorf("replica %s: %w", w.api.Name, err)
+		}
+		found = &existing{made, w.state}
 	}
 	if err := w.takeOver(ctx, found); err != nil {
 		return fmt.Errorf("replica %s: %w", w.api.Name, err)
@@ -69,7 +75,7 @@ func (w *writer) Resume(ctx context.Context) error {
 func (w *writer) find(ctx context.Context) (*existing, error) {
 	asked := time.Now()
 	info, err := w.api.Inspect(ctx)
-	w.roundTrip = time.Since(asked)
+	w.roundTrip, w.foundAt = time.Since(asked), asked
 	if jsapi.Is(err, jsapi.StreamNotFound) {
 		return nil, w.readSettings()
 	}
@@ -128,7 +134,7 @@ func (w *writer) pretend(found *existing) error {
 
 // takeOver claims a replica, which gives it the source's present settings, and starts writing.
 func (w *writer) takeOver(ctx context.Context, found *existing) error {
-	w.claim = &Claim{Stream: w.api, Epoch: newEpoch(), Now: time.Now}
+	w.claim = &Claim{Stream: w.api, Epoch: newEpoch(), Now: time.Now, Found: found.Described, FoundAt: w.foundAt}
 	site := w.siteFor(found)
 	if w.forgetsIDs.Load() {
 		site.Window = shortestWindow

@@ -30,6 +30,8 @@ type writer struct {
 	from      *reader
 	results   connector.Results
 	roundTrip time.Duration
+	// foundAt is when the replica was last asked about, before it was claimed.
+	foundAt time.Time
 
 	claim     *Claim
 	remover   Remover
@@ -59,6 +61,7 @@ func (w *writer) start(ctx context.Context) error {
 	if err != nil {
 		cancel()
 		link.Close()
+		w.background.Wait()
 		return w.explain(err)
 	}
 
@@ -86,7 +89,7 @@ func (w *writer) report(life context.Context, err error) {
 }
 
 func (w *writer) startChores(life context.Context) {
-	chores := []*chore{w.fillers, newChore(aboutConsumers, w.followConsumers)}
+	chores := []*chore{w.fillers, newChore("consumers", w.followConsumers)}
 	if !w.from.isUnfollowed && !w.env.Flow.KeepsDeleted() {
 		chores = append(chores, newChore("removals", (&removals{writer: w, anchor: View{Source: w.from.info}}).follow))
 	}
@@ -98,7 +101,7 @@ func (w *writer) startChores(life context.Context) {
 
 func (w *writer) followConsumers(ctx context.Context, v View) error {
 	warnings, err := w.consumers.Sync(ctx, v.Source.StreamInfo, v.Replica.StreamInfo)
-	w.standing.setDifferences(aboutConsumers, warnings)
+	w.standing.setConsumerWarnings(warnings)
 	switch {
 	case errors.Is(err, consumers.ErrUnfinished): // their age shows it
 		return nil
@@ -110,6 +113,8 @@ func (w *writer) followConsumers(ctx context.Context, v View) error {
 
 // driverConfig waits for the replica to settle, since its last sequence is where the driver starts.
 func (w *writer) driverConfig(ctx context.Context, link *natslink.Link) (driver.Config, error) {
+	hasNoQuota := make(chan bool, 1)
+	w.background.Go(func() { hasNoQuota <- w.hasNoQuota(ctx) })
 	private := w.claim.Link(link, w.api.Name)
 	info, err := w.claim.Settle(ctx, private, w.tuning.Timeout())
 	if err == nil {
@@ -118,7 +123,7 @@ func (w *writer) driverConfig(ctx context.Context, link *natslink.Link) (driver.
 	if err != nil {
 		return driver.Config{}, err
 	}
-	w.standing.setDifferences(aboutSettings, differences(&w.settings, &info.Config))
+	w.standing.setSettings(w.differences(&info.Config))
 
 	replica := streamlog.On(w.api, info.StreamInfo)
 	lines := link.Lines(prefixOf(w.api.Name, w.claim.Epoch), ingest.MaxChainRef)
@@ -131,7 +136,7 @@ func (w *writer) driverConfig(ctx context.Context, link *natslink.Link) (driver.
 	// A precondition is stored with its message. In a full stream, even those few bytes would push one out at the promotion.
 	cfg.Ingest.Unguarded = w.settings.MaxBytes > 0
 	if cfg.Ingest.Batches && !cfg.Ingest.Replicated {
-		cfg.Ingest.Batches = w.hasNoQuota(ctx)
+		cfg.Ingest.Batches = <-hasNoQuota
 	}
 	return cfg, nil
 }
@@ -239,7 +244,7 @@ func (w *writer) finish(ctx context.Context) error {
 		return err
 	}
 	warnings, err := w.consumers.Finish(ctx, v.Source.StreamInfo, v.Replica.StreamInfo, nil)
-	w.standing.setDifferences(aboutConsumers, warnings)
+	w.standing.setConsumerWarnings(warnings)
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -60,6 +61,17 @@ func (c *Conn) MayPublish(ctx context.Context, subject string) error {
 		}
 	}
 	return nil
+}
+
+// MayPublishAll is [Conn.MayPublish] for several subjects at once. It gives the first denial.
+func (c *Conn) MayPublishAll(ctx context.Context, subjects ...string) error {
+	errs := make([]error, len(subjects))
+	var asking sync.WaitGroup
+	for i, subject := range subjects {
+		asking.Go(func() { errs[i] = c.MayPublish(ctx, subject) })
+	}
+	asking.Wait()
+	return cmp.Or(errs...)
 }
 
 // WouldStore reports whether a message on subject would reach the named stream
