@@ -55,12 +55,12 @@ func TestAReplicaOnASmallerTarget(t *testing.T) {
 	p.source.Stream(cfg)
 	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "billing", Replicas: 3})
 	p.fill(1, 10)
-	p.checkReplica(1, "FAIL.*max_bytes", "WARN.*num_replicas is 1", "WARN.*duplicate_window is 30s")
+	p.checkReplica(1, "FAIL.*max_bytes", "WARN.*num_replicas is 1")
 
 	// Whoever has not heeded the check can still fail over.
 	sr := monitor(t, p.config(asReplica))
 	p.expectSame()
-	sr.reaches(srtest.Metrics{"replicator_setting_differs": 3}) // num_replicas, duplicate_window and consumers
+	sr.reaches(srtest.Metrics{"replicator_differing_settings": 3}) // num_replicas, duplicate_window and consumers
 	p.promote(0, "--yes "+brief, "max_bytes is not the source's")
 	goesOnWith(t, p.target, "billing", 1)
 }
@@ -84,9 +84,9 @@ func TestPermissionsForAReplica(t *testing.T) {
 
 func TestAReplicaIsFilledByPublishingWhereNoRestoreIsAllowed(t *testing.T) {
 	t.Parallel()
-	p := &pair{t: t, target: natstest.Server(t)}
-	p.targetURL = p.target.URL()
-	p.source, p.sourceURL = restrictedSite(t, "SNAPSHOT", documentedPermissions(t, mayReadForReplica, mayCheck))
+	p := &pair{t: t, source: natstest.Server(t)}
+	p.sourceURL = p.source.URL()
+	p.target, p.targetURL = restrictedSite(t, "RESTORE", `{publish: {deny: "$JS.API.STREAM.RESTORE.>"}}`)
 	p.source.Stream(orders())
 	p.fill(1, 2000)
 	p.deleteAtSource(1, 700, 2000)

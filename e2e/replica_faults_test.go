@@ -75,7 +75,7 @@ func TestAForcedPromotionGoesOnWithoutAServerThatIsDown(t *testing.T) {
 	p.expectSame()
 	sr.Stop()
 
-	exits(t, 0, byFile(t, "cutover", config, "--yes", "--force", brief), "left with one copy")
+	exits(t, 0, byFile(t, "cutover", config, "--yes", "--force", brief), "that copy is given up")
 	p.fill(21, 21)
 	p.target.Fill("orders.new", 21, 21, 100)
 	follower.Start()

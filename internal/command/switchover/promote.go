@@ -137,15 +137,15 @@ func (p *Promotion) catchUp(ctx context.Context, c *candidate) error {
 
 func (p *Promotion) awaitPeers(ctx context.Context, c *candidate) error {
 	err := c.steps.AwaitPeers(ctx)
-	_, isBehind := errors.AsType[*replica.BehindError](err)
+	behind, isBehind := errors.AsType[*replica.BehindError](err)
 	switch {
 	case !isBehind:
 		return err
 	case !p.force:
 		return fmt.Errorf("%w; bring that server back, or give --force to go on without it", err)
 	}
-	c.warn(fmt.Sprintf("%v, so the stream is left with one copy; raise its number of replicas again", err))
-	return c.steps.KeepOnlyLeader(ctx)
+	c.warn(fmt.Sprintf("%v, so that copy is given up; raise the stream's number of replicas once the server is back", err))
+	return c.steps.LeaveBehind(ctx, behind)
 }
 
 // complete promotes a stream only after those that it mirrors or sources, or it would take from a stream that is about to be replaced.

@@ -1,7 +1,6 @@
 package fill
 
 import (
-	"cmp"
 	"context"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -10,12 +9,18 @@ import (
 )
 
 // Check foretells whether a fill would fail with [ErrNoRestore]. It changes nothing.
-func Check(ctx context.Context, source, target jsapi.Stream, storage js.StorageType) error {
-	if _, err := formatFor(ctx, target.Conn, storage); err != nil {
+func Check(ctx context.Context, target jsapi.Stream, storage js.StorageType) error {
+	minor, err := minorVersion(ctx, target.Conn)
+	if err != nil {
 		return err
 	}
-	return noRestoreIfDenied(cmp.Or(
-		source.Conn.MayPublishAll(ctx, "$JS.API.STREAM.SNAPSHOT."+source.Name, "$JS.SNAPSHOT.ACK."+source.Name+".check.1.1"),
-		target.Conn.MayPublishAll(ctx, "$JS.API.STREAM.RESTORE."+target.Name, "$JS.SNAPSHOT.RESTORE."+target.Name+".check"),
-	))
+	if _, err := formatFor(minor, storage); err != nil {
+		return err
+	}
+	return noRestoreIfDenied(target.Conn.MayPublishAll(ctx, "$JS.API.STREAM.RESTORE."+target.Name, "$JS.SNAPSHOT.RESTORE."+target.Name+".check"))
+}
+
+// CheckSnapshot fails if the user may not take a snapshot. A fill then reads through a consumer.
+func CheckSnapshot(ctx context.Context, source jsapi.Stream) error {
+	return source.Conn.MayPublishAll(ctx, "$JS.API.STREAM.SNAPSHOT."+source.Name, "$JS.SNAPSHOT.ACK."+source.Name+".check.1.1")
 }

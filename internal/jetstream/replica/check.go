@@ -50,6 +50,9 @@ func (s *Source) Check(ctx context.Context) []connector.Finding {
 	if err := conn.MayPublishAll(ctx, needed...); err != nil {
 		found = append(found, finding.Failure("source permissions", err, grantRemedy))
 	}
+	if err := fill.CheckSnapshot(ctx, jsapi.Stream{Conn: conn, Name: name}); err != nil {
+		found = append(found, finding.Warning("fill", "it is slower without a snapshot, and not compressed: "+err.Error(), grantRemedy))
+	}
 	return found
 }
 
@@ -102,12 +105,12 @@ func (w *writer) checkFill(ctx context.Context, existing *existing) []connector.
 	if existing != nil && existing.state.Phase != Filling && !w.from.isUnfollowed {
 		return nil
 	}
-	err := fill.Check(ctx, w.from.api, w.api, w.settings.Storage)
+	err := fill.Check(ctx, w.api, w.settings.Storage)
 	switch {
 	case err == nil:
 		return nil
 	case w.from.isUnfollowed || !errors.Is(err, fill.ErrNoRestore):
-		return []connector.Finding{finding.Failure(what, err, "allow snapshots and restores, or copy this stream with an ordinary flow")}
+		return []connector.Finding{finding.Failure(what, err, "allow restores, or copy this stream with an ordinary flow")}
 	}
 	if err := w.api.Conn.MayPublish(ctx, "$JS.API.STREAM.CREATE."+w.api.Name); err != nil {
 		return []connector.Finding{finding.Failure(what, err, grantRemedy)}

@@ -68,24 +68,30 @@ func peersBehind(info *js.StreamInfo) (names []string, lag uint64) {
 	return names, lag
 }
 
-// KeepOnlyLeader gives up the replica's other servers, and shuts it anew. Dropping only those that are behind would not do: the others'
-// Raft log has the private subjects, and a server that came back could still be given it. A lone copy has no log.
-func (p *Promotion) KeepOnlyLeader(ctx context.Context) error {
-	if err := p.take(ctx, Promoting, nil, 1); err != nil {
+// LeaveBehind gives up the servers that are behind, by lowering the replica's number of replicas. It shuts the replica anew.
+func (p *Promotion) LeaveBehind(ctx context.Context, behind *BehindError) error {
+	info, err := p.claim.Inspect(ctx)
+	if err != nil {
 		return err
 	}
-	for began := time.Now(); ; {
-		info, err := p.claim.Inspect(ctx)
-		switch {
-		case err != nil:
-			return err
-		case info.Cluster == nil || len(info.Cluster.Replicas) == 0:
-			return nil
-		case time.Since(began) > peerTimeout:
-			return fmt.Errorf("the cluster has not lowered its number of replicas within %v", peerTimeout)
-		}
-		if err := backoff.Sleep(ctx, peerInterval); err != nil {
+	if err := p.take(ctx, Promoting, nil, max(info.Config.Replicas-len(behind.Servers), 1)); err != nil {
+		return err
+	}
+	if err := p.compactLog(ctx); err != nil {
+		return fmt.Errorf("compacting its Raft log: %w", err)
+	}
+	return p.AwaitPeers(ctx)
+}
+
+// compactLog keeps a server that is added again soon from being given the Raft log, which has the private subjects.
+// No call asks for that, but a server compacts a log that has grown by 8 MiB. Purges of a long subject fill it, and remove nothing.
+func (p *Promotion) compactLog(ctx context.Context) error {
+	const compactsAbove, longest = 8 << 20, 512 << 10
+	nothing := GapSubject + "." + strings.Repeat("_", min(longest, int(p.api.Conn.MaxPayload())/2))
+	for logged := 0; logged <= compactsAbove+len(nothing); logged += len(nothing) {
+		if _, err := p.remover().purge(ctx, nothing, open); err != nil {
 			return err
 		}
 	}
+	return nil
 }
