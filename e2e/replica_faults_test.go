@@ -88,6 +88,21 @@ func TestAForcedPromotionGoesOnWithoutAServerThatIsDown(t *testing.T) {
 	p.expectSameOn(follower)
 }
 
+func TestAServerThatRestartsAfterAPromotionGetsTheRightSubjects(t *testing.T) {
+	t.Parallel()
+	p := pairOf(t, natstest.Server(t), natstest.Cluster(t, 3))
+	cfg := orders()
+	cfg.Storage = jetstream.MemoryStorage
+	p.source.Stream(cfg)
+	config := p.config(asReplica, "target_replicas: 3")
+	exits(t, 0, byFile(t, "copy", config))
+	p.fill(1, 10)
+	exits(t, 0, byFile(t, "cutover", config, "--yes", brief))
+	follower := p.stopFollower()
+	follower.Start()
+	p.expectSameOn(follower)
+}
+
 func (p *pair) stopFollower() *natstest.Node {
 	leader := p.target.Leader("ORDERS")
 	follower := p.target.Nodes[slices.IndexFunc(p.target.Nodes, func(n *natstest.Node) bool { return n != leader })]

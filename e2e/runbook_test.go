@@ -73,15 +73,44 @@ func handled(t *testing.T, shell *srtest.Process, kinds []string, counts ...int)
 func TestIntegrationMigrationRunbook(t *testing.T) {
 	p := newPair(t)
 	shell := runbook(t, "migration.md", []string{"OLD=" + p.sourceURL, "NEW=" + p.targetURL}, nil)
-	handled(t, shell, []string{"early", "live", "new"}, 10, 5, 2)
-	if strings.Count(shell.Stdout(), "CHF") != 2 { // once as it is put, and once as it is read
-		t.Error("the new cluster did not give the key's last value")
+	handled(t, shell, []string{"early", "new"}, 10, 2)
+	if jobs := regexp.MustCompile(`(?m)^job \d$`).FindAllString(shell.Stdout(), -1); strings.Join(jobs, ",") != "job 1,job 2,job 3" {
+		t.Errorf("the workers handled %q", jobs)
 	}
 }
 
 func TestIntegrationFailoverRunbook(t *testing.T) {
 	p := newPair(t)
 	shell := runbook(t, "failover.md", []string{"PRIMARY=" + p.sourceURL, "STANDBY=" + p.targetURL}, map[string]func(){
+		"2. Fail over": p.source.Stop,
+		"3. Make the old primary the standby": func() {
+			p.source.Start()
+			p.source.Publish("$KV.SETTINGS.currency", nil, []byte("stray"))
+			p.source.Publish("$KV.SETTINGS.language", nil, []byte("stranded"))
+			p.target.Publish("$KV.SETTINGS.currency", nil, []byte("CHF")) // which is newer than the stray value
+		},
+	})
+	handled(t, shell, []string{"early", "standby", "late"}, 6, 3, 2)
+	if strings.Count(shell.Stdout(), "CHF") != 2 { // once as it is put, and once as it is read
+		t.Error("the primary did not give the value that was put at the standby")
+	}
+	if p.source.Messages("KV_SETTINGS", "$KV.SETTINGS.language") == nil {
+		t.Error("the stranded key was not replayed")
+	}
+}
+
+func TestIntegrationRunbookOfMovingToACopy(t *testing.T) {
+	p := newPair(t)
+	shell := runbook(t, "copy-migration.md", []string{"OLD=" + p.sourceURL, "NEW=" + p.targetURL}, nil)
+	handled(t, shell, []string{"early", "live", "new"}, 10, 5, 2)
+	if strings.Count(shell.Stdout(), "CHF") != 2 { // once as it is put, and once as it is read
+		t.Error("the new cluster did not give the key's last value")
+	}
+}
+
+func TestIntegrationRunbookOfFailoverWithCopies(t *testing.T) {
+	p := newPair(t)
+	shell := runbook(t, "copy-failover.md", []string{"PRIMARY=" + p.sourceURL, "STANDBY=" + p.targetURL}, map[string]func(){
 		"2. Fail over": p.source.Stop,
 		"3. Fail back": p.source.Start,
 	})

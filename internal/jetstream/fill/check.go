@@ -9,12 +9,12 @@ import (
 )
 
 // Check foretells whether a fill would fail with [ErrNoRestore]. It changes nothing.
-func Check(ctx context.Context, target jsapi.Stream, storage js.StorageType) error {
-	minor, err := minorVersion(ctx, target.Conn)
+func Check(ctx context.Context, target jsapi.Stream, source *js.StreamInfo) error {
+	server, err := releaseBehind(ctx, target.Conn)
 	if err != nil {
 		return err
 	}
-	if _, err := formatFor(minor, storage); err != nil {
+	if _, err := formatFor(server, source.Config.Storage, &source.State); err != nil {
 		return err
 	}
 	return noRestoreIfDenied(target.Conn.MayPublishAll(ctx, "$JS.API.STREAM.RESTORE."+target.Name, "$JS.SNAPSHOT.RESTORE."+target.Name+".check"))

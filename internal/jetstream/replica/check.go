@@ -105,7 +105,7 @@ func (w *writer) checkFill(ctx context.Context, existing *existing) []connector.
 	if existing != nil && existing.state.Phase != Filling && !w.from.isUnfollowed {
 		return nil
 	}
-	err := fill.Check(ctx, w.api, w.settings.Storage)
+	err := fill.Check(ctx, w.api, w.from.info.StreamInfo)
 	switch {
 	case err == nil:
 		return nil

@@ -77,9 +77,6 @@ func (p *Promotion) Differences(promoted *js.StreamConfig) (found []string) {
 	for _, setting := range otherwiseDiffering(p.settings, *promoted) {
 		found = append(found, fmt.Sprintf("%s is not the source's, since the target has no room for it or does not know it", setting))
 	}
-	if promoted.Storage == js.MemoryStorage && promoted.Replicas > 1 && !p.wasRefilled {
-		found = append(found, "restart none of its servers for 3 minutes: until its Raft log is compacted, one would store the last copies under private subjects")
-	}
 	return found
 }
 

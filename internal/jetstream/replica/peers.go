@@ -40,6 +40,9 @@ func (p *Promotion) AwaitPeers(ctx context.Context) error {
 			return err
 		}
 		behind, lag := peersBehind(info.StreamInfo)
+		if len(behind) == 0 && mayReplayCopies(info.StreamInfo) {
+			return p.compactLog(ctx)
+		}
 		if len(behind) == 0 {
 			return nil
 		}
@@ -53,6 +56,12 @@ func (p *Promotion) AwaitPeers(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// mayReplayCopies reports whether a server that restarted would be given copies from the Raft log, having lost its own.
+func mayReplayCopies(info *js.StreamInfo) bool {
+	const compactedAfter = 3 * time.Minute // by the servers' own timer
+	return info.Config.Storage == js.MemoryStorage && info.Config.Replicas > 1 && info.TimeStamp.Sub(info.State.LastTime) < compactedAfter
 }
 
 func peersBehind(info *js.StreamInfo) (names []string, lag uint64) {
@@ -78,19 +87,19 @@ func (p *Promotion) LeaveBehind(ctx context.Context, behind *BehindError) error 
 		return err
 	}
 	if err := p.compactLog(ctx); err != nil {
-		return fmt.Errorf("compacting its Raft log: %w", err)
+		return err
 	}
 	return p.AwaitPeers(ctx)
 }
 
-// compactLog keeps a server that is added again soon from being given the Raft log, which has the private subjects.
+// compactLog keeps a server that lacks the copies from being given the Raft log, which has the private subjects.
 // No call asks for that, but a server compacts a log that has grown by 8 MiB. Purges of a long subject fill it, and remove nothing.
 func (p *Promotion) compactLog(ctx context.Context) error {
 	const compactsAbove, longest = 8 << 20, 512 << 10
 	nothing := GapSubject + "." + strings.Repeat("_", min(longest, int(p.api.Conn.MaxPayload())/2))
 	for logged := 0; logged <= compactsAbove+len(nothing); logged += len(nothing) {
 		if _, err := p.remover().purge(ctx, nothing, open); err != nil {
-			return err
+			return fmt.Errorf("compacting its Raft log: %w", err)
 		}
 	}
 	return nil

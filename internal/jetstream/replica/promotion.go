@@ -36,8 +36,7 @@ type Promotion struct {
 	Fills  *fill.Budget
 	Log    *slog.Logger
 
-	claim       *Claim
-	wasRefilled bool
+	claim *Claim
 }
 
 // NewPromotion changes nothing.
@@ -235,7 +234,6 @@ func (p *Promotion) Refill(ctx context.Context) (promoted *jsapi.Described, warn
 	if err := p.restore(ctx, job, site, p.refillConfig); err != nil {
 		return nil, nil, err
 	}
-	p.wasRefilled = true
 	v := View{Source: source}
 	if v.Replica, err = p.api.Inspect(ctx); err != nil {
 		return nil, nil, err
