@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
@@ -17,7 +19,7 @@ import (
 // BenchmarkFill moves a backlog with the server's mirror, and then fills a replica with it.
 // The fill is timed from the start of sr until every server of the target has it all.
 func BenchmarkFill(b *testing.B) {
-	const ms = time.Millisecond
+	const ms, orderSize = time.Millisecond, 256 // orders compress, and the larger messages are noise
 	for _, d := range []drain{
 		{"256B/0ms", 2_000_000, 256, 0, 1},
 		{"256B/100ms", 2_000_000, 256, 100 * ms, 1},
@@ -30,17 +32,21 @@ func BenchmarkFill(b *testing.B) {
 		{"400KB/250ms", 2500, 400_000, 250 * ms, 1},
 	} {
 		d.count = scaled(d.count)
-		for _, where := range placements() {
-			once(b, d.name+"/"+string(where), func(b *testing.B) map[string]float64 {
-				source, leafAddrs := mirrorable(b, d.replicas)
-				source.Stream(orders(d.replicas))
+		once(b, d.name, func(b *testing.B) map[string]float64 {
+			source, leafAddrs := mirrorable(b, d.replicas)
+			source.Stream(orders(d.replicas))
+			if d.size == orderSize {
+				pour(b, source, d.count, newOrder)
+			} else {
 				source.Fill("orders.new", 1, d.count, d.size)
-				mirror, _ := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...))
-				figures := d.byFill(b, source, where, "ORDERS")
-				figures["x-mirror"], figures["mirror-msgs/s"] = figures["sr-msgs/s"]/mirror, mirror
-				return figures
-			})
-		}
+			}
+			mirror, _ := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...))
+			figures := map[string]float64{"mirror-msgs/s": mirror}
+			for _, where := range placements() {
+				figures["x-mirror-"+string(where)] = d.byFill(b, source, where, figures, "ORDERS") / mirror
+			}
+			return figures
+		})
 	}
 }
 
@@ -54,23 +60,25 @@ func BenchmarkFillMemory(b *testing.B) {
 		{"300streams/256B", 300, 5000, 256},
 		{"300streams/16KiB", 300, 400, 16 << 10},
 	} {
-		for _, where := range placements() {
-			once(b, c.name+"/"+string(where), func(b *testing.B) map[string]float64 {
-				d := drain{count: scaled(c.count), size: c.size, roundTrip: 100 * time.Millisecond, replicas: 1}
-				source, names := site(b, 1), make([]string, c.streams)
-				for i := range names {
-					names[i] = fmt.Sprint("ORDERS", i)
-					source.Stream(jetstream.StreamConfig{Name: names[i]})
-					source.Fill(names[i], 1, d.count, d.size)
-				}
-				return d.byFill(b, source, where, names...)
-			})
-		}
+		once(b, c.name, func(b *testing.B) map[string]float64 {
+			d := drain{count: scaled(c.count), roundTrip: far, replicas: 1}
+			source, names := site(b, 1), make([]string, c.streams)
+			for i := range names {
+				names[i] = fmt.Sprint("ORDERS", i)
+				source.Stream(jetstream.StreamConfig{Name: names[i]})
+				pour(b, source, d.count, func(n int) *nats.Msg { return &nats.Msg{Subject: names[i], Data: natstest.Payload(n, c.size)} })
+			}
+			figures := map[string]float64{}
+			for _, where := range placements() {
+				figures["msgs/s-"+string(where)] = d.byFill(b, source, where, figures, names...)
+			}
+			return figures
+		})
 	}
 }
 
-// byFill makes replicas of streams whose names start with ORDERS.
-func (d drain) byFill(b *testing.B, source *natstest.Site, where placement, streams ...string) map[string]float64 {
+// byFill makes replicas of streams whose names start with ORDERS. It raises the memory and the link's bytes in worst to its own.
+func (d drain) byFill(b *testing.B, source *natstest.Site, where placement, worst map[string]float64, streams ...string) (rate float64) {
 	target := site(b, d.replicas)
 	link := target.Link(d.roundTrip)
 	from, to := source.URL(), link.URL()
@@ -101,12 +109,16 @@ func (d drain) byFill(b *testing.B, source *natstest.Site, where placement, stre
 	sr.Stop()
 
 	for _, name := range streams {
-		if newest := natstest.Number(target.Raw(name, d.count).Data); newest != d.count {
-			b.Fatalf("stream %s ends at payload %d, want %d", name, newest, d.count)
+		if !bytes.Equal(target.Raw(name, d.count).Data, source.Raw(name, d.count).Data) {
+			b.Fatalf("stream %s ends with another message than its source", name)
 		}
+		target.DeleteStream(name) // or the kernel would write it out during the next turn
 	}
+	target.Stop()
 	count := float64(d.count * len(streams))
-	return map[string]float64{"sr-msgs/s": count / took.Seconds(), "peak-MiB": peak, "link-B/msg": float64(link.Sent()+link.Received()) / count}
+	worst["peak-MiB"] = max(worst["peak-MiB"], peak)
+	worst["link-B/msg"] = max(worst["link-B/msg"], float64(link.Sent()+link.Received())/count)
+	return count / took.Seconds()
 }
 
 // holdsAll looks at each server's disk, since a follower is reported as current while it still catches up.

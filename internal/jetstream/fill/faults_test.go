@@ -126,7 +126,11 @@ func testStopped(t *testing.T, options ...natstest.Option) {
 		for _, storage := range storages {
 			ctx, stop := context.WithCancel(t.Context())
 			job := s.job("S", func(cfg *js.StreamConfig) { cfg.Storage = storage })
-			job.Pace = at(backlogCount/2, func(context.Context) error { stop(); return nil })
+			job.Pace = at(backlogCount/2, func(ctx context.Context) error {
+				stop()
+				<-ctx.Done()
+				return nil
+			})
 			if err := job.Run(ctx); !errors.Is(err, context.Canceled) {
 				t.Errorf("the fill gives %v", err)
 			}

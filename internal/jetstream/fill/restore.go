@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -36,12 +37,14 @@ type restore struct {
 	fail   context.CancelCauseFunc
 	chunks *chunkSender
 
-	stopPadding func()
-	withdraw    func()
-	frameSize   int
-	written     int64
-	data        []byte
-	framer      framer
+	isFinishing  atomic.Bool
+	stopWatching func() bool
+	stopPadding  func()
+	withdraw     func()
+	frameSize    int
+	written      int64
+	data         []byte
+	framer       framer
 }
 
 func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessage, state *js.StreamState) (*restore, error) {
@@ -65,10 +68,17 @@ func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessag
 		return nil, err
 	}
 	r := &restore{frameSize: min(frameSize, int(target.Conn.MaxPayload())-frameOverhead), stopPadding: func() {}}
-	r.ctx, r.fail = context.WithCancelCause(ctx)
+	r.ctx, r.fail = context.WithCancelCause(context.WithoutCancel(ctx))
+	r.stopWatching = context.AfterFunc(ctx, func() {
+		if r.isFinishing.Load() { // a whole stream is worth a moment's wait
+			_ = backoff.Sleep(r.ctx, cleanupTime)
+		}
+		r.fail(context.Cause(ctx))
+	})
 	r.withdraw = announce(target)
 	if r.chunks, err = newChunkSender(target.Conn, reply.Subject, r.fail); err != nil {
 		r.fail(err)
+		r.stopWatching()
 		r.withdraw()
 		return nil, err
 	}
@@ -138,6 +148,7 @@ func (r *restore) finish() (*js.StreamState, error) {
 	if err := r.flush(); err != nil {
 		return nil, err
 	}
+	r.isFinishing.Store(true)
 	answer, err := r.chunks.end(r.ctx, openingTime+time.Duration(r.written/slowestOpening)*time.Second)
 	if err != nil {
 		return nil, err
@@ -164,6 +175,7 @@ func (r *restore) abandon(err error) error {
 
 func (r *restore) close() {
 	r.fail(nil)
+	r.stopWatching()
 	r.stopPadding()
 	r.withdraw()
 	r.chunks.close()
