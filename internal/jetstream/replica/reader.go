@@ -38,9 +38,10 @@ type reader struct {
 	readTo uint64
 	begun  bool
 	// getter reads up to gotTo, where there is no feed.
-	getter *streamread.Getter
-	gotTo  uint64
-	pause  time.Duration
+	getter  *streamread.Getter
+	gotTo   uint64
+	hasMore bool
+	pause   time.Duration
 
 	feed atomic.Pointer[streamread.Feed]
 	// sourceLast and returned give the backlog where there is no feed.
@@ -102,6 +103,7 @@ func (r *reader) sameSettings(now *js.StreamInfo) error {
 // begin makes a temporary consumer, unless the source has no room for one. A work queue would lose its jobs to it.
 func (r *reader) begin(ctx context.Context) error {
 	r.begun = true
+	r.getter = streamread.NewGetter(r.api, connector.Range{From: r.gotTo + 1}, r.gotTo)
 	if r.isUnfollowed || r.info.Config.Retention == js.WorkQueuePolicy {
 		return nil
 	}
@@ -129,8 +131,8 @@ func (r *reader) fetch(ctx context.Context) ([]connector.Message, error) {
 	if r.isUnfollowed {
 		return r.quiet(), backoff.Sleep(ctx, watchInterval)
 	}
-	if r.getter == nil {
-		if err := r.awaitMore(ctx); err != nil || r.getter == nil {
+	if !r.hasMore {
+		if err := r.awaitMore(ctx); err != nil || !r.hasMore {
 			return r.quiet(), err
 		}
 	}
@@ -139,13 +141,13 @@ func (r *reader) fetch(ctx context.Context) ([]connector.Message, error) {
 		return nil, err
 	}
 	if len(msgs) == 0 {
-		r.getter = nil
+		r.hasMore = false
 		return r.quiet(), nil
 	}
 	return msgs, nil
 }
 
-// awaitMore sets a getter to whatever the source has stored since the last one.
+// awaitMore extends the getter over whatever the source has stored meanwhile.
 func (r *reader) awaitMore(ctx context.Context) error {
 	if err := backoff.Sleep(ctx, r.pause); err != nil {
 		return err
@@ -157,8 +159,8 @@ func (r *reader) awaitMore(ctx context.Context) error {
 	r.sourceLast.Store(info.State.LastSeq)
 	r.pause = min(2*r.pause+shortestPause, longestPause)
 	if info.State.LastSeq > r.gotTo {
-		r.getter = streamread.NewGetter(r.api, connector.Range{From: r.gotTo + 1}, info.State.LastSeq)
-		r.gotTo, r.pause = info.State.LastSeq, 0
+		r.getter.Extend(info.State.LastSeq)
+		r.gotTo, r.pause, r.hasMore = info.State.LastSeq, 0, true
 	}
 	return nil
 }

@@ -51,6 +51,7 @@ type Conn struct {
 	// replySubject is like those on which nats.go awaits the answers to requests.
 	replySubject string
 	listeners    map[*func(*DeniedError)]struct{}
+	extraAsks    int
 	// refused has the subjects that the user may not subscribe to.
 	refused map[string]bool
 }

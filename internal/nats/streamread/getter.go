@@ -2,6 +2,7 @@ package streamread
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -10,10 +11,14 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
-// A getter asks for this many messages, or about this many bytes, at once.
 const (
-	maxGets     = 128
-	maxGetBytes = 4 << 20
+	// A getter can always ask for usualGets messages at once, and for more if its connection has room.
+	usualGets = 128
+	// It asks for about getBytes, by the sizes that it has seen. If they turn out larger, it keeps no more than maxGetBytes.
+	getBytes    = 4 << 20
+	maxGetBytes = 4 * getBytes
+	// growth is how much wider each round may be than the number of messages that the last one found.
+	growth = 4
 )
 
 // Getter reads a range by message get. It needs no consumer, and is far slower than a [Feed].
@@ -39,15 +44,8 @@ func (g *Getter) Next(ctx context.Context) ([]connector.Message, error) {
 	if g.next > g.last {
 		return nil, nil
 	}
-	replies := make([]*connector.Message, min(g.width, g.last-g.next+1))
-	group, ctx := errgroup.WithContext(ctx)
-	for i := range replies {
-		group.Go(func() (err error) {
-			replies[i], err = g.stream.Next(ctx, g.filter, g.next+uint64(i))
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
+	replies, err := g.ask(ctx)
+	if err != nil {
 		return nil, err
 	}
 
@@ -65,9 +63,34 @@ func (g *Getter) Next(ctx context.Context) ([]connector.Message, error) {
 			msgs, g.next, largest = append(msgs, *m), m.Position.Seq+1, max(largest, m.Size())
 		}
 	}
-	g.width = uint64(min(2*len(msgs), maxGets, maxGetBytes/largest+1))
+	g.width = uint64(max(min(growth*len(msgs), getBytes/largest), 1))
 	return msgs, nil
 }
+
+// ask gives the first message from each of the next sequences on.
+func (g *Getter) ask(ctx context.Context) ([]*connector.Message, error) {
+	wanted := int(min(g.width, g.last-g.next+1))
+	extra, release := g.stream.Conn.RoomToAsk(max(wanted-usualGets, 0))
+	defer release()
+
+	replies := make([]*connector.Message, min(wanted, usualGets)+extra)
+	var bytes atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	for i := range replies {
+		group.Go(func() error {
+			m, err := g.stream.Next(ctx, g.filter, g.next+uint64(i))
+			isDropped := m != nil && bytes.Add(int64(m.Size())) > maxGetBytes && i > 0
+			if !isDropped { // the next round asks for it again
+				replies[i] = m
+			}
+			return err
+		})
+	}
+	return replies, group.Wait()
+}
+
+// Extend moves the end of the range on, and keeps what the getter has learned of its messages.
+func (g *Getter) Extend(last uint64) { g.last = last }
 
 // seek passes over the messages from before the range's start time.
 func (g *Getter) seek(ctx context.Context) error {
