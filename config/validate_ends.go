@@ -90,8 +90,7 @@ func sameAccount(a, b Endpoint) bool {
 	}
 	from, fromErr := natsurl.Parse(a.URL)
 	to, toErr := natsurl.Parse(b.URL)
-	if fromErr != nil || toErr != nil ||
-		from.Credentials != to.Credentials || from.JWT != to.JWT || from.NKey != to.NKey || from.APIPrefix != to.APIPrefix ||
+	if fromErr != nil || toErr != nil || !from.SameLogin(to) || from.APIPrefix != to.APIPrefix ||
 		!reflect.DeepEqual(a.TLS, b.TLS) || !reflect.DeepEqual(a.Choria, b.Choria) {
 		return false
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
+	"github.com/streamreplicator/sr/internal/nats/natsurl"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 // URLs. Any other server would pass each copy on, which costs the cluster a tenth more.
 func (w *writer) moveToLeader(ctx context.Context) {
 	endpoint, info := w.env.Flow.Target(), w.stream.Info
-	if w.source == nil || info == nil || info.Cluster == nil || !info.Config.AllowBatchPublish || !strings.Contains(endpoint.URL, ",") {
+	if w.source == nil || info == nil || info.Cluster == nil || !info.Config.AllowBatchPublish || !strings.Contains(natsurl.Address(endpoint.URL), ",") {
 		return
 	}
 	leader := info.Cluster.Leader

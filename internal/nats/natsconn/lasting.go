@@ -94,6 +94,8 @@ type keeper struct {
 	tried     chan struct{}
 	triedOnce sync.Once
 	socket    atomic.Pointer[lastingSocket]
+	// refused says that the last attempt ended in a refused login.
+	refused atomic.Bool
 	// current holds what [Reconnecting.Current] has given out.
 	current connSet
 	// lastWarning is used only by callbacks, which nats.go runs one at a time.
@@ -125,7 +127,11 @@ func (k *keeper) delay(round int) time.Duration {
 		<-k.armed
 		return 0
 	}
-	return backoff.Policy{Initial: 50 * time.Millisecond, Max: time.Minute}.Delay(round - 1)
+	policy := backoff.Policy{Initial: 50 * time.Millisecond, Max: time.Minute}
+	if k.refused.Load() {
+		policy.Max = 90 * time.Second // over a minute, whatever the jitter takes off
+	}
+	return policy.Delay(round - 1)
 }
 
 func (k *keeper) connected(*nats.Conn) {
@@ -141,6 +147,7 @@ func (k *keeper) failed(_ *nats.Conn, err error) {
 	if err == nil || errors.Is(err, errNotYet) {
 		return
 	}
+	k.refused.Store(refusesLogin(err))
 	k.warn("no connection to NATS; trying again", classify(k.where, err))
 	k.triedOnce.Do(func() { close(k.tried) })
 }

@@ -14,25 +14,35 @@ var errCredentials = errors.New("credentials")
 
 func credentialsError(err error) error { return fmt.Errorf("%w: %w", errCredentials, err) }
 
-// loginFromFiles logs in with a user JWT. The files need not exist yet.
-func loginFromFiles(opts *nats.Options, jwtFile, seedFile string) {
-	opts.UserJWT = func() (string, error) { return readUserJWT(jwtFile) }
-	opts.SignatureCB = signWith(seedFile)
+// secret is where a JWT or a seed is kept. It is read at each attempt, and name stands for it in errors.
+type secret struct {
+	name string
+	read func() ([]byte, error)
 }
 
-func loginWithNKey(opts *nats.Options, seedFile string) error {
-	key, err := readUserKey(seedFile)
+func inFile(path string) secret {
+	return secret{name: path, read: func() ([]byte, error) { return readText(path) }}
+}
+
+// loginWithJWT logs in with a user JWT. The secrets need not exist yet.
+func loginWithJWT(opts *nats.Options, jwt, seed secret) {
+	opts.UserJWT = func() (string, error) { return readUserJWT(jwt) }
+	opts.SignatureCB = signWith(seed)
+}
+
+func loginWithNKey(opts *nats.Options, seed secret) error {
+	key, err := readUserKey(seed)
 	if err != nil {
 		return err
 	}
-	opts.SignatureCB = signWith(seedFile)
+	opts.SignatureCB = signWith(seed)
 	opts.Nkey, err = key.PublicKey()
 	return err
 }
 
-func signWith(seedFile string) nats.SignatureHandler {
+func signWith(seed secret) nats.SignatureHandler {
 	return func(nonce []byte) ([]byte, error) {
-		key, err := readUserKey(seedFile)
+		key, err := readUserKey(seed)
 		if err != nil {
 			return nil, err
 		}
@@ -40,8 +50,8 @@ func signWith(seedFile string) nats.SignatureHandler {
 	}
 }
 
-func readUserJWT(file string) (string, error) {
-	text, err := readText(file)
+func readUserJWT(from secret) (string, error) {
+	text, err := from.read()
 	if err != nil {
 		return "", credentialsError(err)
 	}
@@ -49,19 +59,19 @@ func readUserJWT(file string) (string, error) {
 	token, err := nkeys.ParseDecoratedJWT(text)
 	words := strings.Fields(token)
 	if err != nil || len(words) != 1 || strings.Count(token, ".") != 2 {
-		return "", credentialsError(fmt.Errorf("%s holds no user JWT; a file with only a seed goes in the option nkey", file))
+		return "", credentialsError(fmt.Errorf("%s holds no user JWT; a file with only a seed goes in the option nkey", from.name))
 	}
 	return words[0], nil
 }
 
-func readUserKey(file string) (nkeys.KeyPair, error) {
-	text, err := readText(file)
+func readUserKey(from secret) (nkeys.KeyPair, error) {
+	text, err := from.read()
 	if err != nil {
 		return nil, credentialsError(err)
 	}
 	key, err := nkeys.ParseDecoratedUserNKey(text)
 	if err != nil {
-		return nil, credentialsError(fmt.Errorf("%s holds no user's seed: %w", file, err))
+		return nil, credentialsError(fmt.Errorf("%s holds no user's seed: %w", from.name, err))
 	}
 	return key, nil
 }

@@ -65,18 +65,21 @@ func clientOptions(e config.Endpoint, name string) (nats.Options, *transport, er
 
 	choria := e.Choria != nil && e.Choria.JWTFile != ""
 	if e.Server == nil {
-		secure(&opts, e.TLS, list, choria)
+		secure(&opts, withContextTLS(e.TLS, list.Context), list, choria)
 	}
 	switch {
 	case list.Credentials != "":
-		loginFromFiles(&opts, list.Credentials, list.Credentials)
+		loginWithJWT(&opts, inFile(list.Credentials), inFile(list.Credentials))
 	case list.JWT != "":
-		loginFromFiles(&opts, list.JWT, list.NKey)
+		loginWithJWT(&opts, inFile(list.JWT), inFile(list.NKey))
 	case list.NKey != "":
-		err = loginWithNKey(&opts, list.NKey)
+		err = loginWithNKey(&opts, inFile(list.NKey))
+	case list.Context != nil && list.Context.Login != natsurl.Login{}:
+		err = loginFromContext(&opts, list.Context)
 	case choria:
 		err = loginToChoria(&opts, *e.Choria)
 	}
+	opts.InboxPrefix = cmp.Or(list.InboxPrefix, opts.InboxPrefix)
 	via := newTransport(&opts, list, e.Server)
 	return opts, via, err
 }

@@ -8,12 +8,15 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 )
 
 const (
 	// attemptSpacing is the least time from a failed attempt on an endpoint to the next.
 	attemptSpacing = 100 * time.Millisecond
+	// longestRefusal is how long, at most, a refused login stands as the answer without a new attempt.
+	longestRefusal = time.Minute
 	// unusedLife keeps a connection for a flow that is about to start over.
 	unusedLife = 5 * time.Second
 )
@@ -57,9 +60,31 @@ func keyOf(e config.Endpoint, named string) routeKey {
 // route is what the pool knows of one endpoint.
 type route struct {
 	servers serverMemory
-	// latest and failedAt are guarded by the pool's lock.
+	// The rest is guarded by the pool's lock.
 	latest   *attempt
 	failedAt time.Time
+	// refusedSince is when the present run of refused logins began, or zero.
+	refusedSince time.Time
+}
+
+// note records how an attempt has ended.
+func (r *route) note(err error, now time.Time) {
+	if err != nil {
+		r.failedAt = now
+	}
+	// A file that cannot be read is our own fault, and costs the server no login.
+	if !errors.Is(err, connector.ErrLogin) || errors.Is(err, errCredentials) {
+		r.refusedSince = time.Time{}
+	} else if r.refusedSince.IsZero() {
+		r.refusedSince = now
+	}
+}
+
+// refusalStands reports whether it is too soon to offer a refused login again. The wait is half
+// as long as the refusals have lasted, so a thousand flows cost a server no more logins than one.
+func (r *route) refusalStands(now time.Time) bool {
+	wait := min(r.failedAt.Sub(r.refusedSince)/2, longestRefusal)
+	return !r.refusedSince.IsZero() && now.Before(r.failedAt.Add(wait))
 }
 
 // attempt is one try at connecting, and then the connection's life.
@@ -84,7 +109,8 @@ func NewPool(name string, log *slog.Logger) *Pool {
 
 // Get returns the endpoint's connection. If there is none it makes one attempt,
 // which concurrent callers share, on each known server in turn. An error wraps
-// [connector.ErrLogin] or [connector.ErrUnreachable], unless ctx ended.
+// [connector.ErrLogin] or [connector.ErrUnreachable], unless ctx ended. While a
+// login is refused, attempts grow up to a minute apart, and calls between them get the last error.
 func (p *Pool) Get(ctx context.Context, e config.Endpoint) (*Conn, error) {
 	return p.GetNamed(ctx, e, "")
 }
@@ -132,7 +158,7 @@ func (p *Pool) join(e config.Endpoint, serverName string) (*attempt, error) {
 		r = &route{servers: serverMemory{only: serverName}}
 		p.routes[key] = r
 	}
-	if r.latest == nil || r.latest.over() {
+	if r.latest == nil || r.latest.over() && !r.refusalStands(time.Now()) {
 		a, pause := &attempt{done: make(chan struct{})}, attemptSpacing-time.Since(r.failedAt)
 		r.latest = a
 		p.running.Go(func() { p.run(e, r, a, pause) })
@@ -163,10 +189,10 @@ func (p *Pool) run(e config.Endpoint, r *route, a *attempt, pause time.Duration)
 		_ = backoff.Sleep(p.life, pause) // if the pool closes, connect fails at once
 	}
 	a.conn, a.err = r.servers.connect(p.life, e, p.name, p.log)
+	p.mu.Lock()
+	r.note(a.err, time.Now())
+	p.mu.Unlock()
 	if a.err != nil {
-		p.mu.Lock()
-		r.failedAt = time.Now()
-		p.mu.Unlock()
 		close(a.done)
 		return
 	}

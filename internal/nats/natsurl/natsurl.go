@@ -1,4 +1,5 @@
-// Package natsurl reads a comma-separated list of NATS URLs and their options.
+// Package natsurl reads a comma-separated list of NATS URLs and their options,
+// or the context of the nats CLI that stands for one.
 // No error of this package holds any part of a password or token.
 package natsurl
 
@@ -20,6 +21,8 @@ const (
 	// maxServers is several times the largest clusters.
 	maxServers = 256
 	maxLength  = 64 << 10
+	// maxInboxPrefix leaves most of a server's control line, 4 KiB by default, to a message's subject.
+	maxInboxPrefix = 255
 )
 
 // List is the servers of one end, with the options that hold for all of them.
@@ -37,14 +40,23 @@ type List struct {
 	// APIPrefix stands for "$JS.API." in another domain or account, and ends
 	// with a dot. It is "" for the servers' own JetStream.
 	APIPrefix string
+	// InboxPrefix stands for "_INBOX", unless it is "".
+	InboxPrefix string
+
+	// Context is nil unless the list came from one. Its login and its TLS files are not in the fields above.
+	Context *Context
 }
 
 // Schemes lists the URL schemes that mean NATS.
-func Schemes() []string { return []string{"nats", "tls", "ws", "wss"} }
+func Schemes() []string { return append(serverSchemes(), contextScheme) }
+
+func serverSchemes() []string { return []string{"nats", "tls", "ws", "wss"} }
 
 // Options lists the names that may stand in a URL's query.
 func Options() []string {
-	return []string{"credentials", "jwt", "nkey", "tls_handshake_first", "insecure", "connect_timeout", "compress", "domain", "api_prefix"}
+	return []string{
+		"credentials", "jwt", "nkey", "tls_handshake_first", "insecure", "connect_timeout", "compress", "domain", "api_prefix", "inbox_prefix",
+	}
 }
 
 // Scheme returns the first URL's scheme in lower case: "nats" if it has none.
@@ -58,20 +70,33 @@ func Scheme(urls string) string {
 var errMalformed = errors.New("is not a URL of the form nats://user:password@host:port, or a list of them; " +
 	"in a password, write / ? # , % and a space as %2F %3F %23 %2C %25 and %20")
 
-// Parse reads a list. An error reads on from the name of the setting.
+// Parse reads a list, or the file of the context that it names. An error reads on from the name of the setting.
 func Parse(urls string) (List, error) {
 	if len(urls) > maxLength {
 		return List{}, fmt.Errorf("is longer than %d KiB", maxLength>>10)
 	}
-	var list List
+	if Scheme(urls) == contextScheme {
+		return parseContext(strings.TrimSpace(urls))
+	}
 	options := map[string]string{}
+	servers, err := parseServers(urls, options)
+	if err != nil {
+		return List{}, err
+	}
+	list := List{Servers: servers}
+	return list, list.setOptions(options)
+}
+
+// parseServers reads a list, and moves its queries into options.
+func parseServers(urls string, options map[string]string) ([]*url.URL, error) {
+	if strings.Count(urls, ",") >= maxServers {
+		return nil, fmt.Errorf("lists more than %d servers", maxServers)
+	}
 	entries := strings.Split(urls, ",")
-	if len(entries) > maxServers {
-		return List{}, fmt.Errorf("lists more than %d servers", maxServers)
-	}
 	if commaInSecret(entries) {
-		return List{}, errMalformed
+		return nil, errMalformed
 	}
+	var servers []*url.URL
 	for _, entry := range entries {
 		if entry = strings.TrimSpace(entry); entry == "" {
 			continue
@@ -81,17 +106,17 @@ func Parse(urls string) (List, error) {
 		}
 		server, err := parseServer(entry, options)
 		if err != nil {
-			return List{}, err
+			return nil, err
 		}
-		if len(list.Servers) > 0 && websocket(server) != websocket(list.Servers[0]) {
-			return List{}, errors.New("mixes WebSocket URLs with others")
+		if len(servers) > 0 && websocket(server) != websocket(servers[0]) {
+			return nil, errors.New("mixes WebSocket URLs with others")
 		}
-		list.Servers = append(list.Servers, server)
+		servers = append(servers, server)
 	}
-	if len(list.Servers) == 0 {
-		return List{}, errors.New("names no server")
+	if len(servers) == 0 {
+		return nil, errors.New("names no server")
 	}
-	return list, list.setOptions(options)
+	return servers, nil
 }
 
 // commaInSecret spots "nats://to,ken@host", which is not a server named "to". In
@@ -104,11 +129,14 @@ func commaInSecret(entries []string) bool {
 
 // parseServer reads one URL, and moves its query into options.
 func parseServer(entry string, options map[string]string) (*url.URL, error) {
+	if Scheme(entry) == contextScheme {
+		return nil, errContextInList
+	}
 	server, err := url.Parse(entry)
 	if err != nil || server.Hostname() == "" || strings.Contains(entry, "#") || misplacedAt(entry) {
 		return nil, errMalformed
 	}
-	if !slices.Contains(Schemes(), server.Scheme) {
+	if !slices.Contains(serverSchemes(), server.Scheme) {
 		return nil, fmt.Errorf("has the scheme %s://, and NATS takes %s", server.Scheme, strings.Join(Schemes(), ", "))
 	}
 	port := server.Port()
@@ -120,24 +148,32 @@ func parseServer(entry string, options map[string]string) (*url.URL, error) {
 	}
 	server.Host = net.JoinHostPort(strings.ToLower(server.Hostname()), port)
 
-	query, err := url.ParseQuery(server.RawQuery)
+	if err := parseQuery(server.RawQuery, options); err != nil {
+		return nil, err
+	}
+	server.RawQuery, server.ForceQuery = "", false
+	return server, nil
+}
+
+// parseQuery adds to options.
+func parseQuery(raw string, options map[string]string) error {
+	query, err := url.ParseQuery(raw)
 	if err != nil {
-		return nil, errors.New("has options that are not of the form ?name=value&name=value")
+		return errors.New("has options that are not of the form ?name=value&name=value")
 	}
 	for _, name := range slices.Sorted(maps.Keys(query)) {
 		option := strings.ToLower(name)
 		if !slices.Contains(Options(), option) {
-			return nil, &UnknownOptionError{Name: name}
+			return &UnknownOptionError{Name: name}
 		}
 		for _, value := range query[name] {
 			if earlier, ok := options[option]; ok && earlier != value {
-				return nil, fmt.Errorf("gives %s two values; options hold for every server in the list", option)
+				return fmt.Errorf("gives %s two values; options hold for every server in the list", option)
 			}
 			options[option] = value
 		}
 	}
-	server.RawQuery, server.ForceQuery = "", false
-	return server, nil
+	return nil
 }
 
 // UnknownOptionError is an option that is not one of [Options].
@@ -183,6 +219,8 @@ func (l *List) setOptions(options map[string]string) error {
 			l.APIPrefix, err = parseDomain(value)
 		case "api_prefix":
 			l.APIPrefix, err = parseAPIPrefix(value)
+		case "inbox_prefix":
+			l.InboxPrefix, err = parseInboxPrefix(value)
 		}
 		if err != nil {
 			return fmt.Errorf("has the option %s, which %w", name, err)
@@ -201,11 +239,15 @@ func (l *List) setOptions(options map[string]string) error {
 	return nil
 }
 
+// IsKey reports whether text is a user's JWT or seed, and not the name of a file.
+func IsKey(text string) bool {
+	return !strings.Contains(text, "/") &&
+		(strings.HasPrefix(text, "eyJ") && strings.Count(text, ".") == 2 || strings.HasPrefix(text, "SU") && len(text) == 58)
+}
+
 func parseFile(value string) (string, error) {
 	// A pasted JWT or seed would reach the log as the name of a missing file.
-	pasted := !strings.Contains(value, "/") &&
-		(strings.HasPrefix(value, "eyJ") && strings.Count(value, ".") == 2 || strings.HasPrefix(value, "SU") && len(value) == 58)
-	if value == "" || pasted {
+	if value == "" || IsKey(value) {
 		return "", errors.New("must name a file")
 	}
 	return value, nil
@@ -218,9 +260,21 @@ func parseDomain(value string) (string, error) {
 	return "$JS." + value + ".API.", nil
 }
 
-// parseAPIPrefix also takes the prefix as an import spells it, with ".>" after it.
+// barePrefix lets a prefix be given as an import or a permission spells it, with ".>" after it.
+func barePrefix(value string) string {
+	return strings.TrimSuffix(strings.TrimSuffix(value, ".>"), ".")
+}
+
+func parseInboxPrefix(value string) (string, error) {
+	prefix := barePrefix(value)
+	if !subjects.Literal(prefix) || len(prefix) > maxInboxPrefix {
+		return "", fmt.Errorf("must be a subject such as _INBOX_sr, with no wildcard or space and at most %d bytes", maxInboxPrefix)
+	}
+	return prefix, nil
+}
+
 func parseAPIPrefix(value string) (string, error) {
-	prefix := strings.TrimSuffix(strings.TrimSuffix(value, ".>"), ".")
+	prefix := barePrefix(value)
 	switch {
 	case !subjects.Literal(prefix):
 		return "", errors.New("must be the subject under which the account imports $JS.API, such as JS.orders.API")
