@@ -52,6 +52,7 @@ type flow struct {
 	streamCounts *sampling.StreamCounts
 	// failures counts the attempts since the last that got anywhere.
 	failures int
+	refusal  refusal
 
 	elector atomic.Pointer[election.Elector]
 	// tenure is the [election.Tenure] of its latest term as leader.

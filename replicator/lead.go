@@ -73,6 +73,9 @@ func leaveTarget(closing, tenure context.Context, target connector.Leaver) {
 func (f *flow) keepTrying(ctx context.Context, source connector.Source, target connector.Target) error {
 	began, troubled := time.Now(), time.Now()
 	for {
+		if err := f.awaitNextLogin(ctx, troubled); err != nil {
+			return err
+		}
 		leave, err := f.gate.enter(ctx)
 		if err != nil {
 			return err
@@ -109,6 +112,11 @@ func (f *flow) keepTrying(ctx context.Context, source connector.Source, target c
 		case down && time.Since(troubled) > handOverAfter && f.hasStandby():
 			return err
 		}
+		if errors.Is(err, connector.ErrLogin) {
+			f.refusal = refusal{err: err, until: time.Now().Add(policy.Delay(f.failures))}
+			f.failures++
+			continue
+		}
 		if f.ballot.held() { // a standby may be able to do what this node cannot
 			policy.Max = min(policy.Max, handOverAfter)
 		}
@@ -117,6 +125,27 @@ func (f *flow) keepTrying(ctx context.Context, source connector.Source, target c
 		}
 		f.failures++
 	}
+}
+
+// refusal is a refused login, and the time before which this node does not try again.
+// It outlasts a term, or nodes that pass a flow round would each try at every turn.
+type refusal struct {
+	err   error
+	until time.Time
+}
+
+// awaitNextLogin waits out a refusal. It returns that refusal if a standby should try meanwhile.
+func (f *flow) awaitNextLogin(ctx context.Context, troubled time.Time) error {
+	for time.Now().Before(f.refusal.until) {
+		f.health.setState(Retrying)
+		if time.Since(troubled) > handOverAfter && f.hasStandby() {
+			return f.refusal.err
+		}
+		if backoff.Sleep(ctx, min(time.Until(f.refusal.until), time.Second)) != nil {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
 }
 
 // persist tries to get something until it has it, or ctx ends.
