@@ -268,7 +268,7 @@ func TestConnectorSettings(t *testing.T) {
 		between("feed://a", "west"):                                 "line 3: streams[0].tables: is required",
 		between("feed://a", "west", "tabels: a"):                    "did you mean tables?",
 		between("east", "west", "topic: a"):                         "line 6: streams[0].topic: is a setting for a target of sink://, and target_url is nats://",
-		between("east", "ftp://b", "topic: a"):                      "ftp:// is unknown…nats, tls, ws, wss, sink, sink+https",
+		between("east", "ftp://b", "topic: a"):                      "ftp:// is unknown…nats, tls, ws, wss, context, sink, sink+https",
 		between("east", "feed://b"):                                 "feed:// cannot be a target",
 		between("east", "sink://b", "target_stream: X"):             "line 6: streams[0].target_stream: is a setting for a JetStream target",
 		between("east", "sink://b", "clusters: {a: {}, a: {}}"):     "given twice",

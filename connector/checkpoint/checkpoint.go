@@ -64,6 +64,8 @@ type Checkpoint struct {
 	// Made is the id of a target that sr created, and Followed is a digest of the source's settings when that target last followed them.
 	Made     string `json:"made,omitempty"`
 	Followed string `json:"followed,omitempty"`
+	// Inbox is the flow's inbox prefix at the target, unless that is the default.
+	Inbox string `json:"inbox,omitempty"`
 
 	// UnrecordedFrom, unless it is 0, is the first sequence that only the durable consumer
 	// has passed. The consumer is moved more often than the checkpoint is saved.

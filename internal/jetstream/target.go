@@ -108,7 +108,7 @@ func (w *writer) prepare(ctx context.Context) error {
 	switch {
 	case flow.NoTargetCreate && (errors.Is(err, natsconn.ErrDenied) || jsapi.Is(err, jsapi.NotEnabled)):
 		w.goBlind(err)
-		return nil
+		return w.recordInboxPrefix(ctx)
 	case errors.Is(err, natsconn.ErrDenied):
 		return fmt.Errorf("stream %s: %w; for an account that may only publish, set no_target_create", name, err)
 	case jsapi.Is(err, jsapi.StreamNotFound) && flow.NoTargetCreate:
@@ -129,6 +129,9 @@ func (w *writer) prepare(ctx context.Context) error {
 		return err
 	}
 	if err := w.follow(ctx); err != nil {
+		return err
+	}
+	if err := w.recordInboxPrefix(ctx); err != nil {
 		return err
 	}
 	if err := w.listenForMore(ctx); err != nil {

@@ -51,6 +51,8 @@ type Handover struct {
 	// source is nil if that is down.
 	source *js.StreamConfig
 	made   bool
+	// inboxPrefixes are those that flows to the stream have recorded.
+	inboxPrefixes []string
 	// steps are those of its consumers. allWanted says that it can get interest retention and lose no message.
 	steps     []*Step
 	allWanted bool
@@ -72,6 +74,7 @@ func (all handovers) add(flow *config.Flow, target end, source *js.StreamConfig,
 	h := all[opened.ID]
 	if h == nil {
 		h = &Handover{Stream: flow.Stream, TargetStream: target.Name, target: target, source: source}
+		h.inboxPrefixes = plan.InboxPrefixes(&opened.Info.Config)
 		all[opened.ID] = h
 	}
 	if flow.Stream != h.Stream {
@@ -79,6 +82,9 @@ func (all handovers) add(flow *config.Flow, target end, source *js.StreamConfig,
 	}
 	h.flows = append(h.flows, flow)
 	h.made = h.made || plan.Made(opened, saved)
+	if saved.Inbox != "" {
+		h.inboxPrefixes = append(h.inboxPrefixes, saved.Inbox)
+	}
 }
 
 // listHandovers starts those of the routes.
@@ -189,7 +195,7 @@ func (h *Handover) warnOf(left []plan.Difference) {
 // whoWrites also says what the user can do about it.
 func (j *Job) whoWrites(ctx context.Context, h *Handover) (_ Writing, why string, err error) {
 	const again = "run this command again"
-	hasWriter, err := presence.HasWriter(ctx, h.target.Stream)
+	hasWriter, err := presence.HasWriter(ctx, h.target.Stream, h.inboxPrefixes)
 	switch {
 	case errors.Is(err, presence.ErrUnknown):
 		return MaybeAFlow, fmt.Sprintf("%v; stop every flow to it, and %s with --assume-stopped", err, again), nil
@@ -224,7 +230,7 @@ func (j *Job) hasLease(ctx context.Context, flow *config.Flow) bool {
 // handOver decides again on the stream as it is now, since it may have grown since the plan was made.
 func (j *Job) handOver(ctx context.Context, h *Handover) error {
 	if h.Writing == NoFlow {
-		hasWriter, err := presence.HasWriter(ctx, h.target.Stream)
+		hasWriter, err := presence.HasWriter(ctx, h.target.Stream, h.inboxPrefixes)
 		if err != nil {
 			return err
 		}

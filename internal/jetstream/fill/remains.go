@@ -25,7 +25,7 @@ const cleanupTime = 2 * time.Second
 
 // fillerSubject is where a process answers while it restores a stream.
 func fillerSubject(stream jsapi.Stream) string {
-	return cmp.Or(stream.Conn.Opts.InboxPrefix, "_INBOX") + ".sr-fills." + cmp.Or(stream.Conn.Domain(), "_") + "." + stream.Name
+	return stream.Conn.InboxPrefix() + ".sr-fills." + cmp.Or(stream.Conn.Domain(), "_") + "." + stream.Name
 }
 
 // announce answers for a restore until withdraw is called. A process that is killed or frozen does not.

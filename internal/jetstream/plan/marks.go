@@ -3,6 +3,7 @@ package plan
 import (
 	"encoding/json"
 	"maps"
+	"slices"
 	"strings"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -20,6 +21,8 @@ const (
 	sourceKey = "sr.source"
 	// batchedKey names the flow that has turned allow_batched on for the time being.
 	batchedKey = "sr.batched"
+	// inboxesKey lists, with spaces between, the inbox prefixes of its flows other than the default.
+	inboxesKey = "sr.inboxes"
 
 	serverKeys = "_nats."
 )
@@ -53,6 +56,17 @@ func WithoutBatches(cfg js.StreamConfig) js.StreamConfig {
 	if BatchesOwner(&cfg) != "" {
 		cfg.AllowBatchPublish = false
 		cfg.Metadata = withoutKeys(cfg.Metadata, batchedKey)
+	}
+	return cfg
+}
+
+// InboxPrefixes lists those that [WithInboxPrefix] has recorded.
+func InboxPrefixes(cfg *js.StreamConfig) []string { return strings.Fields(cfg.Metadata[inboxesKey]) }
+
+// WithInboxPrefix records that a flow with this inbox prefix writes to the stream.
+func WithInboxPrefix(cfg js.StreamConfig, prefix string) js.StreamConfig {
+	if known := InboxPrefixes(&cfg); !slices.Contains(known, prefix) {
+		cfg.Metadata = withKey(cfg.Metadata, inboxesKey, strings.Join(append(known, prefix), " "))
 	}
 	return cfg
 }
@@ -104,7 +118,7 @@ func isFirstSource(target, source *js.StreamConfig) bool {
 // Declared is a stream's configuration as its applications know it: without what sr and the server have added or changed.
 func Declared(cfg *js.StreamConfig) js.StreamConfig {
 	declared := WithoutBatches(*cfg)
-	declared.Metadata = withoutKeys(declared.Metadata, serverKeys, createdKey, sourceKey)
+	declared.Metadata = withoutKeys(declared.Metadata, serverKeys, createdKey, sourceKey, inboxesKey)
 	if !Marked(cfg) {
 		return declared
 	}

@@ -162,10 +162,16 @@ func (c *Conn) Abort(cause error) {
 	}
 }
 
+// DefaultInboxPrefix is that of a connection whose URL gives none.
+const DefaultInboxPrefix = "_INBOX"
+
+// InboxPrefix starts the subjects that the user may subscribe to for answers.
+func (c *Conn) InboxPrefix() string { return cmp.Or(c.Opts.InboxPrefix, DefaultInboxPrefix) }
+
 // Inbox returns a new prefix for reply subjects. It is short, since a reply
 // subject travels with every message.
 func (c *Conn) Inbox() string {
 	var id [6]byte
 	_, _ = rand.Read(id[:]) // it never fails
-	return cmp.Or(c.Opts.InboxPrefix, "_INBOX") + "." + base64.RawURLEncoding.EncodeToString(id[:])
+	return c.InboxPrefix() + "." + base64.RawURLEncoding.EncodeToString(id[:])
 }

@@ -212,3 +212,28 @@ func TestAbortGivesItsCause(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestManyUsersCostAServerFewRefusedLogins(t *testing.T) {
+	t.Parallel()
+	s := startServer(t, func(o *server.Options) { o.Authorization = "right" })
+	link := natstest.NewLink(t, 0, s.Addr().String())
+	pool, e := newPool(t), at(strings.Replace(link.URL(), "://", "://wrong@", 1))
+	ask := func() {
+		if _, err := pool.Get(t.Context(), e); !errors.Is(err, connector.ErrLogin) {
+			t.Fatalf("got %v", err)
+		}
+	}
+	ask()
+	r := pool.routes[keyOf(e, "")]
+	r.refusedSince = r.refusedSince.Add(-time.Hour)
+	for range 20 {
+		ask()
+	}
+	if link.Accepted() != 1 {
+		t.Errorf("the server saw %d logins", link.Accepted())
+	}
+
+	r.failedAt = r.failedAt.Add(-longestRefusal)
+	natstest.Must(t, s.ReloadOptions(serverOptions(func(o *server.Options) { o.Authorization = "wrong" })))
+	get(t, pool, e)
+}

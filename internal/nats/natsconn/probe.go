@@ -36,7 +36,7 @@ func (p *Pool) Probe(ctx context.Context, what string, e config.Endpoint) (*Conn
 		finding.OK(what+" login", "accepted"),
 	}
 	if err := conn.trace(ctx, conn.Inbox(), conn.Inbox()); errors.Is(err, errNoTrace) {
-		remedy := "let the user publish to " + cmp.Or(conn.Opts.InboxPrefix, "_INBOX") + ".>"
+		remedy := "let the user publish to " + conn.InboxPrefix() + ".>"
 		if conn.OlderThan(2, 11) {
 			remedy = "upgrade the server to 2.11"
 		}
