@@ -273,3 +273,18 @@ func pollKafka(t *testing.T, consumer *kgo.Client) []*kgo.Record {
 	natstest.Must(t, fetches.Err())
 	return fetches.Records()
 }
+
+func TestIntegrationPostgresLettersUndoNoLaterChange(t *testing.T) {
+	s, e := newShop(t), newPickyEndpoint(t)
+	s.add(1, 3)
+	config := s.config(e.URL, append(toFile(t), "snapshot: true")...)
+	exits(t, 0, byFile(t, "copy", config), "set 3 aside")
+
+	e.mended.Store(true)
+	s.sql("delete from orders where id = 1; update orders set v = 1 where id = 2")
+	exits(t, 0, byFile(t, "copy", config))
+	exits(t, 0, byFile(t, "admin dead-letters replay", config), "Replayed 1 of 3")
+	if docs := e.Documents(); len(docs) != 2 || gjson.Get(docs["2"], "op").Str != "UPDATE" || docs["3"] == "" {
+		t.Errorf("the endpoint holds %v", docs)
+	}
+}
