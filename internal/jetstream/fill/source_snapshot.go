@@ -63,7 +63,10 @@ func (s *source) readSnapshot(ctx context.Context) error {
 	if err := s.begin(ctx, held); err != nil {
 		return err
 	}
-	return decoder.messages(func(m *message) error { return s.to.add(ctx, m) })
+	if err := decoder.messages(func(m *message) error { return s.to.add(ctx, m) }); err != nil || s.to.count >= held.Msgs {
+		return err
+	}
+	return s.checkGap(ctx, s.to.seq+1, s.to.last+1) // a store that is closed meanwhile may look like one that has ended
 }
 
 // readBlocks reads the snapshot of a server before 2.15. Blocks still hold deleted messages, so it first asks which those are.

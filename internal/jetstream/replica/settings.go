@@ -62,6 +62,7 @@ func waitForPromotion() []string {
 		"mirror", "mirror_direct", "sources", "republish", "allow_msg_schedules", "subject_delete_marker_ttl",
 		"allow_atomic", "allow_batched", "no_ack", "max_consumers", "consumer_limits", "deny_delete", "deny_purge", "sealed",
 		"max_msgs", "max_bytes", "max_age", "max_msg_size", "discard", "discard_new_per_subject", "placement",
+		"first_seq", // 2.10 purges a stream that still starts there, when it restarts
 	}
 }
 
