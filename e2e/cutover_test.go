@@ -115,7 +115,7 @@ func TestCutoverSaysWhenTheCopyIsNotFinished(t *testing.T) {
 		t.Error(line)
 	}
 	p.fill(6, 7)
-	exits(t, 0, p.byFlags("cutover"), "^create", "sequence 6 is not on the target yet")
+	exits(t, 1, p.byFlags("cutover"), "^create", "sequence 6 is not on the target yet")
 }
 
 func TestCutoverRefusesToSkipWhatWasNeverCopied(t *testing.T) {

@@ -48,6 +48,8 @@ type Handover struct {
 	// flows are those of this command that write to the stream. The first says what it is to be.
 	flows  []*config.Flow
 	target end
+	// pairs are those of the flows whose source is up.
+	pairs []*pair
 	// source is nil if that is down.
 	source *js.StreamConfig
 	made   bool
@@ -93,6 +95,7 @@ func listHandovers(routes []*route, steps []*Step) handovers {
 	for _, r := range routes {
 		for _, p := range r.pairs {
 			all.add(&p.flow, p.target, &p.source.info.Config, p.saved)
+			all[p.targetID].pairs = append(all[p.targetID].pairs, p)
 		}
 	}
 	for _, s := range steps {
@@ -126,7 +129,7 @@ func (j *Job) planHandovers(ctx context.Context, c *Cutover, all handovers, sour
 	})
 	_ = each(atOnce, len(c.Streams), func(i int) error {
 		h := c.Streams[i]
-		c.fail("stream "+h.TargetStream, j.planHandover(ctx, h, c.options.AssumeStopped))
+		c.fail("stream "+h.TargetStream, j.planHandover(ctx, c, h))
 		return nil
 	})
 }
@@ -159,15 +162,15 @@ func (j *Job) targetsOf(ctx context.Context, flow *config.Flow) (targets []end, 
 	return targets, nil
 }
 
-func (j *Job) planHandover(ctx context.Context, h *Handover, assumeStopped bool) (err error) {
+func (j *Job) planHandover(ctx context.Context, c *Cutover, h *Handover) (err error) {
 	var why string
 	h.Writing = NotLookedAt
-	if !assumeStopped {
+	if !c.options.AssumeStopped {
 		h.Writing, why, err = j.whoWrites(ctx, h)
 	}
 	isFree := h.Writing == NoFlow || h.Writing == NotLookedAt
 	if isFree {
-		err = h.findInterest(ctx, h.steps)
+		err = errors.Join(h.findInterest(ctx, h.steps), h.checkCopied(ctx, c.reads))
 	}
 	cfg, left := h.decide(h.target.info)
 	h.Settings = jsapi.Differing(h.target.info.Config, cfg)

@@ -135,7 +135,7 @@ func (v *verifier) removedAtTarget(ctx context.Context, m *connector.Message) (w
 		return "", false, nil
 	}
 	cfg, state, flow := &v.target.info.Config, &v.target.info.State, &v.flow
-	usersOwn := !plan.Marked(cfg)
+	usersOwn := !plan.Made(v.target.opened(), v.saved)
 	if cfg.Retention != js.LimitsPolicy && v.targetHasConsumers {
 		return consumed, true, nil
 	}

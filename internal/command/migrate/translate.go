@@ -74,6 +74,8 @@ type translation struct {
 	copied, returned *ladder
 	// firstBare is the target's first message that may be a copy without a provenance header.
 	firstBare uint64
+	// held has the source sequences of the copies that were seen, replayed dead letters among them.
+	held seqSet
 }
 
 // translate lowers each step's TargetSeq to what this flow's messages need, or refuses it.
@@ -81,18 +83,9 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 	if len(steps) == 0 {
 		return nil
 	}
-	t := &translation{pair: p, copied: newLadder(steps), firstBare: p.target.info.State.LastSeq + 1}
-	err := p.target.backwardsFrom(ctx, streamlog.ShortStretch, p.cover, func(m *connector.Message) error {
-		original, err := p.originalOf(ctx, m)
-		if original > 0 {
-			t.copied.add(link{original, m.Position.Seq})
-		} else if p.allBare || p.mayBeBare(m) || provenance.HasBeenIn(m.RawHeader, p.sourceID) {
-			t.firstBare = min(t.firstBare, m.Position.Seq)
-		}
+	t := &translation{pair: p, copied: newLadder(steps)}
+	if err := t.findCopies(ctx); err != nil {
 		return err
-	}, t.copied.complete)
-	if err != nil {
-		return fmt.Errorf("target: %w", err)
 	}
 	if err := t.findReturned(ctx, steps, onTarget); err != nil {
 		return fmt.Errorf("source: %w", err)
@@ -116,16 +109,46 @@ func (p *pair) translate(ctx context.Context, steps []*Step, onTarget []*js.Cons
 			s.Action = Create
 		}
 	}
+	if err := t.refuseAtGaps(ctx, steps); err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
 	return nil
+}
+
+// findCopies reads the target backwards, as far as the lowest rung.
+func (t *translation) findCopies(ctx context.Context) error {
+	t.firstBare, t.held = t.target.info.State.LastSeq+1, seqSet{}
+	err := t.target.backwardsFrom(ctx, streamlog.ShortStretch, t.cover, func(m *connector.Message) error {
+		original, err := t.originalOf(ctx, m)
+		if c := t.replays.CopyOf(m); c != nil && c.SourceID == t.sourceID {
+			t.held.add(c.Seq)
+		}
+		if original > 0 {
+			t.copied.add(link{original, m.Position.Seq})
+			t.held.add(original)
+		} else if t.allBare || t.mayBeBare(m) || provenance.HasBeenIn(m.RawHeader, t.sourceID) {
+			t.firstBare = min(t.firstBare, m.Position.Seq)
+		}
+		return err
+	}, t.copied.complete)
+	if err != nil {
+		return fmt.Errorf("target: %w", err)
+	}
+	return nil
+}
+
+// owesNothing reports whether the flow's checkpoint is at the source's end, or there is no telling what it owes.
+func (t *translation) owesNothing() bool {
+	atEnd := t.saved.Confirmed.Target == t.targetID && t.saved.Floor >= t.source.info.State.LastSeq
+	return atEnd || t.allBare && t.target.info.State.Msgs > 0 || t.flow.Samples()
 }
 
 // firstOwed is the first source sequence that the flow has yet to copy, or 0 if there is none or no telling.
 func (t *translation) firstOwed(ctx context.Context) (uint64, error) {
-	last := t.source.info.State.LastSeq
-	if t.allBare && t.target.info.State.Msgs > 0 || t.flow.Samples() || t.saved.Confirmed.Target == t.targetID && t.saved.Floor >= last {
+	if t.owesNothing() {
 		return 0, nil
 	}
-	_, owed, err := t.walk(ctx, t.copied.highest, last)
+	_, owed, err := t.walk(ctx, t.copied.highest, t.source.info.State.LastSeq)
 	return owed, err
 }
 

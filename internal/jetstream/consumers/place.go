@@ -190,11 +190,7 @@ var errOvertaken = errors.New("the stream changed while it was being placed")
 
 func (p *Placer) advance(ctx context.Context, m Move, c *jsapi.WholeConsumer) error {
 	if m.way == byReset {
-		if err := p.mayWrite(ctx); err != nil {
-			return err
-		}
-		_, err := p.Stream.ResetConsumer(ctx, c.Name, m.resetTo)
-		return err
+		return p.reset(ctx, c.Name, m.resetTo)
 	}
 	if m.anew && startsAtEnd(&c.Config) {
 		through := c.Delivered.Stream
@@ -213,6 +209,27 @@ func (p *Placer) advance(ctx context.Context, m Move, c *jsapi.WholeConsumer) er
 		return p.read(ctx, &c.ConsumerInfo, m.goal.Done, nil)
 	}
 	return nil
+}
+
+// resetPatience is how long the first reset is waited for.
+const resetPatience = 2 * time.Second
+
+// reset asks twice if it must. A cluster drops the request if it comes before the
+// subscription of a new consumer's leader has reached the other servers.
+func (p *Placer) reset(ctx context.Context, name string, seq uint64) error {
+	ask := func(ctx context.Context) error {
+		if err := p.mayWrite(ctx); err != nil {
+			return err
+		}
+		_, err := p.Stream.ResetConsumer(ctx, name, seq)
+		return err
+	}
+	first, cancel := context.WithTimeout(ctx, resetPatience)
+	defer cancel()
+	if err := ask(first); err == nil || first.Err() == nil || ctx.Err() != nil {
+		return err
+	}
+	return ask(ctx)
 }
 
 // startsAtEnd reports whether a message that arrives just before a consumer is made changes where it starts.
