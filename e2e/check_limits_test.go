@@ -198,6 +198,33 @@ func TestCheckPredictsAPreparedTarget(t *testing.T) {
 	}
 }
 
+func TestCheckFailsATargetThatWillRefusePartOfTheBacklog(t *testing.T) {
+	t.Parallel()
+	for name, limit := range map[string]func(cfg *jetstream.StreamConfig, sourceBytes int64){
+		"max_msgs":  func(cfg *jetstream.StreamConfig, _ int64) { cfg.MaxMsgs = 19 },
+		"max_bytes": func(cfg *jetstream.StreamConfig, sourceBytes int64) { cfg.MaxBytes = sourceBytes },
+		"max_msgs_per_subject": func(cfg *jetstream.StreamConfig, _ int64) {
+			cfg.MaxMsgsPerSubject, cfg.DiscardNewPerSubject = 19, true
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p, cfg := ordersPair(t, 20), orders()
+			cfg.Discard = jetstream.DiscardNew
+			limit(&cfg, int64(p.source.Info("ORDERS").State.Bytes))
+			p.target.Stream(cfg)
+			exits(t, 1, byFile(t, "check", p.config()), "FAIL.*target room: .*refuse.*"+name)
+			exits(t, 0, byFile(t, "check", p.config("start_sequence: 16")))
+		})
+	}
+}
+
+func TestCheckWarnsThatTheCopyOfAnInterestStreamFillsSooner(t *testing.T) {
+	p, cfg := newPair(t), ordersOfAtMost(20)
+	cfg.Retention = jetstream.InterestPolicy
+	p.source.Stream(cfg)
+	exits(t, 0, byFile(t, "check", p.config()), "WARN.*max_msgs.*slow consumer")
+}
+
 // A flow searches a target that others write to, and needs a consumer for that.
 func TestCheckPredictsATargetWithNoRoomForAConsumer(t *testing.T) {
 	p := ordersPair(t, 20)

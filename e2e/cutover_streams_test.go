@@ -48,7 +48,7 @@ func variedApplication() application {
 			orders(),
 			{
 				Name: "BOUNDED", Subjects: []string{"bounded.>"}, Metadata: map[string]string{"team": "a"},
-				MaxBytes: 1 << 20, MaxMsgSize: 4096, Discard: jetstream.DiscardNew,
+				MaxBytes: 1 << 20, MaxMsgSize: 4096, Discard: jetstream.DiscardNew, FirstSeq: 1000,
 			},
 			{
 				Name: "LOUD", Subjects: []string{"loud.>"}, RePublish: &jetstream.RePublish{Source: "loud.>", Destination: "heard.>"},

@@ -85,6 +85,9 @@ func TestATargetFollowsWithoutTheSourcesAdvisories(t *testing.T) {
 	p.waitStarted()
 	p.updateSource(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgs = 1000 })
 	p.waitForTarget("max_msgs", func(cfg jetstream.StreamConfig) bool { return cfg.MaxMsgs == 1000 })
+	p.updateSource(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgs = 2000 })
+	p.fill(1, 1500) // before the next poll
+	p.expect(1, 1500)
 	if line := sr.Line("held up"); line != "" {
 		t.Error(line)
 	}
@@ -201,6 +204,36 @@ func TestTheCopyOfAMirroredBucketHasReadableKeys(t *testing.T) {
 	natstest.Must(t, err)
 	if info := p.target.Info("KV_EDGE"); string(entry.Value()) != "of size.eu" || info.State.LastSeq != 2 {
 		t.Errorf("the key has %q, in %+v", entry.Value(), info)
+	}
+}
+
+func TestTheCopyOfABucketWithSeveralSourcesHasTheKeysOfAll(t *testing.T) {
+	p := newPair(t)
+	all := jetstream.KeyValueConfig{Bucket: "ALL"}
+	for _, name := range []string{"A", "B"} {
+		origin, err := p.source.JS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: name})
+		natstest.Must(t, err)
+		_, err = origin.PutString(t.Context(), "from."+name, name)
+		natstest.Must(t, err)
+		all.Sources = append(all.Sources, &jetstream.StreamSource{Name: name})
+	}
+	_, err := p.source.JS.CreateKeyValue(t.Context(), all)
+	natstest.Must(t, err)
+	p.source.WaitFor("KV_ALL", 2)
+
+	config := srtest.Config("EAST", srtest.Flow("KV_*", p.sourceURL, p.targetURL))
+	exits(t, 0, byFile(t, "check", config), "WARN.*KV_ALL.*sources is not set")
+	exits(t, 0, byFile(t, "copy", config))
+	exits(t, 0, byFile(t, "verify", config), "KV_ALL matches: 2 messages")
+	exits(t, 0, byFile(t, "cutover", config, "--yes"), "warning: sources is not set")
+	copied, err := p.target.JS.KeyValue(t.Context(), "ALL")
+	natstest.Must(t, err)
+	for _, name := range []string{"A", "B"} {
+		entry, err := copied.Get(t.Context(), "from."+name)
+		natstest.Must(t, err)
+		if string(entry.Value()) != name {
+			t.Errorf("the key from %s has %q", name, entry.Value())
+		}
 	}
 }
 

@@ -19,18 +19,13 @@ import (
 // checkFollowing gives an existing stream as it would be once it has followed its source.
 func (e *ends) checkFollowing(ctx context.Context) (cfg js.StreamConfig, found []connector.Finding) {
 	cfg = e.stream.Info.Config
-	var backlog uint64
-	if e.source != nil {
-		state := &e.source.Stream().Info.State
-		backlog = state.Bytes / max(state.Msgs, 1) * min(state.Msgs, state.LastSeq-min(e.checkpoint().Floor, state.LastSeq))
-	}
 	wanted := cfg
 	if e.source != nil && e.follows() {
 		wanted = e.planSource().Follow(cfg, e.checkpoint().Followed)
 	}
 	// An account whose limits cannot be seen has let the stream be made, at least.
 	_ = e.opts.Survey.At(e.env.Flow.Target()).Limits(ctx, e.api.Conn, func(limits *js.AccountInfo) {
-		found = plan.CheckUsage(limits, cfg, backlog)
+		found = plan.CheckUsage(limits, cfg, e.backlog().Bytes)
 		wanted.MaxBytes = e.planSource().FitGrowth(limits, &cfg, wanted.MaxBytes)
 	})
 

@@ -90,15 +90,17 @@ func (e *ends) listenForMore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	wasMarked := plan.Marked(&e.stream.Info.Config)
 	refused, err := e.edit(ctx, func(cfg js.StreamConfig) js.StreamConfig {
 		if wider := plan.Widen(cfg.Subjects, selected, e.unheard); wider != nil {
 			cfg.Subjects = wider
 		}
-		return plan.WithRecord(cfg, &e.planSource().Info.Config)
+		return plan.TakeBack(cfg, &e.planSource().Info.Config)
 	})
 	if err := cmp.Or(err, refused["subjects"]); err != nil {
 		return err
 	}
+	e.sayTakenBack(wasMarked, "more subjects")
 	e.env.Logger.Info("added subjects to the target stream", "target_stream", e.api.Name, "subjects", e.stream.Info.Config.Subjects)
 	return nil
 }

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/checkpoint"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
@@ -25,6 +27,35 @@ func (r *reader) checkEdits(info *js.StreamInfo) error {
 		return connector.ErrReopen
 	}
 	return nil
+}
+
+// lookInterval spaces the questions of a busy flow that gets no advisories.
+const lookInterval = 50 * time.Millisecond
+
+// lastLook is when the source's settings were last asked for, and its last sequence then.
+type lastLook struct {
+	at      time.Time
+	lastSeq uint64
+}
+
+// checkEditsBefore is checkEdits for any edit that was made before the message at seq was stored.
+// Without advisories that takes a question, which is asked only if the target could drop copies by a limit that it follows.
+func (r *reader) checkEditsBefore(ctx context.Context, seq uint64) error {
+	cfg := &r.stream.Info.Config
+	limited := cfg.MaxMsgs > 0 || cfg.MaxBytes > 0 || cfg.MaxMsgsPerSubject > 0
+	covered := seq <= max(r.lastLook.lastSeq, r.stream.Info.State.LastSeq)
+	if !limited || covered || !r.edits.Deaf() || r.Checkpoint().Made == "" {
+		return r.edits.Check(ctx, r.checkEdits)
+	}
+	if err := backoff.Sleep(ctx, lookInterval-time.Since(r.lastLook.at)); err != nil {
+		return err
+	}
+	info, err := r.api.Info(ctx)
+	if err != nil {
+		return err
+	}
+	r.lastLook = lastLook{at: time.Now(), lastSeq: info.State.LastSeq}
+	return r.checkEdits(info)
 }
 
 // planSource is what the target is planned from. It is empty if the source is not a stream.
@@ -84,8 +115,14 @@ func (e *ends) follow(ctx context.Context) error {
 	if !e.follows() {
 		return nil
 	}
+	e.judgeFilling()
 	from, was, followed := e.planSource(), e.stream.Info.Config, e.checkpoint().Followed
-	decide := func(cfg js.StreamConfig) js.StreamConfig { return from.Follow(cfg, followed) }
+	decide := func(cfg js.StreamConfig) js.StreamConfig {
+		if e.filling {
+			return from.WithRoom(cfg, followed)
+		}
+		return from.Follow(cfg, followed)
+	}
 	refused, err := e.edit(ctx, decide)
 	if err == nil && jsapi.IsNoRoom(refused["max_bytes"]) {
 		from.Tight, e.tight = true, true
@@ -99,6 +136,7 @@ func (e *ends) follow(ctx context.Context) error {
 	}
 
 	e.refused = refused
+	e.sayTakenBack(plan.Marked(&was), "room for headers")
 	if len(refused) == 0 {
 		e.source.Amend(func(c *checkpoint.Checkpoint) { c.Followed = from.Digest() })
 	}
@@ -107,6 +145,14 @@ func (e *ends) follow(ctx context.Context) error {
 		e.env.Logger.Info("the target stream has followed its source", "target_stream", e.api.Name, "settings", changed)
 	}
 	return nil
+}
+
+// sayTakenBack warns if an edit has undone a hand-over.
+func (e *ends) sayTakenBack(wasMarked bool, need string) {
+	if !wasMarked && plan.Marked(&e.stream.Info.Config) {
+		e.env.Logger.Warn("the copies need "+need+", so the target stream is no longer handed over, and an application's CreateStream of it fails with 10058",
+			"target_stream", e.api.Name, "remedy", "stop the flow and run sr cutover before the applications move")
+	}
 }
 
 // reportDrift tells of the settings in which the target, as info describes it, has not followed its source.

@@ -14,14 +14,13 @@ import (
 
 // mayGrow reports whether the flow may add room for headers to the target, as cfg describes it.
 func (w *writer) mayGrow(cfg *js.StreamConfig) bool {
-	return cfg.MaxBytes > 0 && w.source != nil && plan.Marked(cfg) && w.follows() && !w.tight && w.refused["max_bytes"] == nil
+	return cfg.MaxBytes > 0 && w.source != nil && w.follows() && !w.tight && w.refused["max_bytes"] == nil
 }
 
 // watchRoom starts to count copies, if the target has no room for headers yet.
 func (w *writer) watchRoom() {
 	info, from := w.stream.Info, w.planSource()
-	from.Filling = true
-	if !w.filling && w.mayGrow(&info.Config) && from.Follow(info.Config, from.Digest()).MaxBytes != info.Config.MaxBytes {
+	if !w.filling && w.mayGrow(&info.Config) && from.WithRoom(info.Config, from.Digest()).MaxBytes != info.Config.MaxBytes {
 		w.roomLeft = new(info.Config.MaxBytes - int64(info.State.Bytes))
 	}
 }
@@ -32,10 +31,22 @@ func (w *writer) outgrows(msgs []*connector.Message) bool {
 		return false
 	}
 	from := w.planSource()
+	var size int64
 	for _, m := range msgs {
-		*w.roomLeft -= from.CopySize(m)
+		size += from.CopySize(m)
+	}
+	if *w.roomLeft -= size; *w.roomLeft < 0 {
+		w.overflow = size
 	}
 	return *w.roomLeft < 0
+}
+
+// judgeFilling decides whether the target needs room now. The count that ended the last attempt
+// knows nothing of what has expired, been replaced or been consumed since it began.
+func (e *ends) judgeFilling() {
+	info := e.stream.Info
+	e.filling = e.unwritten > 0 && int64(info.State.Bytes)+e.unwritten > info.Config.MaxBytes/2 || e.filling && plan.Marked(&info.Config)
+	e.unwritten = 0
 }
 
 // checkHeadroom ends the attempt if a target that is filling up needs more room, as it does when the source's messages get smaller.

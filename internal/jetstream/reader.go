@@ -55,6 +55,7 @@ type reader struct {
 	feed       atomic.Pointer[streamread.Feed]
 	gaps       gaps
 	edits      *streamread.Edits // nil unless the target may follow them
+	lastLook   lastLook
 	nudge      wake.Signal
 	stop       func()
 	background sync.WaitGroup
@@ -97,7 +98,7 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 	}
 	msgs, err := r.fetch(ctx)
 	if err == nil && r.edits != nil { // they may depend on a limit that has just been raised
-		err = r.edits.Check(ctx, r.checkEdits)
+		err = r.checkEditsBefore(ctx, msgs[len(msgs)-1].Position.Seq)
 	}
 	if err != nil {
 		return nil, err

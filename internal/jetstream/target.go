@@ -43,7 +43,9 @@ type Target struct {
 	quiet  quiet
 	// ownsBatches says that allow_batched was on in this flow's name when the target was last opened.
 	ownsBatches bool
-	// filling says that an attempt has ended for want of room for headers.
+	// unwritten is the size of the copies for which the last attempt had no room.
+	unwritten int64
+	// filling says that the target needs room for headers, however little the source holds.
 	filling bool
 }
 

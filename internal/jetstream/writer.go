@@ -40,6 +40,8 @@ type writer struct {
 	switchesBatches bool
 	// roomLeft is the bytes that may be written before the target needs room for headers; nil if it will get none.
 	roomLeft *int64
+	// overflow is the size of the copies for which that was not enough.
+	overflow int64
 	// reopening says that nothing more is written until the target's settings have been changed.
 	reopening bool
 
@@ -270,6 +272,6 @@ func (w *writer) Close(ctx context.Context) error {
 	}
 	w.driver.Close()
 	natslink.AwaitEnd(ctx, w.api.Conn, w.cancel, &w.writing, &w.background)
-	w.filling = w.filling || w.roomLeft != nil && *w.roomLeft < 0
+	w.unwritten = w.overflow
 	return nil
 }

@@ -81,6 +81,22 @@ func (from Source) Follow(target js.StreamConfig, followed string) js.StreamConf
 	return WithRecord(target, &from.Info.Config)
 }
 
+// WithRoom is [Source.Follow] for a target that the copies are about to fill. One that was handed over is
+// taken back if that gives it room for their headers, unless its applications have lowered its max_bytes.
+func (from Source) WithRoom(target js.StreamConfig, followed string) js.StreamConfig {
+	from.Filling = true
+	target = from.Follow(target, followed)
+	if Marked(&target) || target.MaxBytes < Declared(&from.Info.Config).MaxBytes {
+		return target
+	}
+	takenBack := TakeBack(target, &from.Info.Config)
+	takenBack = from.Follow(takenBack, followed)
+	if takenBack.MaxBytes == target.MaxBytes {
+		return target
+	}
+	return takenBack
+}
+
 // isAbout keeps a max_bytes from being edited for each small change in the size of the source's messages.
 func isAbout(has, wanted int64, from Source) bool {
 	return from.Flow.TargetMaxBytes == 0 && has > from.Info.Config.MaxBytes && wanted > 0 && wanted <= has+has/50
@@ -112,6 +128,9 @@ func (from Source) Drift(target *js.StreamConfig) (found []Difference) {
 func (from Source) drift(s setting, target, wanted, source *js.StreamConfig) string {
 	switch {
 	case s.name == "subjects":
+		if target.SubjectTransform != nil && s.same(target, source) { // handed over; a flow adds subjects when a copy needs them
+			return ""
+		}
 		if slices.ContainsFunc(wanted.Subjects, func(pattern string) bool { return !covered(target.Subjects, pattern) }) {
 			return "the target does not listen on all of " + strings.Join(wanted.Subjects, ", ")
 		}
@@ -169,6 +188,12 @@ func (from Source) Differences(target *js.StreamConfig, made bool) []Difference 
 		found = append(found, s.difference(target, &source, effect, remedy))
 	}
 
+	if limited := target.MaxMsgs > 0 || target.MaxBytes > 0; limited && target.Discard == js.DiscardOld &&
+		source.Retention == js.InterestPolicy && target.Retention == js.LimitsPolicy {
+		const detail = "max_msgs and max_bytes count only unacknowledged messages on the source, and all on the target: " +
+			"the target can drop messages that the source still holds for a slow consumer"
+		found = append(found, Difference{Setting: "retention", Detail: detail, Remedy: "raise them at the source, or set target_retention: interest"})
+	}
 	if source.AllowAtomicPublish {
 		const detail = "the source has allow_atomic, and a reader of the target can see a part of an atomic batch while it is being copied"
 		found = append(found, Difference{Setting: "allow_atomic", Detail: detail, Remedy: "after a failover, look for a last batch that is not whole"})

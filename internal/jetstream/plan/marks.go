@@ -30,6 +30,13 @@ const (
 // Marked reports whether a stream has the mark with which sr creates it.
 func Marked(cfg *js.StreamConfig) bool { return cfg.Metadata[createdKey] != "" }
 
+// TakeBack marks a target again that was handed over, because a flow has to change it in order to copy.
+// So the next hand-over finds it, and knows what to restore even if the source is gone.
+func TakeBack(target js.StreamConfig, source *js.StreamConfig) js.StreamConfig {
+	target.Metadata = withKey(withoutKeys(target.Metadata, batchedKey), createdKey, "true")
+	return WithRecord(target, source)
+}
+
 // Made reports whether sr created the target. Once the mark is gone, only a flow's checkpoint knows.
 func Made(target connector.Stream, saved checkpoint.Checkpoint) bool {
 	if Marked(&target.Info.Config) || saved.Made == target.ID {

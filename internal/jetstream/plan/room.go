@@ -136,15 +136,29 @@ func CheckSubjects(patterns []string) error {
 	return nil
 }
 
-// CheckRoom looks for a stream that refuses messages when it is full, and is.
-func CheckRoom(info *js.StreamInfo) []connector.Finding {
+// Load is some messages, and their size without the headers that copies gain.
+type Load struct{ Msgs, Bytes uint64 }
+
+// CheckRoom looks for a stream that refuses messages when it is full, and either is full or cannot hold what is sure to come.
+func CheckRoom(info *js.StreamInfo, sure Load) []connector.Finding {
+	const leastOverhead = 64 // less than the headers of any copy
 	cfg, state := &info.Config, &info.State
-	full := cfg.MaxMsgs > 0 && int64(state.Msgs) >= cfg.MaxMsgs || cfg.MaxBytes > 0 && int64(state.Bytes)+copyOverhead > cfg.MaxBytes
-	if !full || cfg.Discard != js.DiscardNew {
+	exceeds := func(msgs, bytes uint64) bool {
+		return cfg.MaxMsgs > 0 && msgs > uint64(cfg.MaxMsgs) || cfg.MaxBytes > 0 && bytes > uint64(cfg.MaxBytes)
+	}
+	replaces := cfg.MaxMsgsPerSubject > 0 && !cfg.DiscardNewPerSubject || cfg.AllowRollup
+	var err error
+	switch {
+	case cfg.Discard != js.DiscardNew:
+		return nil
+	case exceeds(state.Msgs+1, state.Bytes+copyOverhead):
+		err = fmt.Errorf("stream %s is full, and refuses new messages", cfg.Name)
+	case !replaces && exceeds(sure.Msgs, sure.Bytes+sure.Msgs*leastOverhead):
+		err = fmt.Errorf("stream %s has no room for %d messages and their added headers, and will refuse some", cfg.Name, sure.Msgs)
+	default:
 		return nil
 	}
 	const remedy = "raise its max_msgs or max_bytes"
-	err := fmt.Errorf("stream %s is full, and refuses new messages", cfg.Name)
 	if cfg.Retention != js.LimitsPolicy || cfg.MaxAge > 0 { // it makes room by itself
 		return []connector.Finding{finding.Warning(RoomCheck, err.Error()+" for now", remedy)}
 	}

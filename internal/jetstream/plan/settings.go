@@ -62,6 +62,7 @@ func settings() []setting {
 		{name: "duplicate_window", carry: atCreation, effect: "the target drops a publisher's repeats for a different time"},
 		{name: "deny_delete", carry: atCreation, permanent: true, effect: "messages can be deleted from one stream and not from the other"},
 		{name: "deny_purge", carry: atCreation, permanent: true, effect: "one stream can be purged and the other cannot"},
+		{name: "first_seq", carry: atCreation}, // later it would purge the copies
 
 		{name: "retention", carry: atHandOver, effect: "an acknowledgement removes a message from one stream and not from the other"},
 		{name: "discard", carry: atHandOver, effect: "when full, one stream refuses new messages and the other drops old ones"},
@@ -73,7 +74,6 @@ func settings() []setting {
 		{name: "subject_delete_marker_ttl", carry: atHandOver, effect: "the streams do not leave the same markers when messages expire"},
 		{name: "allow_msg_schedules", carry: atHandOver, permanent: true, effect: "the target takes no schedules"},
 		{name: "allow_batched", carry: atHandOver},
-		{name: "first_seq", carry: atHandOver},
 
 		{name: "allow_msg_counter", effect: "the target holds each counter's totals as plain messages, and refuses increments"},
 		{name: "mirror", effect: "the target takes no messages from the mirrored stream by itself"},

@@ -25,13 +25,17 @@ func (c *Conn) SubscribeRaw(subject string, receive func(*Delivery)) (unsubscrib
 // SubscribeOptional is [Conn.SubscribeRaw] for messages that the caller can do without. Each refusal
 // is a line in the server's log, so it does not ask again for a subject that was refused on this connection.
 func (c *Conn) SubscribeOptional(subject string, receive func(*Delivery)) (unsubscribe func(), err error) {
-	c.mu.Lock()
-	refused := c.refused[subject]
-	c.mu.Unlock()
-	if refused {
+	if c.Refused(subject) {
 		return func() {}, nil
 	}
 	return c.SubscribeRaw(subject, receive)
+}
+
+// Refused reports whether the server has refused a subscription to subject on this connection.
+func (c *Conn) Refused(subject string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.refused[subject]
 }
 
 func (c *Conn) write(frames []byte) error {

@@ -32,7 +32,7 @@ type Edits struct {
 func WatchEdits(stream jsapi.Stream) (*Edits, error) {
 	e := &Edits{stream: stream, heard: wake.New()}
 	var err error
-	e.unsubscribe, err = stream.Conn.SubscribeOptional("$JS.EVENT.ADVISORY.STREAM.UPDATED."+stream.Name, func(*natsconn.Delivery) {
+	e.unsubscribe, err = stream.Conn.SubscribeOptional(e.advisory(), func(*natsconn.Delivery) {
 		e.advisories.Add(1)
 		e.heard.Raise()
 	})
@@ -41,6 +41,11 @@ func WatchEdits(stream jsapi.Stream) (*Edits, error) {
 	}
 	return e, nil
 }
+
+func (e *Edits) advisory() string { return "$JS.EVENT.ADVISORY.STREAM.UPDATED." + e.stream.Name }
+
+// Deaf reports whether the advisories cannot come, so that [Edits.Check] knows of no edit.
+func (e *Edits) Deaf() bool { return e.stream.Conn.Imported() || e.stream.Conn.Refused(e.advisory()) }
 
 // Check gives the stream's info to judge, if an advisory has come since judge last returned nil.
 // Call it between receiving messages and handing them on.
