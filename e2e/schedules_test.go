@@ -91,8 +91,7 @@ func TestCutoverTellsOfAScheduleThatStays(t *testing.T) {
 	p.schedule(100, time.Hour)
 	p.fill(1, 3)
 	p.target.Stream(orders())
-	exits(t, 0, p.byFlags("copy"))
-	exits(t, 0, p.byFlags("cutover"), note)
+	exits(t, 1, p.byFlags("cutover"), note, "sequence 2 of ORDERS is not on the target")
 	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "worker", FilterSubject: "orders.new"})
-	exits(t, 0, p.byFlags("cutover", "--json"), note)
+	exits(t, 1, p.byFlags("cutover", "--json"), note)
 }
