@@ -100,6 +100,9 @@ func (c *Claim) Confirm(ctx context.Context) error {
 
 // Settle waits until the stream has stored whatever it took from earlier writers, and describes it. link is from [Claim.Link].
 func (c *Claim) Settle(ctx context.Context, link driver.Link, timeout time.Duration) (*jsapi.Described, error) {
+	if c.taken.Config.AllowMsgCounter { // it has had no writer, and takes no precondition
+		return c.taken, nil
+	}
 	for giveUpAt := c.Now().Add(timeout); ; {
 		taken, err := driver.Settle(ctx, link, GapSubject, timeout)
 		if err != nil {

@@ -54,9 +54,6 @@ func (p *Promotion) Shut(ctx context.Context, source *jsapi.Described) error {
 		return err
 	}
 	defer link.Close()
-	if p.settings.AllowMsgCounter { // it has had no writer, and takes no precondition
-		return nil
-	}
 	_, err = p.claim.Settle(ctx, p.claim.Link(link, p.api.Name), settleTimeout)
 	return err
 }

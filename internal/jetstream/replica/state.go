@@ -64,6 +64,13 @@ func StateOf(cfg *js.StreamConfig) (State, error) {
 	return s, nil
 }
 
+// IsBeingPromoted reports whether a promotion has shut a replica, or is filling it again. Such a fill has the source's own subjects.
+func IsBeingPromoted(cfg *js.StreamConfig) bool {
+	state, _ := StateOf(cfg)
+	isPrivate := len(cfg.Subjects) == 1 && strings.HasPrefix(cfg.Subjects[0], "_SR."+cfg.Name+".")
+	return state.Phase == Promoting || state.Phase == Filling && !isPrivate
+}
+
 // String is the state as it is stored.
 func (s State) String() string {
 	s.Version = stateVersion

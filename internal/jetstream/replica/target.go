@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
@@ -24,6 +26,8 @@ type Target struct {
 	// forgetsIDs gives the replica the shortest duplicate window while it catches up. The source may
 	// have taken one id twice, further apart than its window, and the copies arrive closer together.
 	forgetsIDs atomic.Bool
+	// hadReplica says that there was a stream at the last look.
+	hadReplica atomic.Bool
 }
 
 // NewTarget describes the target of env's flow.
@@ -54,10 +58,15 @@ func (w *writer) Resume(ctx context.Context) error {
 	if w.env.DryRun {
 		return w.pretend(found)
 	}
+	if found == nil && w.hadReplica.Swap(false) && (w.from.isUnfollowed || w.settings.MaxBytes > 0) {
+		// A promotion may have deleted it, to fill it again. Its restore has to be the first.
+		return cmp.Or(backoff.Sleep(ctx, abandonedAfter), connector.ErrReopen)
+	}
 	if found == nil || w.needsRefill(found) {
 		if err := w.fill(ctx, found); err != nil {
 			return fmt.Errorf("filling replica %s: %w", w.api.Name, err)
 		}
+		w.hadReplica.Store(true)
 		w.foundAt = time.Now()
 		made, err := w.api.Inspect(ctx)
 		if err != nil {
@@ -82,6 +91,7 @@ func (w *writer) find(ctx context.Context) (*existing, error) {
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", w.api.Name, err)
 	}
+	w.hadReplica.Store(true)
 	if err := w.from.refresh(ctx); err != nil {
 		return nil, fmt.Errorf("the source: %w", err)
 	}
@@ -109,7 +119,7 @@ func followableState(info *jsapi.Described) (State, error) {
 			"Remove the flow, or make the stream a replica with sr demote", connector.ErrFatal, name)
 	case err != nil:
 		return state, fmt.Errorf("%w: stream %s: %w", connector.ErrFatal, name, err)
-	case state.Phase == Promoting:
+	case IsBeingPromoted(&info.Config):
 		return state, fmt.Errorf("replica %s is being promoted; if sr cutover was interrupted, run it again", name)
 	}
 	return state, nil
