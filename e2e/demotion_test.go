@@ -13,6 +13,7 @@ import (
 
 	"github.com/streamreplicator/sr/internal/flow/deadletter"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 // failedOver gives the way back after a failover: from a promoted replica to its old primary. Both hold payloads 1 to 10.
@@ -119,4 +120,47 @@ func TestADemotionSavesWhatTheSourceMayHaveHad(t *testing.T) {
 	p.demote(0, file, "--yes "+brief, "may have had them too")
 	expectSaved(t, file, 10)
 	p.expectSame()
+}
+
+func TestADemotedAccountIsReplayedWithoutWhatItsServerMade(t *testing.T) {
+	p := ordersPair(t, 2)
+	p.source.Stream(jetstream.StreamConfig{Name: "COPY", Mirror: &jetstream.StreamSource{Name: "ORDERS"}})
+	p.source.Stream(jetstream.StreamConfig{Name: "ALL", Subjects: []string{"all"}, Sources: []*jetstream.StreamSource{{Name: "ORDERS"}}})
+	p.source.WaitFor("ALL", 2)
+	exits(t, 0, p.migration("--yes"))
+	p.fill(3, 3)
+	p.source.WaitFor("ALL", 3)
+	p.source.WaitFor("COPY", 3)
+	p.source.Fill("all", 1, 1, 10)
+	p.source.Stream(jetstream.StreamConfig{Name: "LATE"})
+	p.source.Fill("LATE", 1, 3, 10)
+
+	file := filepath.Join(t.TempDir(), "stranded.jsonl")
+	back := []string{"*", "--from", p.targetURL, "--to", p.sourceURL}
+	exits(t, 0, slices.Concat([]string{"demote", "--yes", brief, "--save", file}, back), "^keep +stream LATE.*\n.*nothing is saved of its 3 messages")
+	p.source.Expect("LATE", "", 1, 3)
+
+	otherNames := srtest.Config("WEST", srtest.Flow("*", p.targetURL, p.sourceURL, asReplica))
+	exits(t, 1, byFile(t, "admin dead-letters replay", otherNames, "--saved", file), "as sr demote had")
+	exits(t, 0, slices.Concat([]string{"admin", "dead-letters", "replay", "--saved", file}, back), "Replayed 2 of 4", "left out .* of COPY")
+	p.target.Expect("COPY", "", 1, 3)
+	p.target.Expect("ALL", "orders.new", 1, 3)
+	p.target.Expect("ALL", "all", 1, 1)
+}
+
+func TestADemotionSavesAnIncrementThatTheSourceSeemsToHave(t *testing.T) {
+	p := newPair(t)
+	cfg := orders()
+	cfg.AllowMsgCounter = true
+	p.source.Stream(cfg)
+	increment := func(site *natstest.Site) { site.Publish("orders.count", nats.Header{"Nats-Incr": {"+1"}}, nil) }
+	increment(p.source)
+	p.promote(0, "--yes "+brief)
+	increment(p.source)
+	increment(p.target)
+	p.promote(1, "--yes "+brief, "STRANDED at the source: up to 1 message")
+
+	back, file := pairOf(t, p.target, p.source), filepath.Join(t.TempDir(), "stranded.jsonl")
+	back.demote(0, file, "--yes "+brief, "save the 1 messages")
+	exits(t, 1, byFile(t, "admin dead-letters replay", back.config(asReplica), "--saved", file), "add this one by hand")
 }

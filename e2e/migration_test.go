@@ -3,6 +3,7 @@ package e2e
 import (
 	"io"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -168,4 +169,51 @@ func TestMigrateDoesNotPromoteADamagedReplica(t *testing.T) {
 		t.Errorf("the exit status is %d", status)
 	}
 	sr.WaitOutput("lacks 1 message")
+}
+
+func TestMigrateThatIsKilledInItsPromotionCanBeRunAgain(t *testing.T) {
+	for _, phase := range []string{"promoting", "filling"} {
+		t.Run(phase, func(t *testing.T) {
+			p := ordersPair(t, 10)
+			all := jetstream.StreamConfig{Name: "ALL", Subjects: []string{"all"}, Sources: []*jetstream.StreamSource{{Name: "ORDERS"}}}
+			p.source.Stream(all)
+			p.source.WaitFor("ALL", 10)
+			p.linkTo("target", 30*time.Millisecond)
+			sr, keyboard := p.migrateAndAsk()
+			_, err := io.WriteString(keyboard, "\n")
+			natstest.Must(t, err)
+			natstest.Eventually(t, natstest.Patience, "that phase", func() bool {
+				stream, err := p.target.JS.Stream(t.Context(), "ALL")
+				return !sr.Running() || err == nil && strings.Contains(stream.CachedInfo().Config.Metadata["sr.replica"], phase)
+			})
+			sr.Kill()
+
+			exits(t, 0, p.migration("--yes"), "All is verified and promoted")
+			declareAt(t, p.target, all)
+			p.target.Fill("orders.new", 11, 11, 10)
+			p.target.Expect("ALL", "", 1, 11)
+		})
+	}
+}
+
+func TestMigrateSaysWhatItCannotTakeAlong(t *testing.T) {
+	p := ordersPair(t, 10)
+	p.source.Stream(jetstream.StreamConfig{Name: "COPY", Mirror: &jetstream.StreamSource{Name: "ORDERS"}})
+	p.source.WaitFor("COPY", 10)
+	exits(t, 0, p.migration("--yes", "COPY"), "from stream ORDERS, which the target lacks")
+
+	p.copyReplica(0)
+	p.source.DeleteStream("ORDERS")
+	exits(t, 1, p.migration("--yes"), "no such stream.*delete it from the target")
+}
+
+func TestMigrateMovesACounterToACluster(t *testing.T) {
+	t.Parallel()
+	p := pairOf(t, natstest.Cluster(t, 3), natstest.Cluster(t, 3))
+	hits := jetstream.StreamConfig{Name: "HITS", AllowMsgCounter: true, Replicas: 3}
+	p.source.Stream(hits)
+	p.source.Publish("HITS", nats.Header{"Nats-Incr": {"+5"}}, nil)
+	exits(t, 0, p.migration("--yes"))
+	declareAt(t, p.target, hits)
+	p.target.ExpectSame(p.source, "HITS")
 }

@@ -150,7 +150,7 @@ func TestAPromotionWithoutTheSourceHasToBeForced(t *testing.T) {
 	p.source.Stop()
 
 	p.promote(1, "--yes", "cannot be reached", "its last message is sequence 20, stored .* ago", "--force")
-	exits(t, 1, byFile(t, "cutover", config, "--yes"), "--force")
+	exits(t, 1, byFile(t, "cutover", config, "--yes"), "its last message is sequence 20", "--force")
 	exits(t, 0, byFile(t, "cutover", config, "--yes", "--force"), "may be stale: its last message is sequence 20")
 	exits(t, 0, byFile(t, "cutover", config, "--yes", "--force"), "promoted already")
 	declareAt(t, p.target, orders(), jetstream.ConsumerConfig{Durable: "billing"})
@@ -270,4 +270,30 @@ func TestAPromotionLeavesNoServerWithPrivateSubjects(t *testing.T) {
 		t.Fatalf("exit status %d", status)
 	}
 	p.expectSameOn(follower)
+}
+
+func TestAStreamThatEndsAsTheSourceDoesIsNotTakenForPromoted(t *testing.T) {
+	p := ordersPair(t, 10)
+	other := orders()
+	other.MaxMsgs = 2
+	p.target.Stream(other)
+	p.target.Fill("orders.new", 1, 10, 100)
+	p.promote(1, "--yes "+brief, "not a replica, and differs from the source in max_msgs")
+	p.updateTarget(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgs = -1 })
+	p.promote(1, "--yes "+brief, "not a replica, and has 2 of the source's 10 messages")
+}
+
+// A promotion deletes such a replica and restores it, and a flow that is running must not get in between.
+func TestAFlowLeavesARefillToThePromotion(t *testing.T) {
+	p := newPair(t)
+	cfg := orders()
+	cfg.AllowMsgSchedules = true
+	p.source.Stream(cfg)
+	p.fill(1, 10)
+	sr := p.follow()
+	p.fill(11, 20)
+	p.linkTo("source", 300*time.Millisecond) // the promotion is slower than the flow
+	p.promote(0, "--yes "+brief, `^refill .* \(done\)`)
+	sr.WaitOutput("the flow has stopped", "is not a replica")
+	p.expect(1, 20)
 }

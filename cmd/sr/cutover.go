@@ -115,10 +115,13 @@ func (c *cutover) promote(ctx context.Context, cfg *config.Config, plan *cutover
 	defer job.Close()
 	defer showStages(job.Progress)()
 	promotion, err := job.PlanPromotion(ctx, c.force)
-	if err != nil {
-		return err
+	if promotion != nil {
+		plan.Promotion = promotion
 	}
-	if plan.Promotion = promotion; c.act {
+	switch {
+	case err != nil:
+		return err
+	case c.act:
 		return promotion.Apply(ctx)
 	}
 	promotion.WarnIfBusy()

@@ -59,7 +59,7 @@ func (c *cli) handleLetters(cmd *fisk.CmdClause, run func(ctx context.Context, j
 		}
 		defer job.Close()
 		if *saved != "" {
-			if err := job.UseSavedLetters(*saved); err != nil {
+			if err := job.UseSavedLetters(ctx, *saved); err != nil {
 				return err
 			}
 		}
@@ -128,6 +128,8 @@ func replayLetters(ctx context.Context, job *migrate.Job, ids []string, asJSON b
 			fmt.Println(oneLine(fmt.Sprintf("refused %s on %s: %s", o.ID, o.Subject, o.Cause)))
 		case migrate.Superseded:
 			fmt.Println(oneLine(fmt.Sprintf("left out %s: there is a newer value on %s", o.ID, o.Subject)))
+		case migrate.Derived:
+			fmt.Println(oneLine(fmt.Sprintf("left out %s on %s of %s: %s", o.ID, o.Subject, o.Stream, o.Cause)))
 		case migrate.Unchecked:
 			fmt.Println(oneLine(fmt.Sprintf("not sent %s on %s: %s", o.ID, o.Subject, o.Cause)))
 		case migrate.Raced:

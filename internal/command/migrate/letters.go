@@ -18,6 +18,7 @@ const (
 	Replayed   Fate = "replayed"
 	Already    Fate = "already replayed"
 	Superseded Fate = "superseded" // its key has a newer value
+	Derived    Fate = "derived"    // a demotion saved it, and no application had published it there
 	Refused    Fate = "refused"
 	Unchecked  Fate = "unchecked" // it was not sent, since its key may have a newer value
 	Raced      Fate = "raced"     // its key changed while it was sent, so it may have replaced the newer value

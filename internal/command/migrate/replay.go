@@ -53,6 +53,15 @@ type replay struct {
 }
 
 func (r *replay) add(ctx context.Context, l deadletter.Letter) error {
+	switch {
+	case !r.job.savedLetters:
+	case l.Cause == ErrDerived.Error():
+		r.report(l, Derived, ErrDerived)
+		return nil
+	case l.Header.Get("Nats-Incr") != "":
+		r.report(l, Refused, errIncrement)
+		return nil
+	}
 	if !r.looked && r.flow.TargetSettings == nil {
 		if err := r.look(ctx); err != nil {
 			return err

@@ -147,8 +147,7 @@ func (a *activity) changes(ctx context.Context) (found []string, err error) {
 	if published > 0 {
 		found = append(found, fmt.Sprintf("%s after sequence %d", counted(published, "message"), before.LastSeq))
 	}
-	removesNothingItself := !replica.Expires(&info.Config) && !replica.ServerWrites(&info.Config) && info.Config.Retention == js.LimitsPolicy
-	if published == 0 && removesNothingItself && info.State.Msgs < before.Msgs {
+	if published == 0 && removesNothingItself(&info.Config) && info.State.Msgs < before.Msgs {
 		found = append(found, "the removal of "+counted(before.Msgs-info.State.Msgs, "message"))
 	}
 	if !replica.SameSettings(a.info, info) {
@@ -160,6 +159,11 @@ func (a *activity) changes(ctx context.Context) (found []string, err error) {
 		}
 	}
 	return found, nil
+}
+
+// removesNothingItself reports whether a stream that takes no message loses one only to a delete or a purge.
+func removesNothingItself(cfg *js.StreamConfig) bool {
+	return !replica.Expires(cfg) && !replica.ServerWrites(cfg) && cfg.Retention == js.LimitsPolicy
 }
 
 func consumerChange(before, now *jsapi.WholeConsumer) string {

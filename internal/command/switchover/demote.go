@@ -9,6 +9,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/command/migrate"
 	"github.com/streamreplicator/sr/internal/flow/deadletter"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
@@ -81,7 +82,11 @@ func (d *Demotion) save(ctx context.Context, t *demoted, old opened, from uint64
 			}
 			t.Saved++
 			m.Key = m.Subject
-			letter := deadletter.NewLetter(d.job.config.Name, &t.flow, origin, m, errStranded)
+			cause := errStranded
+			if old.info.Config.Mirror != nil || replica.ByServer(m) {
+				cause = migrate.ErrDerived
+			}
+			letter := deadletter.NewLetter(d.job.config.Name, &t.flow, origin, m, cause)
 			letter.Time = m.Time // a replay leaves out a key that has had a value since
 			if !yield(letter, nil) {
 				return

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	js "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/streamreplicator/sr/config"
@@ -40,9 +42,12 @@ type demoted struct {
 
 // PlanDemotion finds where each target parted from its source. It changes nothing.
 func (j *Job) PlanDemotion(ctx context.Context) (*Demotion, error) {
-	pairs, err := j.findPairs(ctx)
+	pairs, err := j.findPairs(ctx, func(*js.StreamConfig) bool { return true })
 	if err != nil {
 		return nil, err
+	}
+	if !slices.ContainsFunc(pairs, func(p *pair) bool { return !p.onlyAtTarget }) {
+		return nil, errors.New("no stream of the source matches")
 	}
 	d := &Demotion{job: j, readers: semaphore.NewWeighted(readersAtOnce)}
 	for _, pair := range pairs {
@@ -59,6 +64,10 @@ func (d *Demotion) Err() error { return verdict(d.Streams) }
 func (d *Demotion) assess(ctx context.Context, t *demoted) (err error) {
 	if t.held, err = t.inspectTarget(ctx); err != nil {
 		return err
+	}
+	if t.onlyAtTarget {
+		t.leaveAlone()
+		return nil
 	}
 	if t.origin, err = t.inspectSource(ctx); err != nil {
 		return err
@@ -97,6 +106,15 @@ func (d *Demotion) assess(ctx context.Context, t *demoted) (err error) {
 	return d.compare(ctx, t)
 }
 
+// leaveAlone is for a stream that has no successor, such as one that was made just before a failover.
+func (t *demoted) leaveAlone() {
+	if t.held != nil {
+		t.Messages, t.LastSequence = t.held.State.Msgs, t.held.State.LastSeq
+	}
+	t.Action, t.held = Keep, nil
+	t.warn(fmt.Sprintf("the flow finds no such stream at its source, so this one is left as it is, and nothing is saved of its %s", counted(t.Messages, "message")))
+}
+
 func followsSource(ctx context.Context, source, target connector.Stream) (bool, error) {
 	if !replica.Is(&target.Info.Config) {
 		return false, nil
@@ -109,7 +127,7 @@ func followsSource(ctx context.Context, source, target connector.Stream) (bool, 
 	if _, isLost := errors.AsType[*replica.LostError](err); isLost {
 		return false, nil
 	}
-	return state.Phase != replica.Promoting, err
+	return !replica.IsBeingPromoted(&target.Info.Config), err
 }
 
 // awaitStill fails if a stream is still written to.

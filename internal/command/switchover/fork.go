@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"iter"
 
+	js "github.com/nats-io/nats.go/jetstream"
+
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
@@ -62,7 +64,7 @@ func findFork(ctx context.Context, old, successor opened) (fork, error) {
 		case !inBoth:
 			f.after++
 			f.doubtful++
-		case replica.Same(m, other):
+		case areOne(&old.info.Config, m, other):
 			f = fork{shared: seq}
 		default:
 			hasParted = true
@@ -70,4 +72,10 @@ func findFork(ctx context.Context, old, successor opened) (fork, error) {
 		}
 	}
 	return f, nil
+}
+
+// areOne reports whether one message is a copy of the other, which has the same sequence.
+// Equal increments of a counter are common, and give equal bytes. But a counter's replica is always filled whole, so its copies have their originals' times.
+func areOne(cfg *js.StreamConfig, a, b *connector.Message) bool {
+	return replica.Same(a, b) && (!cfg.AllowMsgCounter || a.Time.Equal(b.Time))
 }

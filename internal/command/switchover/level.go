@@ -24,18 +24,20 @@ func (p *Promotion) level(ctx context.Context) error {
 	forEach(p.job, "replicas level", followed, func(c *candidate) { c.fail(c.awaitFlow(ctx)) })
 
 	behind := only(followed, func(c *candidate) bool { return c.Error == "" && !c.isLevel() })
-	var flows []config.Flow
-	for _, c := range behind {
-		if c.state.Phase == replica.Promoting { // by a run that was killed
-			c.fail(c.steps.Reopen(ctx))
-		}
-		flows = append(flows, c.flow)
-	}
-	failures := p.job.copyOnce(ctx, flows)
+	reopenAbandoned(ctx, behind)
+	failures := p.job.copyOnce(ctx, flowsOf(behind))
 	for i, c := range behind {
 		c.fail(failures[i])
 	}
 	return ctx.Err()
+}
+
+// reopenAbandoned lets flows follow the replicas that a killed run has left shut.
+func reopenAbandoned(ctx context.Context, candidates []*candidate) {
+	inParallel(only(candidates, func(c *candidate) bool { return c.state.Phase == replica.Promoting }), func(c *candidate) {
+		c.fail(c.steps.Reopen(ctx))
+		c.state.Phase = replica.Standby
+	})
 }
 
 func (c *candidate) isLevel() bool {

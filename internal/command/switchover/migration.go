@@ -13,6 +13,7 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/command/migrate"
+	"github.com/streamreplicator/sr/internal/jetstream/replica"
 )
 
 // lookInterval is how often a source that is in use is looked at again.
@@ -41,7 +42,9 @@ func (j *Job) PlanMigration(ctx context.Context) (*Migration, error) {
 		return m, err
 	}
 
-	checker := migrate.NewJob(j.configOf(plan.pendingFlows()), j.log)
+	// The check fails for a replica that is being promoted, and the run which was killed there has checked it.
+	unchecked := only(plan.followable(), func(c *candidate) bool { return c.state.Phase != replica.Promoting })
+	checker := migrate.NewJob(j.configOf(flowsOf(unchecked)), j.log)
 	defer checker.Close()
 	j.begin("streams checked", checker.Progress)
 	m.Findings = append(m.Findings, only(checker.Check(ctx), func(f migrate.Finding) bool { return f.Severity != connector.OK })...)
@@ -51,8 +54,12 @@ func (j *Job) PlanMigration(ctx context.Context) (*Migration, error) {
 	return m, ctx.Err()
 }
 
-func (p *Promotion) pendingFlows() (flows []config.Flow) {
-	for _, c := range p.pending() {
+func (p *Promotion) followable() []*candidate {
+	return only(p.pending(), func(c *candidate) bool { return !c.isHalfRefilled() })
+}
+
+func flowsOf(candidates []*candidate) (flows []config.Flow) {
+	for _, c := range candidates {
 		flows = append(flows, c.flow)
 	}
 	return flows
@@ -143,11 +150,16 @@ func (m *Migration) keepUp(ctx context.Context) error {
 
 // follow makes the flows of the present plan run.
 func (m *Migration) follow(ctx context.Context) (err error) {
-	if m.following != nil && m.following.runs(m.pendingFlows()) {
+	flows := flowsOf(m.followable())
+	if m.following != nil && m.following.runs(flows) {
 		return nil
 	}
 	m.stopFollowing()
-	m.following, err = m.job.startFollowing(ctx, m.pendingFlows())
+	reopenAbandoned(ctx, m.pending())
+	if err := m.Err(); err != nil {
+		return err
+	}
+	m.following, err = m.job.startFollowing(ctx, flows)
 	if err != nil {
 		return fmt.Errorf("starting the flows: %w", err)
 	}

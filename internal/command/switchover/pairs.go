@@ -28,6 +28,8 @@ type pair struct {
 	flow           config.Flow
 	source, target jsapi.Stream
 	sites          *sites
+	// onlyAtTarget says that a pattern matches it at the target, and has not found it at the source.
+	onlyAtTarget bool
 }
 
 // sites is the two accounts of a flow, which may have a pattern.
@@ -60,17 +62,19 @@ func (s *sites) pairFor(flow config.Flow) *pair {
 	}
 }
 
+var errUnreachable = errors.New("the source cannot be reached")
+
 // inspectSource fails if the source cannot be reached or has no such stream.
 func (p *pair) inspectSource(ctx context.Context) (*jsapi.Described, error) {
 	if p.sites.sourceErr != nil {
-		return nil, fmt.Errorf("the source cannot be reached: %w", p.sites.sourceErr)
+		return nil, fmt.Errorf("%w: %w", errUnreachable, p.sites.sourceErr)
 	}
 	info, err := p.source.Inspect(ctx)
 	switch {
 	case jsapi.Is(err, jsapi.StreamNotFound):
 		return nil, errors.New("the source has no such stream")
 	case err != nil:
-		return nil, fmt.Errorf("the source cannot be reached: %w", err)
+		return nil, fmt.Errorf("%w: %w", errUnreachable, err)
 	}
 	return info, nil
 }
@@ -87,9 +91,9 @@ func (p *pair) inspectTarget(ctx context.Context) (*jsapi.Described, error) {
 	return info, nil
 }
 
-// findPairs gives a pair for each stream that a flow names or its pattern finds at the source, and for each replica that a pattern
-// finds at the target. If a source cannot be listed, the error is an [*unlistedError], and the pairs are what the target shows.
-func (j *Job) findPairs(ctx context.Context) ([]*pair, error) {
+// findPairs gives a pair for each stream that a flow names or its pattern finds at the source, and for each stream of the target
+// that a pattern matches and wanted says so of. If a source cannot be listed, the error is an [*unlistedError], and the pairs are what the target shows.
+func (j *Job) findPairs(ctx context.Context, wanted func(*js.StreamConfig) bool) ([]*pair, error) {
 	flows := j.config.Streams
 	bySource, byTarget, errs := make([][]*pair, len(flows)), make([][]*pair, len(flows)), make([]error, len(flows))
 	var group errgroup.Group
@@ -101,7 +105,8 @@ func (j *Job) findPairs(ctx context.Context) ([]*pair, error) {
 				return err
 			}
 			if bySource[i], errs[i] = j.findAtSource(ctx, &flows[i], s); flows[i].Discovers() {
-				byTarget[i], err = findAtTarget(&flows[i], s, errs[i] != nil)
+				// Without the source, any stream may be one that has been promoted already.
+				byTarget[i], err = findAtTarget(&flows[i], s, func(cfg *js.StreamConfig) bool { return errs[i] != nil || wanted(cfg) })
 			}
 			return err
 		})
@@ -156,15 +161,16 @@ func (j *Job) findAtSource(ctx context.Context, flow *config.Flow, s *sites) (pa
 	return pairs, err
 }
 
-// findAtTarget gives the replicas that a pattern matches. Without the source, it also gives the streams that may have been promoted already.
-func findAtTarget(pattern *config.Flow, s *sites, withoutSource bool) (pairs []*pair, err error) {
+func findAtTarget(pattern *config.Flow, s *sites, wanted func(*js.StreamConfig) bool) (pairs []*pair, err error) {
 	streams, err := s.targetStreams()
 	if err != nil {
 		return nil, fmt.Errorf("target: listing the streams: %w", err)
 	}
 	for _, info := range streams {
-		if pattern.Takes(info.Config.Name) && (withoutSource || replica.Is(&info.Config)) {
-			pairs = append(pairs, s.pairFor(pattern.ForStream(info.Config.Name)))
+		if pattern.Takes(info.Config.Name) && wanted(&info.Config) {
+			pair := s.pairFor(pattern.ForStream(info.Config.Name))
+			pair.onlyAtTarget = true
+			pairs = append(pairs, pair)
 		}
 	}
 	return pairs, nil

@@ -213,7 +213,7 @@ func (p *Promotion) findStranded(ctx context.Context) error {
 	if !slices.ContainsFunc(p.job.config.Streams, func(f config.Flow) bool { return f.Discovers() }) {
 		return nil
 	}
-	pairs, err := p.job.findPairs(ctx)
+	pairs, err := p.job.findPairs(ctx, replica.Is)
 	if err != nil && !p.force {
 		return fmt.Errorf("there is no telling whether the source has new streams: %w", err)
 	}

@@ -12,23 +12,48 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
-// assessPromoted is for a target that is no replica. A promotion leaves no mark, so only the messages can show that an earlier run has made it so.
+// assessPromoted is for a target that is no replica. A promotion leaves no mark, so only its settings and messages can show that an earlier run has made it so.
 func (c *candidate) assessPromoted(ctx context.Context) error {
-	const notReplica = "it is not a replica"
-	origin := c.baseline.info
-	if origin.State.Msgs == 0 {
-		differing := replica.NotAsPromoted(origin, c.held)
-		switch {
-		case len(differing) > 0:
-			return fmt.Errorf("%s, and differs from the source in %s", notReplica, strings.Join(differing, ", "))
-		case c.held.State.LastSeq < origin.State.LastSeq:
-			return fmt.Errorf("%s, and ends at sequence %d, before the source's %d", notReplica, c.held.State.LastSeq, origin.State.LastSeq)
-		}
-	} else if err := c.findStrandedMessages(ctx); err != nil {
-		return fmt.Errorf("%s, and %w", notReplica, err)
+	err := c.compareSettings()
+	if err == nil {
+		err = c.findStrandedMessages(ctx)
+	}
+	if err == nil {
+		err = c.compareCounts()
+	}
+	if err != nil {
+		return fmt.Errorf("it is not a replica, and %w", err)
 	}
 	c.Action = Keep
 	return c.findStrandedConsumers(ctx)
+}
+
+// compareSettings only warns of those that a promotion has to leave out if the target has no room for them, or is too old.
+func (c *candidate) compareSettings() error {
+	mayBeLeftOut := []string{"max_bytes", "allow_msg_ttl", "subject_delete_marker_ttl", "allow_atomic", "allow_msg_schedules", "allow_msg_counter", "persist_mode"}
+	differing := replica.NotAsPromoted(c.baseline.info, c.held)
+	if slices.ContainsFunc(differing, func(setting string) bool { return !slices.Contains(mayBeLeftOut, setting) }) {
+		return errors.New("differs from the source in " + strings.Join(differing, ", "))
+	}
+	for _, setting := range differing {
+		c.warn(setting + " is not the source's")
+	}
+	return nil
+}
+
+// compareCounts can judge only a stream that has taken nothing since, and removes nothing by itself.
+func (c *candidate) compareCounts() error {
+	origin, held := &c.baseline.info.State, &c.held.State
+	switch {
+	case origin.Msgs == 0 && held.LastSeq < origin.LastSeq:
+		return fmt.Errorf("ends at sequence %d, before the source's %d", held.LastSeq, origin.LastSeq)
+	case held.LastSeq != origin.LastSeq, !removesNothingItself(&c.held.Config):
+	case held.Msgs < origin.Msgs:
+		return fmt.Errorf("has %d of the source's %s", held.Msgs, counted(origin.Msgs, "message"))
+	case held.Msgs > origin.Msgs && !c.flow.KeepsDeleted():
+		c.Stranded = append(c.Stranded, "the removal of "+counted(held.Msgs-origin.Msgs, "message"))
+	}
+	return nil
 }
 
 func (c *candidate) findStrandedMessages(ctx context.Context) error {
@@ -38,7 +63,7 @@ func (c *candidate) findStrandedMessages(ctx context.Context) error {
 		return err
 	}
 	copied, err := c.target.Get(ctx, newest.Position.Seq)
-	if err != nil || copied != nil && replica.Same(newest, copied) {
+	if err != nil || copied != nil && areOne(&origin.Config, newest, copied) {
 		return err
 	}
 

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
@@ -39,14 +42,11 @@ type candidate struct {
 }
 
 // PlanPromotion looks at both ends of each flow, and changes nothing. With force, a replica is promoted without its source if need be.
+// A plan that comes with an error is only to be shown.
 func (j *Job) PlanPromotion(ctx context.Context, force bool) (*Promotion, error) {
-	pairs, err := j.findPairs(ctx)
-	if _, isUnlisted := errors.AsType[*unlistedError](err); isUnlisted && len(pairs) > 0 {
-		if !force {
-			return nil, fmt.Errorf("%w; --force promotes the replicas that there are", err)
-		}
-		j.log.Warn("any stream that has no replica is left out", "reason", err)
-	} else if err != nil {
+	pairs, err := j.findPairs(ctx, replica.Is)
+	unlisted, isUnlisted := errors.AsType[*unlistedError](err)
+	if err != nil && (!isUnlisted || len(pairs) == 0) {
 		return nil, err
 	}
 
@@ -58,7 +58,30 @@ func (j *Job) PlanPromotion(ctx context.Context, force bool) (*Promotion, error)
 		p.Replicas = append(p.Replicas, &pair.Outcome)
 	}
 	forEach(j, "streams looked at", p.candidates, func(c *candidate) { c.refuse(p.assess(ctx, c)) })
+	p.warnOfAbsentOrigins()
+	switch {
+	case isUnlisted && !force:
+		return p, fmt.Errorf("%w; sr cutover --force promotes the replicas that there are", unlisted)
+	case isUnlisted:
+		j.log.Warn("any stream that has no replica is left out", "reason", unlisted)
+	}
 	return p, ctx.Err()
+}
+
+// warnOfAbsentOrigins names the streams that a mirror or a source will not find on the target.
+func (p *Promotion) warnOfAbsentOrigins() {
+	isPlanned := map[jsapi.Stream]bool{}
+	for _, c := range p.candidates {
+		isPlanned[c.target] = true
+	}
+	for _, c := range p.pending() {
+		for _, origin := range only(c.origins(), func(origin jsapi.Stream) bool { return !isPlanned[origin] }) {
+			streams, err := c.sites.targetStreams()
+			if err == nil && !slices.ContainsFunc(streams, func(info *js.StreamInfo) bool { return info.Config.Name == origin.Name }) {
+				c.warn(fmt.Sprintf("it takes messages from stream %s, which the target lacks; it gets no more until that is moved too", origin.Name))
+			}
+		}
+	}
 }
 
 // Err is nil only if nothing was refused, has failed or is stranded.
@@ -105,13 +128,18 @@ func (c *candidate) isWhole() bool {
 	return c.state.Phase == replica.Standby || c.state.Phase == replica.Promoting
 }
 
+// isHalfRefilled reports whether a run was killed while it filled the stream again. No flow takes that over.
+func (c *candidate) isHalfRefilled() bool {
+	return c.state.Phase == replica.Filling && replica.IsBeingPromoted(&c.held.Config)
+}
+
 func (p *Promotion) assessFollowed(ctx context.Context, c *candidate) error {
 	settings, err := replica.SettingsOf(c.baseline.info).Decode()
 	if err != nil {
 		return err
 	}
 	c.Action = Promote
-	if replica.Unfollowed(&settings) != "" {
+	if replica.Unfollowed(&settings) != "" || c.isHalfRefilled() {
 		c.Action = Refill
 	}
 	if err := c.checkSubjects(settings.Subjects); err != nil {
@@ -168,8 +196,10 @@ func (p *Promotion) assessAlone(c *candidate, lost error) error {
 		stale = fmt.Sprintf("its last message is sequence %d, stored %v ago", held.LastSeq, age.Round(time.Second))
 	}
 	switch {
+	case !p.force && !errors.Is(lost, errUnreachable):
+		return fmt.Errorf("%w. The replica may be stale: %s. sr cutover --force promotes it as it is; if it is not wanted, delete it from the target", lost, stale)
 	case !p.force:
-		return fmt.Errorf("%w. The replica may be stale: %s. --force promotes it as it is", lost, stale)
+		return fmt.Errorf("%w. The replica may be stale: %s. sr cutover --force promotes it as it is", lost, stale)
 	case !c.isWhole():
 		c.Action = Keep
 		c.warn(fmt.Sprintf("it is not a replica, so it has been promoted already or never was one; there is no telling which, since %v", lost))

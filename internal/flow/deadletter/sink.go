@@ -76,6 +76,15 @@ func Each(ctx context.Context, flow *config.Flow, pool *natsconn.Pool, visit fun
 	if from == nil {
 		return errNoPlace
 	}
+	return eachOnce(ctx, from, func(l *Letter) bool { return l.Flow == flow.Name && subjects.MatchName(flow.Stream, l.Stream) }, visit)
+}
+
+// EachInFile is [Each] for all the letters of a file, whatever their flows.
+func EachInFile(ctx context.Context, path string, visit func(Letter) error) error {
+	return eachOnce(ctx, file(path), func(*Letter) bool { return true }, visit)
+}
+
+func eachOnce(ctx context.Context, from store, wanted func(*Letter) bool, visit func(Letter) error) error {
 	seen := map[digest]bool{}
 	var damaged int
 	var firstDamage error
@@ -87,7 +96,7 @@ func Each(ctx context.Context, flow *config.Flow, pool *natsconn.Pool, visit fun
 			}
 			return nil
 		}
-		if l.Flow != flow.Name || !subjects.MatchName(flow.Stream, l.Stream) || seen[l.fingerprint()] {
+		if !wanted(&l) || seen[l.fingerprint()] {
 			return nil
 		}
 		seen[l.fingerprint()] = true
