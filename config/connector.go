@@ -25,5 +25,11 @@ type Claimant interface {
 	Claim(flow *Flow) (key, position string)
 }
 
+// Partitioner is a source's [Settings] that can split what a flow reads, and so takes the key partitions.
+type Partitioner interface {
+	// Partition returns the settings for one of count parts, from 0, of the flow of that name. It precedes Validate.
+	Partition(flowName string, index, count int) Settings
+}
+
 // Report records one mistake under a key of the flow, such as "retry.max".
 type Report func(key, format string, args ...any)

@@ -59,6 +59,7 @@ func (f flowCheck) partition() []Flow {
 	whole := *f.Flow
 	whole.Name = cmp.Or(f.Name, f.site.Name)
 	marked := strings.Contains(f.FilterSubject, partitionMark)
+	source, splits := f.SourceSettings.(Partitioner)
 	switch {
 	case f.Partitions == 0:
 		if marked {
@@ -66,8 +67,8 @@ func (f flowCheck) partition() []Flow {
 		}
 	case f.Partitions < 0 || f.Partitions > maxPartitions:
 		f.mistake("partitions", "must be from 1 to %d", maxPartitions)
-	case f.SourceSettings != nil: // reported with the other keys of JetStream
-	case !marked:
+	case f.SourceSettings != nil && !splits: // reported with the other keys of JetStream
+	case !marked && !splits:
 		f.mistake("filter_subject", "must hold %s, where each of the partitions has its number", partitionMark)
 	default:
 		parts := make([]Flow, f.Partitions)
@@ -79,6 +80,9 @@ func (f flowCheck) partition() []Flow {
 				*text = strings.ReplaceAll(*text, partitionMark, number)
 			}
 			part.TargetSettings = cloneSettings(whole.TargetSettings)
+			if splits {
+				part.SourceSettings = source.Partition(whole.Name, i, f.Partitions)
+			}
 			parts[i] = part
 		}
 		return parts
