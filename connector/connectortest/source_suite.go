@@ -22,6 +22,8 @@ type Store struct {
 	Number func(*connector.Message) int
 	// Cut breaks the connections of the open readers, and lets new ones be made.
 	Cut func()
+	// LagIsBound says that the source's lag may count more than its messages.
+	LagIsBound bool
 }
 
 // Source runs the contract of [connector.Source], in parallel, with a new store for each part.
@@ -295,7 +297,9 @@ func (s sourceScene) lag() {
 		})
 	}
 	s.backlog(7)
-	lagIs("the backlog to show", func(lag connector.Lag) bool { return lag.Messages == 7 || lag.Bytes > 0 })
+	lagIs("the backlog to show", func(lag connector.Lag) bool {
+		return lag.Messages == 7 || s.LagIsBound && lag.Messages > 7 || lag.Bytes > 0
+	})
 	ReadOnce(s, s.source(once))
 	lagIs("the backlog to go", func(lag connector.Lag) bool { return lag.Messages == 0 })
 }

@@ -1,0 +1,133 @@
+package couchbase
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+const formatVersion = 1
+
+// checkpoint is what is saved for one group of vBuckets. It is stored data: its JSON names never change.
+type checkpoint struct {
+	Format int `json:"v"`
+	// Collections has the ids of those that the positions hold for.
+	Collections []uint32 `json:"collections"`
+	// Positions and First are by vBucket, and leave out one that is at its beginning. First is where the flow first started.
+	Positions map[int]position `json:"positions"`
+	First     map[int]position `json:"first,omitempty"`
+	// Target names the incarnation of the stream that has the documents since then; "" for another kind of target.
+	Target string `json:"target,omitempty"`
+
+	// unsaved says that the store has none, or one for other collections.
+	unsaved bool
+}
+
+// checkpoints is indexed by group. Only the flow's own are filled in.
+type checkpoints [groups]checkpoint
+
+func (c *checkpoints) position(vbucket int) position { return c[groupOf(vbucket)].Positions[vbucket] }
+
+func (c *checkpoints) seqno(vbucket int) uint64 { return c.position(vbucket).Seqno }
+
+// findStart reads the flow's checkpoints, and makes up those that are missing. It changes nothing.
+func (c *cluster) findStart(ctx context.Context) (*checkpoints, error) {
+	var all checkpoints
+	err := forEach(ctx, c.settings.share.groups(), func(ctx context.Context, group int) (err error) {
+		if all[group], err = readCheckpoint(ctx, c.store(), group); err != nil {
+			return fmt.Errorf("read checkpoint %d from %s: %w", group, c.store(), err)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := c.fillMissing(ctx, &all); err != nil {
+		return nil, err
+	}
+	for _, group := range c.settings.share.groups() {
+		if err := c.fitCollections(&all[group]); err != nil {
+			return nil, err
+		}
+	}
+	return &all, nil
+}
+
+func readCheckpoint(ctx context.Context, from store, group int) (checkpoint, error) {
+	text, err := from.read(ctx, group)
+	if text == nil || err != nil {
+		return checkpoint{unsaved: true}, err
+	}
+	var saved checkpoint
+	switch err := json.Unmarshal(text, &saved); {
+	case saved.Format > formatVersion:
+		return saved, fmt.Errorf("%w: it is of version %d, and this release reads version %d; upgrade sr", connector.ErrFatal, saved.Format, formatVersion)
+	case err != nil || saved.Format == 0 || saved.Positions == nil:
+		return saved, fmt.Errorf("%w: it is damaged; remove it, and its vBuckets start as they did the first time", connector.ErrFatal)
+	}
+	return saved, nil
+}
+
+// fillMissing gives the groups that have no checkpoint their first start.
+func (c *cluster) fillMissing(ctx context.Context, all *checkpoints) (err error) {
+	missing := slices.DeleteFunc(c.own(), func(vbucket int) bool { return !all[groupOf(vbucket)].unsaved })
+	first := make([]position, c.vbuckets)
+	switch {
+	case len(missing) == 0:
+	case c.settings.Checkpoint.GoDCPGroup != "":
+		first, err = c.goDCPPositions(ctx)
+	case c.env.Flow.StartAtEnd:
+		first, err = c.presentEnds(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	for _, vbucket := range missing {
+		fresh := &all[groupOf(vbucket)]
+		if fresh.Positions == nil {
+			fresh.Positions, fresh.First, fresh.Collections = map[int]position{}, map[int]position{}, c.collectionIDs()
+		}
+		if at := first[vbucket]; at.Seqno > 0 {
+			fresh.Positions[vbucket], fresh.First[vbucket] = at, at
+		}
+	}
+	return nil
+}
+
+func (c *cluster) collectionIDs() []uint32 { return slices.Sorted(maps.Keys(c.collections)) }
+
+// fitCollections makes sure that a checkpoint is not taken for that of a collection which it has never read.
+func (c *cluster) fitCollections(saved *checkpoint) error {
+	wanted := c.collectionIDs()
+	added := slices.IndexFunc(wanted, func(id uint32) bool { return !slices.Contains(saved.Collections, id) })
+	switch {
+	case added < 0:
+	case c.settings.AllowReread:
+		saved.rewind()
+	default:
+		return fmt.Errorf("%w: collection %s has been added to the flow or created again, and its earlier documents have not been read; "+
+			"give it a flow of its own, or set allow_reread to go back to this flow's first start", connector.ErrFatal, c.collections[wanted[added]])
+	}
+	saved.unsaved = saved.unsaved || !slices.Equal(saved.Collections, wanted)
+	saved.Collections = wanted
+	return nil
+}
+
+// rewind goes back to the first start. Versions go on rising.
+func (c *checkpoint) rewind() {
+	for vbucket, at := range c.Positions {
+		first := c.First[vbucket]
+		first.Version = at.Version
+		c.Positions[vbucket] = first
+	}
+}
+
+func (c checkpoint) encode() []byte {
+	c.Format = formatVersion
+	text, _ := json.Marshal(c) //nolint:errchkjson // numbers and a string
+	return text
+}

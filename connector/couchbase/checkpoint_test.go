@@ -1,0 +1,184 @@
+package couchbase
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/streamreplicator/sr/internal/testkit/couchbasetest"
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
+)
+
+func TestSavingCostsWhatChanged(t *testing.T) {
+	s := newScene(t)
+	r := s.open()
+	if got := s.bucket.Writes(); got != groups {
+		t.Fatalf("the first start took %d writes", got)
+	}
+	s.bucket.Set("k", "1")
+	r.Take(1)
+	r.Confirm()
+	s.await("a save", func() bool { return s.bucket.Writes() > groups })
+	// The flow reads its own checkpoint, which is no reason to save another.
+	time.Sleep(2 * saveEvery)
+	if got := s.bucket.Writes() - groups; got != 1 {
+		t.Errorf("one change took %d writes", got)
+	}
+	lag, err := r.Reader.(*reader).Lag(t.Context())
+	if err != nil || lag.Messages != 0 {
+		t.Errorf("the lag is %+v, %v", lag, err)
+	}
+}
+
+func TestLagCountsWhatIsNotConfirmed(t *testing.T) {
+	s := newScene(t)
+	s.keepCheckpointsApart()
+	for n := range 50 {
+		s.bucket.Set(fmt.Sprint(n), "1")
+	}
+	r := s.open()
+	r.Commit(r.Take(50)[19])
+	if lag, err := r.Reader.(*reader).Lag(t.Context()); err != nil || lag.Messages != 30 {
+		t.Errorf("the lag is %+v, %v", lag, err)
+	}
+}
+
+func TestCheckpointsInFiles(t *testing.T) {
+	s := newScene(t)
+	s.url = strings.Replace(s.url, couchbasetest.User, couchbasetest.Reader, 1)
+	s.env.StateStore, s.settings.Checkpoint.Store = filepath.Join(t.TempDir(), "new"), inFile
+	s.bucket.Set("a", "1")
+	s.expect(s.drain(), "a=1")
+	s.bucket.Set("b", "1")
+	s.expect(s.drain(), "b=1")
+
+	file := filepath.Join(s.env.StateStore, "couchbase-"+s.source().checkpointName(), "3.json")
+	for text, want := range map[string]string{"": "damaged", "{}": "damaged", `{"v":2}`: "upgrade sr"} {
+		natstest.Must(t, os.WriteFile(file, []byte(text), 0o600))
+		s.expectFatal(want)
+	}
+}
+
+func TestTheStoredFormat(t *testing.T) {
+	s := newScene(t)
+	meta, keys := s.keepCheckpointsApart(), inOrder("a", "b")
+	s.bucket.Set(keys[0], "1")
+	uuid, _ := s.bucket.Position(0)
+	s.bucket.Set(keys[1], "1")
+	meta.Set("_connector:sr:cab503e090bb7fe0:0",
+		fmt.Sprintf(`{"v":1,"collections":[0],"positions":{"0":{"uuid":"%d","seqno":1,"snapshot_end":2,"settled":2,"version":1152921504606846976}}}`, uuid))
+	msgs := s.drain()
+	s.expect(msgs, keys[1]+"=1")
+	if msgs[0].Version != 1<<60+1 {
+		t.Errorf("the version is %d", msgs[0].Version)
+	}
+}
+
+func TestPositionsOutlastAChangeOfPartitions(t *testing.T) {
+	s := newScene(t)
+	whole := s.settings
+	for round, count := range []int{1, 3, 2} {
+		var want, got []string
+		for n := range 300 {
+			s.bucket.Set(fmt.Sprint(n), fmt.Sprint(round))
+			want = append(want, fmt.Sprint(n, "=", round))
+		}
+		for i := range count {
+			if count > 1 {
+				s.settings, s.env.Flow.Name = *whole.Partition("ORDERS", i, count).(*Settings), fmt.Sprint("ORDERS_", i)
+			}
+			part := describe(s.drain())
+			if len(part) < 200/count {
+				t.Errorf("partition %d of %d read %d documents", i, count, len(part))
+			}
+			got = append(got, part...)
+		}
+		s.expectLines(got, want...)
+	}
+}
+
+func TestARecreatedTargetIsFilledFromTheFirstStart(t *testing.T) {
+	s := newScene(t)
+	s.env.Flow.StartAtEnd = true
+	s.bucket.Set("before", "1")
+	for i, target := range []string{"first", "second"} {
+		r := s.open()
+		if again := r.Reader.(*reader).Fills(t.Context(), target); again != (i > 0) {
+			t.Fatalf("filling the %s target gave %t", target, again)
+		}
+		if i == 0 {
+			s.bucket.Set("after", "1")
+		}
+		s.expect(r.Take(1), "after=1")
+		r.Confirm()
+		r.Stop()
+	}
+	s.expect(s.drain())
+}
+
+func TestTakingOverFromGoDCP(t *testing.T) {
+	s := newScene(t)
+	meta, keys := s.keepCheckpointsApart(), inOrder("done", "next")
+	s.bucket.Set(keys[0], "1")
+	uuid, seqno := s.bucket.Position(0)
+	s.bucket.Set(keys[1], "1")
+	unmet := couchbasetest.KeyIn(5, "unmet")
+	s.bucket.Set(unmet, "1")
+	for group, bucketUUID := range map[string]string{"search": s.bucket.UUID(), "older": "0123"} {
+		meta.Write(couchbasetest.Document{Key: "_connector:cbgo:" + group + ":checkpoint:0", Attributes: map[string]string{"cbgo": fmt.Sprintf(
+			`{"checkpoint":{"snapshot":{"startSeqno":0,"endSeqno":%d},"vbuuid":%d,"seqno":%[1]d},"bucketUuid":%[3]q}`, seqno, uuid, bucketUUID)}})
+	}
+	for group, want := range map[string]string{"serach": "no checkpoint of the go-dcp group serach", "older": "another bucket"} {
+		s.settings.Checkpoint.GoDCPGroup = group
+		if _, err := s.source().Open(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("group %s gave %v", group, err)
+		}
+	}
+	s.settings.Checkpoint.GoDCPGroup = "search"
+	s.expect(s.drain(), keys[1]+"=1", unmet+"=1")
+	s.expect(s.drain())
+}
+
+func TestAPositionStopsBeforeTheFirstUnconfirmedMessage(t *testing.T) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		const vbuckets = 3
+		var start checkpoints
+		for group := range vbuckets {
+			start[group].Positions = map[int]position{}
+		}
+		l := newLedger(&start)
+		// Each vBucket has the number of each event's message, or 0.
+		var events [vbuckets][]uint64
+		var added, confirmed uint64
+		for range 40 {
+			vbucket := rapid.IntRange(0, vbuckets-1).Draw(t, "vbucket")
+			next := position{Seqno: uint64(len(events[vbucket]) + 1)}
+			switch rapid.IntRange(0, 2).Draw(t, "action") {
+			case 0:
+				added = l.add(vbucket, next)
+				events[vbucket] = append(events[vbucket], added)
+			case 1:
+				l.move(vbucket, next)
+				events[vbucket] = append(events[vbucket], 0)
+			default:
+				confirmed = rapid.Uint64Range(confirmed, added).Draw(t, "confirmed")
+				l.confirm(confirmed)
+			}
+			for vbucket, numbers := range events {
+				want := 0
+				for want < len(numbers) && numbers[want] <= confirmed {
+					want++
+				}
+				if got := l.position(vbucket).Seqno; got != uint64(want) {
+					t.Fatalf("vBucket %d is at %d, want %d", vbucket, got, want)
+				}
+			}
+		}
+	})
+}

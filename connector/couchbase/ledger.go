@@ -1,0 +1,127 @@
+package couchbase
+
+import (
+	"maps"
+	"sync"
+)
+
+// ledger turns the confirmation of a message into positions for all vBuckets. It is safe for concurrent use.
+type ledger struct {
+	mu        sync.Mutex
+	confirmed *checkpoints
+	changes   [groups]change
+	// waiting has an entry for each unconfirmed message. They are numbered from 1, and passed have gone before them.
+	waiting []entry
+	passed  uint64
+	// newest is the number of each vBucket's last message.
+	newest map[int]uint64
+}
+
+// entry is where a vBucket stands once a message is confirmed.
+type entry struct {
+	vbucket int
+	at      position
+}
+
+// change says how a checkpoint differs from what was last saved.
+type change uint8
+
+const (
+	unchanged change = iota
+	// drifted is past events that were not for the target. Saving a checkpoint
+	// may cause one of those, so it must not call for another save at once.
+	drifted
+	progressed
+)
+
+func newLedger(start *checkpoints) *ledger {
+	l := &ledger{confirmed: start, newest: map[int]uint64{}}
+	for group := range start {
+		if start[group].unsaved {
+			l.changes[group] = progressed
+		}
+	}
+	return l
+}
+
+// add numbers a message.
+func (l *ledger) add(vbucket int, after position) (number uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting = append(l.waiting, entry{vbucket, after})
+	number = l.passed + uint64(len(l.waiting))
+	l.newest[vbucket] = number
+	return number
+}
+
+// move takes a vBucket to a position without a message, as soon as its earlier messages are confirmed.
+func (l *ledger) move(vbucket int, to position) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if number := l.newest[vbucket]; number > l.passed {
+		l.waiting[number-l.passed-1].at = to
+	} else {
+		l.set(entry{vbucket, to}, drifted)
+	}
+}
+
+// confirm passes the messages up to a number.
+func (l *ledger) confirm(number uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for ; l.passed < number; l.passed++ {
+		l.set(l.waiting[0], progressed)
+		l.waiting = l.waiting[1:]
+	}
+}
+
+func (l *ledger) set(e entry, how change) {
+	group := groupOf(e.vbucket)
+	l.confirmed[group].Positions[e.vbucket] = e.at
+	l.changes[group] = max(l.changes[group], how)
+}
+
+// position is the confirmed one.
+func (l *ledger) position(vbucket int) position {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.confirmed.position(vbucket)
+}
+
+// fill notes which target the groups are filling, and rewinds those that have been filling another.
+func (l *ledger) fill(own []int, target string) (rewound bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, group := range own {
+		saved := &l.confirmed[group]
+		if saved.Target == target {
+			continue
+		}
+		if saved.Target != "" {
+			saved.rewind()
+			rewound = true
+		}
+		saved.Target, l.changes[group] = target, progressed
+	}
+	return rewound
+}
+
+// takeUnsaved returns a group's checkpoint if it has changed at least so much, and counts it as saved.
+func (l *ledger) takeUnsaved(group int, least change) (_ checkpoint, found bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.changes[group] < least {
+		return checkpoint{}, false
+	}
+	l.changes[group] = unchanged
+	taken := l.confirmed[group]
+	taken.Positions = maps.Clone(taken.Positions)
+	return taken, true
+}
+
+// saveFailed undoes takeUnsaved.
+func (l *ledger) saveFailed(group int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.changes[group] = progressed
+}

@@ -1,0 +1,63 @@
+package couchbase
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/couchbase/gocbcore/v10"
+
+	"github.com/streamreplicator/sr/connector"
+)
+
+var errHistoryLost = fmt.Errorf("%w: the server has to send it again from the beginning, as after a flush, the loss of all its copies, "+
+	"or a purge of tombstones that the flow had not read. The target may keep documents that were deleted: "+
+	"empty it, or accept that, and set allow_reread", connector.ErrFatal)
+
+// rollBack goes back to where the server says that the two histories part.
+func (f *follower) rollBack(ctx context.Context, seqno uint64) error {
+	to, harmless := f.at.at(seqno), false
+	if seqno == 0 {
+		settled := max(f.at.Seqno, f.at.Settled)
+		var err error
+		if harmless, err = f.couldResumeAt(ctx, settled); err != nil {
+			return err
+		}
+		if to.UUID = 0; harmless {
+			to.Settled = settled
+		}
+	}
+	f.rollbacks.Inc()
+	switch log := f.env.Logger.With("vbucket", f.vbucket, "from", f.at.Seqno, "to", seqno); {
+	case harmless:
+		log.Debug("reading a vBucket again, since its snapshot was interrupted; no deletion was missed")
+	case seqno == 0 && !f.settings.AllowReread:
+		return errHistoryLost
+	default:
+		log.Warn("rolled back; the target may keep changes that Couchbase no longer has")
+	}
+	f.at = to
+	f.ledger.move(f.vbucket, to)
+	f.readTo[f.vbucket].Store(seqno)
+	return nil
+}
+
+// couldResumeAt reports whether the server still has the flow's history, and every tombstone after seqno.
+// It sends a client back to 0 from within any snapshot that began before a purged tombstone, however old.
+func (f *follower) couldResumeAt(ctx context.Context, seqno uint64) (bool, error) {
+	s := f.newStream(ctx)
+	defer s.abandon()
+	_, err := f.request(ctx, s, f.at.at(seqno), seqno)
+	if _, mustRollBack := errors.AsType[gocbcore.DCPRollbackError](err); mustRollBack {
+		return false, nil
+	}
+	for err == nil { // a vBucket has one stream at a time, and this one ends where it begins
+		var events []event
+		events, err = s.take(ctx)
+		f.budget.release(events)
+	}
+	if errors.Is(err, errComplete) {
+		return true, nil
+	}
+	return false, err
+}
