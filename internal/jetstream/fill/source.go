@@ -237,8 +237,9 @@ func (s *source) openFeed(ctx context.Context, rest connector.Range) (*streamrea
 	if err != nil {
 		return nil, err
 	}
+	ahead := s.ahead * 2 / 3 // the rest is for the garbage that a feed leaves
 	return streamread.NewFeed(ctx, s.stream, rest, streamread.Options{
-		Ahead: func(bool) (int, bool) { return s.ahead, true }, RoundTrip: roundTrip,
+		Ahead: func(bool) (int, bool) { return ahead, true }, RoundTrip: roundTrip,
 		Heartbeat: 100 * time.Millisecond, // which alone shows the end, if the last message has been deleted
 	})
 }
