@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	startLimit = 3 * time.Minute
+	startLimit = 6 * time.Minute
 	stopLimit  = 20 * time.Second
 )
 
