@@ -21,6 +21,8 @@ type decoder struct {
 	broken     map[*yaml.Node]bool
 	connectors []Connector
 	keys       map[reflect.Type][]key
+	// values is the resolver's count, and what partitions add to it.
+	values int
 }
 
 // key is a struct field that a file can set.
@@ -68,6 +70,9 @@ func (d *decoder) fail(n *yaml.Node, path, format string, args ...any) {
 
 // decode sets v from n. A key with no value is like one that is left out.
 func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) {
+	if d.isFull() {
+		return
+	}
 	if d.broken[n] {
 		d.unread[path] = true
 		return
@@ -186,6 +191,9 @@ func (d *decoder) decodeList(n *yaml.Node, v reflect.Value, path string) {
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 	for i, entry := range items {
+		if d.isFull() {
+			return
+		}
 		d.lines[item(path, i)] = entry.Line
 		if isNull(entry) {
 			d.fail(entry, item(path, i), "is empty")

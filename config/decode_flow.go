@@ -57,6 +57,9 @@ func (d *decoder) decodeFlow(n *yaml.Node, f *Flow, path string) {
 	}
 	maps.Copy(fields, d.fieldsOf(reflect.ValueOf(f).Elem()))
 	d.decodeFields(n, fields, path, func(name string) string { return d.otherConnector(n, name, path) })
+	if f.Partitions > 1 && f.Partitions <= maxPartitions {
+		d.values += (f.Partitions - 1) * countValues(n)
+	}
 }
 
 // chooseConnector returns the settings that the URL's scheme asks for, or nil for NATS.

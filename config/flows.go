@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -17,6 +18,14 @@ const (
 
 func (c *Config) validateFlows(found *ledger) {
 	before := len(found.mistakes)
+	total := 0
+	for i := range c.Streams {
+		total += min(max(c.Streams[i].Partitions, 1), maxPartitions)
+	}
+	if total > maxFlows {
+		found.under("")("streams", "amounts to more than %d flows", maxFlows)
+		return
+	}
 	var flows []Flow
 	keys := keysOf(reflect.TypeFor[Flow]())
 	claimed := map[string]string{}
@@ -27,10 +36,6 @@ func (c *Config) validateFlows(found *ledger) {
 			unread: func(keys ...string) bool { return found.anyUnread(path, keys...) },
 		}
 		parts := check.partition()
-		if len(flows)+len(parts) > maxFlows {
-			found.under("")("streams", "amounts to more than %d flows", maxFlows)
-			return
-		}
 		for j := range parts {
 			known := len(found.mistakes)
 			check.Flow = &parts[j]
@@ -42,7 +47,12 @@ func (c *Config) validateFlows(found *ledger) {
 				break // the other partitions have the same mistakes
 			}
 		}
-		flows = append(flows, parts...)
+		switch {
+		case found.isFull():
+			return
+		case len(found.mistakes) == before: // otherwise the flows will not be used
+			flows = append(slices.Grow(flows, total-len(flows)), parts...)
+		}
 	}
 	if len(found.mistakes) > before {
 		return
@@ -68,6 +78,7 @@ func (f flowCheck) partition() []Flow {
 	case f.Partitions < 0 || f.Partitions > maxPartitions:
 		f.mistake("partitions", "must be from 1 to %d", maxPartitions)
 	case f.SourceSettings != nil && !splits: // reported with the other keys of JetStream
+	case len(whole.Name) > maxName: // reported with the names
 	case !marked && !splits:
 		f.mistake("filter_subject", "must hold %s, where each of the partitions has its number", partitionMark)
 	default:
@@ -103,7 +114,7 @@ func cloneSettings(settings Settings) Settings {
 
 // claimNames makes sure that nothing else has this flow's consumer, election key or state file.
 func (f flowCheck) claimNames(claimed map[string]string, path string) {
-	if f.Stream == "" || f.unread("name") || f.Name == "" {
+	if f.Stream == "" || f.unread("name") || f.Name == "" || len(f.Name) > maxName {
 		return
 	}
 	names := []string{"name " + f.Name + " on stream " + f.Stream}

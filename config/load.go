@@ -14,9 +14,6 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// maxFileSize is room for some 20,000 flows with many settings each.
-const maxFileSize = 8 << 20
-
 // Load reads a file with [Parse].
 func Load(path string, connectors ...Connector) (*Config, error) {
 	file, err := os.Open(path)
@@ -45,9 +42,11 @@ func Parse(name string, text []byte, connectors ...Connector) (*Config, error) {
 		return nil, found.err()
 	}
 	var c Config
-	d := decoder{ledger: found, broken: tree.broken, connectors: connectors, keys: map[reflect.Type][]key{}}
+	d := decoder{ledger: found, broken: tree.broken, connectors: connectors, keys: map[reflect.Type][]key{}, values: tree.values}
 	d.decode(root, reflect.ValueOf(&c).Elem(), "")
-	c.validate(found)
+	if fitsValues(d.values, found) {
+		c.validate(found)
+	}
 	if err := found.err(); err != nil {
 		return nil, err
 	}
@@ -56,8 +55,7 @@ func Parse(name string, text []byte, connectors ...Connector) (*Config, error) {
 
 // readDocument returns the one mapping that text holds, or nil.
 func readDocument(text []byte, found *ledger) *yaml.Node {
-	if len(text) > maxFileSize {
-		found.add(0, "", "the file is larger than %d MiB", maxFileSize>>20)
+	if !fitsParser(text, found) {
 		return nil
 	}
 	var root *yaml.Node

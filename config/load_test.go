@@ -191,8 +191,8 @@ func TestASmallFileThatAmountsToMuchIsRefused(t *testing.T) {
 		return text.String()
 	}
 	const beats = "name: A\nheartbeats:\n  url: a\n"
-	refuse(t, "x-a:\n- &a0 {k: 1}\n"+lines(3000, "- &a%[2]d {<<: *a%[1]d, k%[1]d: 1}")+beats+"  subjects: [{subject: b}]\n  headers: *a3000", "more than 2000000 values")
-	refuse(t, "name: A\nx-a: &a "+strings.Repeat("a", 200_000)+"\nstreams:\n"+lines(1000, "- {stream: S%d_%d, source_url: a, target_url: b, inspect_field: *a}"), "more than 2000000 values")
+	refuse(t, "x-a:\n- &a0 {k: 1}\n"+lines(3000, "- &a%[2]d {<<: *a%[1]d, k%[1]d: 1}")+beats+"  subjects: [{subject: b}]\n  headers: *a3000", "nested more than 32 deep")
+	refuse(t, "name: A\nx-a: &a "+strings.Repeat("a", 200_000)+"\nstreams:\n"+lines(1000, "- {stream: S%d_%d, source_url: a, target_url: b, inspect_field: *a}"), "more than 500000 values")
 	refuse(t, beats+"  subjects: [{subject: b}]\n  headers:\n"+lines(101, "    h%d: %d"), "headers: has more than 100 entries")
 	refuse(t, beats+"  subjects:\n"+lines(10_001, "  - subject: s%d.%d"), "subjects: has more than 10000 entries")
 	refuse(t, "name: A\nstreams: ["+strings.Repeat("a,", 100_001)+"]", "streams: has more than 100000 entries")
@@ -201,10 +201,10 @@ func TestASmallFileThatAmountsToMuchIsRefused(t *testing.T) {
 func TestAnAliasBombIsRefused(t *testing.T) {
 	for _, form := range []string{"[%s]", "{<<: [%s]}"} {
 		text := "x-0: &a0 {k: v}\n"
-		for i := 1; i < 80; i++ {
+		for i := 1; i < 10; i++ {
 			text += fmt.Sprintf("x-%d: &a%d "+form+"\n", i, i, strings.Repeat(fmt.Sprintf("*a%d,", i-1), 9))
 		}
-		refuse(t, text+"streams: *a79\n", "more than 2000000 values")
+		refuse(t, text+"streams: *a9\n", "more than 500000 values")
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 // maxMistakes keeps the report on a file that is no configuration at all readable.
 const maxMistakes = 200
 
-// Error lists every mistake in a configuration. It holds no secret.
+// Error lists every mistake in a configuration, up to 10,000. It holds no secret.
 type Error struct {
 	// File is empty for a configuration built in code.
 	File     string
@@ -41,7 +41,10 @@ func (e *Error) Error() string {
 		parts := slices.DeleteFunc([]string{place, m.Key, m.Problem}, func(part string) bool { return part == "" })
 		lines = append(lines, strings.Join(parts, ": "))
 	}
-	if more := len(e.Mistakes) - maxMistakes; more > 0 {
+	switch more := len(e.Mistakes) - maxMistakes; {
+	case len(e.Mistakes) >= maxFound:
+		lines = append(lines, fmt.Sprintf("and at least %d more mistakes", more))
+	case more > 0:
 		lines = append(lines, fmt.Sprintf("and %d more mistakes", more))
 	}
 	return strings.Join(lines, "\n")
@@ -66,6 +69,9 @@ func newLedger(file string) *ledger {
 
 // add records a mistake at a known line.
 func (l *ledger) add(line int, path, format string, args ...any) {
+	if l.isFull() {
+		return
+	}
 	m := Mistake{Line: line, Key: path, Problem: fmt.Sprintf(format, args...)}
 	gist := m
 	if line > 0 {
@@ -76,6 +82,9 @@ func (l *ledger) add(line int, path, format string, args ...any) {
 		l.mistakes = append(l.mistakes, m)
 	}
 }
+
+// isFull reports whether so many mistakes are known that the search for more can stop.
+func (l *ledger) isFull() bool { return len(l.mistakes) >= maxFound }
 
 // under returns a Report for the keys below path. A key that is not in the file
 // gets the line of the nearest block around it.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"iter"
 	"os"
 	"reflect"
@@ -11,15 +12,8 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-const (
-	// maxValues bounds what a file amounts to once its aliases and merges are written out.
-	maxValues = 2_000_000
-	// valueSize is how many bytes of a long value count as one more.
-	valueSize = 64
-)
-
-// resolver turns a parsed document into a plain tree: no aliases, no merge
-// keys, and ${VAR} replaced. Variables are replaced after parsing, so that
+// resolver turns a parsed document, in place, into a plain tree: no aliases, no
+// merge keys, and ${VAR} replaced. Variables are replaced after parsing, so that
 // their content can never be taken for YAML.
 type resolver struct {
 	*ledger
@@ -28,6 +22,9 @@ type resolver struct {
 	// broken holds the resolved nodes whose mistake has been reported.
 	broken map[*yaml.Node]bool
 	values int
+	depth  int
+	// tooDeep is the first node that lay below maxDepth.
+	tooDeep *yaml.Node
 }
 
 type subtree struct {
@@ -55,8 +52,11 @@ func (r *resolver) resolveDocument(root *yaml.Node) *yaml.Node {
 		}
 	}
 	resolved := r.resolve(&settings, "")
-	if r.values > maxValues {
-		r.add(0, "", "with its aliases written out, the file holds more than %d values", maxValues)
+	if r.tooDeep != nil {
+		r.add(r.tooDeep.Line, "", "blocks, lists and merges are nested more than %d deep", maxDepth)
+		return nil
+	}
+	if !fitsValues(r.values, r.ledger) {
 		return nil
 	}
 	return resolved
@@ -108,6 +108,7 @@ func (r *resolver) resolve(n *yaml.Node, path string) *yaml.Node {
 		r.anchors[n] = &subtree{root: root, values: r.values - before}
 		return root
 	case known == nil:
+		r.values++
 		return r.refuse(n, path, "an anchor holds an alias of itself")
 	}
 	r.values = min(r.values+known.values, maxValues+1)
@@ -123,29 +124,35 @@ func (r *resolver) resolveContent(n *yaml.Node, path string) *yaml.Node {
 	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!") || n.Anchor != "" && isNull(n) && n.Value == "" {
 		return r.refuse(n, path, "put a value that starts with ! or & in quotes")
 	}
-	resolved := *n
-	resolved.Anchor, resolved.Content = "", nil
+	if r.depth >= maxDepth {
+		r.tooDeep = cmp.Or(r.tooDeep, n)
+		return &yaml.Node{Kind: yaml.MappingNode}
+	}
+	r.depth++
 	switch n.Kind {
 	case yaml.MappingNode:
-		r.resolveMapping(n, &resolved, path)
+		r.resolveMapping(n, path)
 	case yaml.SequenceNode:
 		for i, child := range n.Content {
-			resolved.Content = append(resolved.Content, r.resolve(child, item(path, i)))
+			n.Content[i] = r.resolve(child, item(path, i))
 		}
 	default:
-		r.replaceVariables(&resolved, path)
+		r.replaceVariables(n, path)
 	}
-	return &resolved
+	r.depth--
+	return n
 }
 
-func (r *resolver) resolveMapping(n, resolved *yaml.Node, path string) {
+func (r *resolver) resolveMapping(resolved *yaml.Node, path string) {
+	written := &yaml.Node{Content: resolved.Content}
+	resolved.Content = nil
 	var merged []*yaml.Node
 	taken := map[string]bool{}
-	for name, value := range pairs(n) {
+	for name, value := range pairs(written) {
 		switch {
 		case name.Kind != yaml.ScalarNode:
 			r.add(name.Line, path, "a key must be plain text; put a value that starts with { or [ in quotes")
-			r.broken[resolved] = len(n.Content) == 2 // such as a template's {{ name }}
+			r.broken[resolved] = len(written.Content) == 2 // such as a template's {{ name }}
 		case name.Tag == "!!merge":
 			if from := r.resolve(value, path); from.Kind == yaml.SequenceNode {
 				merged = append(merged, from.Content...)
@@ -153,6 +160,7 @@ func (r *resolver) resolveMapping(n, resolved *yaml.Node, path string) {
 				merged = append(merged, from)
 			}
 		default:
+			r.values += len(name.Value) / valueSize
 			taken[strings.ToLower(name.Value)] = true
 			resolved.Content = append(resolved.Content, name, r.resolve(value, join(path, showKey(name.Value))))
 		}
@@ -204,6 +212,9 @@ func (r *resolver) replaceVariables(n *yaml.Node, path string) {
 			r.add(n.Line, path, "the environment variable %s is not set", name)
 		}
 		n.LineComment = fromEnvironment
+		if r.values += len(value) / valueSize; r.values > maxValues {
+			return ""
+		}
 		return value
 	})
 }
