@@ -60,7 +60,7 @@ for ARCH in $ARCHES; do
 
 	archive=sr-$VERSION-linux-$ARCH
 	cp -R "$share" "$STAGE/$archive"
-	cp "$STAGE/sr" "$STAGE/$archive"
+	cp -RL packaging/helm "$STAGE/sr" "$STAGE/$archive"
 	tar -C "$STAGE" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -czf "$out/$archive.tar.gz" "$archive"
 done
 
