@@ -78,7 +78,7 @@ func TestMigrateMovesEveryKindOfStream(t *testing.T) {
 	}
 
 	exits(t, 0, p.migration("--yes"), "All is verified and promoted")
-	exits(t, 0, p.migration("--yes"), "nothing to do")
+	exits(t, 0, p.migration("--yes"), "nothing to do", `a pause of \d`)
 	if source, target := everything(t, p.source), everything(t, p.target); source != target {
 		t.Errorf("the source has\n%s\nand the target\n%s", source, target)
 	}

@@ -88,7 +88,11 @@ func (m *Migration) Apply(ctx context.Context, ask func(context.Context) error, 
 	for {
 		err := m.tryPromotion(ctx)
 		if !errors.Is(err, ErrBusy) {
-			m.PauseSeconds = min(time.Since(goAhead), time.Since(m.settledAt())+m.job.settle).Seconds()
+			pausedAt := goAhead
+			if lastUse := m.settledAt().Add(-m.job.settle); lastUse.After(goAhead) {
+				pausedAt = lastUse
+			}
+			m.PauseSeconds = time.Since(pausedAt).Seconds()
 			return err
 		}
 		waiting(err)
