@@ -86,12 +86,13 @@ func (c *cluster) fillMissing(ctx context.Context, all *checkpoints) (err error)
 	if err != nil {
 		return err
 	}
-	for _, vbucket := range missing {
-		fresh := &all[groupOf(vbucket)]
-		if fresh.Positions == nil {
+	for group := range all {
+		if fresh := &all[group]; fresh.unsaved {
 			fresh.Positions, fresh.First, fresh.Collections = map[int]position{}, map[int]position{}, c.collectionIDs()
 		}
-		if at := first[vbucket]; at.Seqno > 0 {
+	}
+	for _, vbucket := range missing {
+		if fresh, at := &all[groupOf(vbucket)], first[vbucket]; at.Seqno > 0 {
 			fresh.Positions[vbucket], fresh.First[vbucket] = at, at
 		}
 	}

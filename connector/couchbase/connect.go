@@ -151,6 +151,9 @@ func (c *cluster) openBucket(ctx context.Context) (_ string, err error) {
 	if err != nil {
 		return "", fmt.Errorf("bucket %s has no vBuckets: %w", c.address.bucket, err)
 	}
+	if len(c.own()) == 0 {
+		return "", fmt.Errorf("bucket %s has only %d vBuckets, so partitions must be no more than that", c.address.bucket, c.vbuckets)
+	}
 	return fmt.Sprintf("logged in to %s; the flow reads %d of its %d vBuckets", c.address.bucket, len(c.own()), c.vbuckets), nil
 }
 
