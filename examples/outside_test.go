@@ -82,4 +82,7 @@ READINGS: 4 copied, 2 skipped`
 			t.Errorf("the example printed no %q:\n%s", line, got)
 		}
 	}
+	if linked := o.run("go", "list", "-deps", "."); strings.Contains(linked, "couchbase") {
+		t.Error("the example links Couchbase's client, and has not asked for it")
+	}
 }

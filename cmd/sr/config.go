@@ -5,6 +5,7 @@ import (
 
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector/changes"
+	"github.com/streamreplicator/sr/connector/couchbase"
 	"github.com/streamreplicator/sr/connector/elastic"
 	"github.com/streamreplicator/sr/connector/kafka"
 	"github.com/streamreplicator/sr/connector/postgres"
@@ -15,6 +16,7 @@ import (
 func connectors() []config.Connector {
 	return []config.Connector{
 		changes.Connector(),
+		couchbase.Connector(),
 		postgres.Connector(),
 		webhook.Connector(),
 		elastic.Connector(),
