@@ -67,7 +67,8 @@ func (r *Remover) scanForSurplus(ctx context.Context, v View) (surplus []uint64,
 
 	var original uint64
 	for held, err := range sequences(ctx, r.replicaLog(v), span, last) {
-		for more := true; err == nil && original < held; {
+		for err == nil && original < held {
+			var more bool
 			if original, err, more = nextOriginal(); !more {
 				original = open
 			}

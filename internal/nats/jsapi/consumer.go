@@ -3,10 +3,13 @@ package jsapi
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -51,6 +54,16 @@ func consumerInfo[Info any](ctx context.Context, s Stream, name string) (*Info, 
 	return info, err
 }
 
+// TemporaryName is a new name for a consumer that sr reads through.
+func TemporaryName() string { return "sr" + rand.Text()[:temporaryIDSize] }
+
+const temporaryIDSize = 8
+
+func isTemporaryName(name string) bool {
+	id, ok := strings.CutPrefix(name, "sr")
+	return ok && len(id) == temporaryIDSize && strings.Trim(id, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567") == ""
+}
+
 // ErrIncomplete comes with a list that leaves out consumers whose servers did not answer.
 var ErrIncomplete = errors.New("some consumers did not answer")
 
@@ -74,8 +87,9 @@ func listConsumers[Info any](ctx context.Context, s Stream) (all []*Info, incomp
 		if err != nil {
 			return nil, err
 		}
-		if len(page.Missing) > 0 {
-			incomplete = fmt.Errorf("%w: %v", ErrIncomplete, page.Missing)
+		// A temporary consumer is missing while it is being made or deleted, and nobody needs to see it.
+		if missing := slices.DeleteFunc(slices.Clone(page.Missing), isTemporaryName); len(missing) > 0 {
+			incomplete = fmt.Errorf("%w: %v", ErrIncomplete, missing)
 		}
 		listed := len(page.Consumers) + len(page.Missing)
 		if all, offset = append(all, page.Consumers...), offset+listed; offset >= page.Total || listed == 0 {

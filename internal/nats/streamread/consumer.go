@@ -3,7 +3,6 @@ package streamread
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -53,7 +52,7 @@ func Count(ctx context.Context, stream jsapi.Stream, r connector.Range) (uint64,
 
 func newConsumer(ctx context.Context, stream jsapi.Stream, r connector.Range) (*jetstream.ConsumerInfo, error) {
 	// The name is in every delivery, so it is short.
-	name := "sr" + rand.Text()[:8]
+	name := jsapi.TemporaryName()
 	cfg := jetstream.ConsumerConfig{
 		Name:              name,
 		Description:       description,
