@@ -88,7 +88,7 @@ func TestAFleetWorksInADomain(t *testing.T) {
 
 func TestAFleetWorksThroughAnImport(t *testing.T) {
 	t.Parallel()
-	documented := documentedPermissions(t, mayRead, mayElect, mayElectImported, mayGossip, mayAdvise, mayRecall, mayBeat, mayCheck)
+	documented := documentedPermissions(t, mayRead, mayElect, mayElectImported, mayShareStatus, mayGossip, mayAdvise, mayRecall, mayBeat, mayCheck)
 	permissions := strings.NewReplacer(
 		"$JS.API.", "JS.owner.API.", "$KV.", "JS.owner.API.$KV.", "ADVISORIES", "ADVICE", "advisories.", "advice.", "heartbeats.", "beats.",
 	).Replace(documented)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/internal/testkit/srtest"
+	"github.com/streamreplicator/sr/replicator"
 )
 
 // The headings of docs/permissions.md.
@@ -30,6 +31,7 @@ const (
 	mayCheck         = "sr check"
 	mayCutOver       = "sr cutover"
 	mayElect         = "Election"
+	mayShareStatus   = "Sharing status"
 	mayElectImported = "Election through an import"
 	mayGossip        = "Sampling"
 	mayAdvise        = "Advisories"
@@ -269,7 +271,7 @@ func TestAMissingPermissionIsNamedAndWaitedFor(t *testing.T) {
 }
 
 func TestPermissionsForAFleet(t *testing.T) {
-	p := restrictedPair(t, []string{mayRead, mayElect, mayGossip, mayAdvise, mayRecall}, []string{mayWrite, mayCreate, mayBeat, mayElect})
+	p := restrictedPair(t, []string{mayRead, mayElect, mayShareStatus, mayGossip, mayAdvise, mayRecall}, []string{mayWrite, mayCreate, mayBeat, mayElect, mayShareStatus})
 	p.source.Stream(orders())
 	p.source.Stream(jetstream.StreamConfig{Name: "ADVISORIES", Subjects: []string{"advisories.>"}})
 	p.target.Stream(jetstream.StreamConfig{Name: "BEATS", Subjects: []string{"heartbeats.>"}})
@@ -284,6 +286,7 @@ func TestPermissionsForAFleet(t *testing.T) {
 
 	standby := monitor(t, config)
 	standby.holdsSenders(1)
+	standby.sees("the leader", func(fleet replicator.Fleet) bool { return len(fleet.Nodes) == 2 })
 	leader.Kill()
 	beats := p.target.Count("BEATS")
 	p.source.Fill("orders.a", 99, 99, 10)

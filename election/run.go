@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -162,7 +163,8 @@ func (r *runner) judgeHealth(connected bool, lastErr error, now time.Time) {
 	default:
 		return
 	}
-	if lastErr != nil {
+	// A denial stays the connection's last error, also one of the status that sr shares on it.
+	if lastErr != nil && !strings.Contains(lastErr.Error(), `"$SR.`) {
 		r.report(fmt.Errorf("%s: %w", problem, lastErr), now)
 	} else {
 		r.report(errors.New(problem), now)

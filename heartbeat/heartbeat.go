@@ -12,6 +12,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -56,6 +57,8 @@ type subject struct {
 	name     string
 	interval time.Duration
 	header   nats.Header
+	// fault is why the last heartbeat was not stored.
+	fault *atomic.Pointer[error]
 	subjectMetrics
 }
 
@@ -84,7 +87,7 @@ func New(nc *nats.Conn, cfg config.Heartbeats, opts Options) (*Publisher, error)
 		}
 		header.Set(OriginatorHeader, opts.Host)
 		header.Set(SubjectHeader, s.Subject)
-		p.subjects = append(p.subjects, subject{s.Subject, s.Interval, header, m.bind(s.Subject)})
+		p.subjects = append(p.subjects, subject{s.Subject, s.Interval, header, new(atomic.Pointer[error]), m.bind(s.Subject)})
 	}
 	m.subjects.Set(float64(len(p.subjects)))
 	m.paused.Set(1)
@@ -104,6 +107,7 @@ func (p *Publisher) Run(ctx context.Context) {
 		running.Go(func() {
 			ticker := time.NewTicker(s.interval)
 			defer ticker.Stop()
+			defer s.fault.Store(nil)
 			for ctx.Err() == nil {
 				p.publish(ctx, s)
 				select {
@@ -117,6 +121,16 @@ func (p *Publisher) Run(ctx context.Context) {
 	running.Wait()
 }
 
+// Err names the first subject whose last heartbeat was not stored. It is nil while Run is not running.
+func (p *Publisher) Err() error {
+	for _, s := range p.subjects {
+		if err := s.fault.Load(); err != nil {
+			return fmt.Errorf("%s: %w", s.name, *err)
+		}
+	}
+	return nil
+}
+
 func (p *Publisher) publish(ctx context.Context, s subject) {
 	start := time.Now()
 	err := p.store(ctx, &nats.Msg{Subject: s.name, Header: s.header, Data: strconv.AppendInt(nil, start.Unix(), 10)})
@@ -124,9 +138,11 @@ func (p *Publisher) publish(ctx context.Context, s subject) {
 	case err == nil:
 		s.took.Observe(time.Since(start).Seconds())
 		s.published.Inc()
+		s.fault.Store(nil)
 	case ctx.Err() == nil:
 		p.log.Error("could not publish a heartbeat", "subject", s.name, "error", err)
 		s.failed.Inc()
+		s.fault.Store(&err)
 	}
 }
 

@@ -163,8 +163,15 @@ func (d *discovery) trouble() (FlowStatus, bool) {
 	}
 	return FlowStatus{
 		Name: d.template.Name, Stream: d.template.Stream, Source: describe(d.template.Source()), Target: describe(d.template.Target()),
-		State: Retrying, Unready: d.err.Error(), LastError: d.err.Error(), LastErrorTime: d.failedAt,
+		State: Retrying, Unready: d.err.Error(), LastError: d.err.Error(), LastErrorTime: d.failedAt, LagUnknown: true,
 	}, true
+}
+
+// matchesNothing reports whether the source has answered, with no stream for the pattern.
+func (d *discovery) matchesNothing() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.looked && d.err == nil && len(d.seen) == 0
 }
 
 // discover looks once, and starts or stops flows to match.

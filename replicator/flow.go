@@ -38,6 +38,8 @@ type flow struct {
 	pacer    pacer
 	counts   *counts
 	health   *health
+	// sourceName and targetName are the ends' URLs without their secrets.
+	sourceName, targetName string
 
 	// source and target are nil for a JetStream end, which is made anew for each term as leader.
 	source      connector.Source
@@ -67,6 +69,7 @@ func newFlow(spec flowSpec, s *shared) (*flow, error) {
 		mapping: subjects.NewMapping(cfg.TargetSubjectPrefix, cfg.TargetSubjectRemove, cfg.Stream, cfg.TargetStream),
 		pacer:   pacer{limit: cfg.RateLimit},
 
+		sourceName: describe(cfg.Source()), targetName: describe(cfg.Target()),
 		lastSampler: new(atomic.Pointer[sampling.Sampler]),
 	}
 	f.health = &health{log: f.log, counts: f.counts, state: Starting, askSource: wake.New()}

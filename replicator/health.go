@@ -34,6 +34,8 @@ type health struct {
 	state   State
 	leading bool
 	ledAt   time.Time
+	// retryAt is when a flow that is retrying makes its next attempt.
+	retryAt time.Time
 	running *attempt
 	// down is why each end is out of reach, and connected whether it is known not to be.
 	down      [2]error
@@ -44,12 +46,15 @@ type health struct {
 	lastFault time.Time
 	loggedAt  time.Time
 	logged    string
+	// retrial says that the running attempt began after a fault, and has yet to move forward.
+	retrial bool
 	// announced says that a fault was logged, and its end not yet.
 	announced bool
 
 	// soundAt is when the flow last moved forward or had nothing to do.
 	soundAt  time.Time
 	lag      connector.Lag // as the source last gave it
+	lagAt    time.Time     // zero if the source has since failed to answer
 	sequence uint64
 	lastTime time.Time // of the last message committed
 	rate     [2]rateSample
@@ -64,10 +69,11 @@ type rateSample struct {
 	copied uint64
 }
 
-func (h *health) setState(state State) {
+// retryIn notes that the flow waits so long before its next attempt.
+func (h *health) retryIn(wait time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.state = state
+	h.state, h.retryAt = Retrying, time.Now().Add(wait)
 }
 
 // lead notes that this node starts or stops running the flow.
@@ -84,6 +90,7 @@ func (h *health) lead(leading bool, state State) {
 	h.leading, h.state, h.soundAt = leading, state, now
 	h.ledAt, h.replica = now, replica.Standing{}
 	h.down, h.connected, h.failing, h.lag = down, [2]bool{}, nil, connector.Lag{}
+	h.lagAt = time.Time{}
 	h.rate = [2]rateSample{{now, copied}, {now, copied}}
 }
 
@@ -128,7 +135,7 @@ func (h *health) reached(e end) {
 func (h *health) started(a *attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.state, h.running = Copying, a
+	h.state, h.running, h.retrial = Copying, a, h.failing != nil
 	// Opening proves nothing of a target that connects for each request.
 	if _, resumed := a.writer.(connector.Resumer); resumed || h.down[targetEnd] == nil {
 		h.down[targetEnd], h.connected[targetEnd] = nil, true
@@ -138,6 +145,9 @@ func (h *health) started(a *attempt) {
 func (h *health) ended() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if now := time.Now(); h.knowsLag(now) {
+		h.lagAt = now
+	}
 	h.lag = h.currentLag()
 	h.running = nil
 	h.askSource.Raise()
@@ -163,6 +173,7 @@ func (h *health) sound(now time.Time) {
 	if now.After(h.soundAt) {
 		h.soundAt = now
 	}
+	h.retrial = false
 	if h.failing = nil; h.announced {
 		h.announced = false
 		h.log.Info("the flow is going on")

@@ -1,7 +1,9 @@
 package replicator
 
 import (
+	"cmp"
 	"context"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,6 +19,8 @@ type heartbeats struct {
 	config   config.Heartbeats
 	ballot   ballot
 	registry *prometheus.Registry
+	// fault gives what keeps them from being stored. It is nil until they have started.
+	fault atomic.Pointer[func() error]
 }
 
 // planHeartbeats gives the heartbeats that cfg asks for: nil, the running ones if they are the same, or new ones.
@@ -26,11 +30,7 @@ func (r *Replicator) planHeartbeats(cfg *config.Config) *heartbeats {
 	}
 	h := &heartbeats{shared: r.shared, config: *cfg.Heartbeats, registry: prometheus.NewRegistry()}
 	if h.config.LeaderElection {
-		endpoint := h.config.Endpoint()
-		if cfg.Election.URL != "" || cfg.Election.Server != nil {
-			endpoint = cfg.ElectionEndpoint(&config.Flow{})
-		}
-		h.ballot = r.ballotAt(cfg, endpoint)
+		h.ballot = r.ballotAt(cfg, heartbeatElection(cfg))
 	}
 	if old := r.heartbeats; old != nil && !old.retired && same(old.work.config, h.config) && same(old.work.ballot, h.ballot) {
 		return old.work
@@ -38,8 +38,26 @@ func (r *Replicator) planHeartbeats(cfg *config.Config) *heartbeats {
 	return h
 }
 
+// heartbeatElection is where cfg's heartbeats are elected.
+func heartbeatElection(cfg *config.Config) config.Endpoint {
+	if cfg.Election.URL != "" || cfg.Election.Server != nil {
+		return cfg.ElectionEndpoint(&config.Flow{})
+	}
+	return cfg.Heartbeats.Endpoint()
+}
+
+func (h *heartbeats) trouble() error {
+	if fault := h.fault.Load(); fault != nil {
+		return (*fault)()
+	}
+	return nil
+}
+
 func (h *heartbeats) run(ctx context.Context) error {
-	failed := func(err error) { h.log.Error("heartbeats cannot be sent", "error", err) }
+	failed := func(err error) {
+		h.log.Error("heartbeats cannot be sent", "error", err)
+		h.fault.Store(new(func() error { return err }))
+	}
 	nc, disconnect, err := persist(ctx, failed, func() (*nats.Conn, func(), error) { return h.lasting.get(h.config.Endpoint()) })
 	if err != nil {
 		return err
@@ -53,6 +71,7 @@ func (h *heartbeats) run(ctx context.Context) error {
 		return err
 	}
 	if !h.ballot.held() {
+		h.fault.Store(new(publisher.Err))
 		publisher.Run(ctx)
 		return nil
 	}
@@ -61,6 +80,7 @@ func (h *heartbeats) run(ctx context.Context) error {
 		return err
 	}
 	defer release()
+	h.fault.Store(new(func() error { return cmp.Or(elector.Err(), publisher.Err()) }))
 	elector.Lead(ctx, election.HeartbeatKey(h.site), publisher.Run)
 	return nil
 }

@@ -40,7 +40,7 @@ func (f *flow) lead(ctx context.Context) error {
 		}
 		defer done()
 	}
-	f.log.Info("starting", "source", describe(f.config.Source()), "target", describe(f.config.Target()))
+	f.log.Info("starting", "source", f.sourceName, "target", f.targetName)
 	source, target := f.ends()
 	if leaver, ok := target.(connector.Leaver); ok {
 		closing, cancel := afterEnd(ctx, readerGrace)
@@ -94,7 +94,7 @@ func (f *flow) keepTrying(ctx context.Context, source connector.Source, target c
 			continue
 		}
 		f.health.fault(err)
-		f.health.setState(Retrying)
+		f.health.retryIn(0)
 
 		policy, down := whileHeld, errors.Is(err, connector.ErrUnreachable) || errors.Is(err, connector.ErrLogin)
 		switch {
@@ -120,7 +120,9 @@ func (f *flow) keepTrying(ctx context.Context, source connector.Source, target c
 		if f.ballot.held() { // a standby may be able to do what this node cannot
 			policy.Max = min(policy.Max, handOverAfter)
 		}
-		if backoff.Sleep(ctx, policy.Delay(f.failures)) != nil {
+		wait := policy.Delay(f.failures)
+		f.health.retryIn(wait)
+		if backoff.Sleep(ctx, wait) != nil {
 			return context.Cause(ctx)
 		}
 		f.failures++
@@ -137,7 +139,7 @@ type refusal struct {
 // awaitNextLogin waits out a refusal. It returns that refusal if a standby should try meanwhile.
 func (f *flow) awaitNextLogin(ctx context.Context, troubled time.Time) error {
 	for time.Now().Before(f.refusal.until) {
-		f.health.setState(Retrying)
+		f.health.retryIn(time.Until(f.refusal.until))
 		if time.Since(troubled) > handOverAfter && f.hasStandby() {
 			return f.refusal.err
 		}

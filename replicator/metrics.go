@@ -71,7 +71,7 @@ func newCollector(r *Replicator) *collector {
 			gauge("replicator_stream_sequence", "Source sequence of the last confirmed message.", func(r *report) float64 { return float64(r.Sequence) }),
 			gauge("replicator_lag_messages", "Selected source messages that are not yet confirmed.", func(r *report) float64 { return float64(r.LagMessages) }),
 			gauge("replicator_lag_seconds", "Age of the oldest selected message that is not yet confirmed.", func(r *report) float64 { return r.LagSeconds }),
-			gauge("replicator_lag_bytes", "Bytes that the source retains for this flow, such as PostgreSQL's WAL.", func(r *report) float64 { return float64(r.lagBytes) }),
+			gauge("replicator_lag_bytes", "Bytes that the source retains for this flow, such as PostgreSQL's WAL.", func(r *report) float64 { return float64(r.LagBytes) }),
 			gauge("replicator_consumers_age_seconds", "Age of the positions of a replica's consumers.", func(r *report) float64 { return r.ConsumersAgeSeconds }),
 			gauge("replicator_active", "1 while this node runs the flow.", func(r *report) float64 { return oneIf(r.leading) }),
 			gauge("tracker_total_items", "Senders in the table.", func(r *report) float64 { return float64(r.sampled.Senders) }),

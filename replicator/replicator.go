@@ -18,7 +18,9 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/nats-io/nuid"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/streamreplicator/sr/config"
@@ -34,6 +36,8 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// Hooks is asked for each flow's hooks when the flow starts, from the flow's own goroutine.
 	Hooks func(config.Flow) Hooks
+	// Notices is asked, from any goroutine, for the program's own trouble, which the status then shows on every node.
+	Notices func() []string
 
 	// DryRun logs what would be copied, and changes nothing anywhere.
 	DryRun bool
@@ -53,6 +57,10 @@ type Once struct {
 type Replicator struct {
 	*shared
 	changed wake.Signal
+	// id tells this node from others on its host.
+	id             string
+	created        time.Time
+	programNotices func() []string
 
 	mu             sync.Mutex
 	cfg            *config.Config
@@ -60,6 +68,7 @@ type Replicator struct {
 	flows          map[flowKey]*part[*flow]
 	heartbeats     *part[*heartbeats]
 	discoveries    []*discovery
+	exchanges      []*part[*exchange]
 }
 
 var errNoConfig = errors.New("the configuration is nil")
@@ -81,8 +90,11 @@ func New(cfg *config.Config, opts Options) (*Replicator, error) {
 		dryRun: opts.DryRun, once: opts.Once, hooksFor: opts.Hooks,
 	}
 	s.conns = natsconn.NewPool("sr "+cfg.Name, s.log)
-	s.lasting.start, s.electors.start = s.connect, s.startElector
-	r := &Replicator{shared: s, changed: wake.New(), flows: map[flowKey]*part[*flow]{}}
+	s.lasting.start, s.electing.start, s.electors.start = s.connect, s.connectToElect, s.startElector
+	r := &Replicator{
+		shared: s, changed: wake.New(), flows: map[flowKey]*part[*flow]{},
+		id: nuid.Next(), created: time.Now(), programNotices: opts.Notices,
+	}
 
 	collector := newCollector(r)
 	s.metrics = prometheus.WrapRegistererWithPrefix(metricPrefix, collector.shared)
@@ -137,21 +149,12 @@ func (r *Replicator) Reload(cfg *config.Config) error {
 	return r.apply(cfg)
 }
 
-// Status reports every flow, sorted by stream and name. It asks no server, and may be called at any time.
+// Status reports every flow as this node sees it, sorted by stream and name. It asks no server, and may be called at any time.
 func (r *Replicator) Status() Status {
-	status := Status{Site: r.site, Host: r.host, Flows: []FlowStatus{}}
-	r.mu.Lock()
-	flows, discoveries := r.currentFlows(), r.discoveries
-	r.mu.Unlock()
-	for _, f := range flows {
-		s := f.report().FlowStatus
-		s.Source, s.Target = describe(f.config.Source()), describe(f.config.Target())
-		status.Flows = append(status.Flows, s)
-	}
-	for _, d := range discoveries {
-		if trouble, ok := d.trouble(); ok {
-			status.Flows = append(status.Flows, trouble)
-		}
+	own := r.ownBulletin()
+	status := Status{Site: r.site, Host: r.host, Flows: make([]FlowStatus, len(own.Flows)), Notices: own.Notices}
+	for i, f := range own.Flows {
+		status.Flows[i] = f.FlowStatus
 	}
 	slices.SortFunc(status.Flows, func(a, b FlowStatus) int {
 		return cmp.Or(cmp.Compare(a.Stream, b.Stream), cmp.Compare(a.Name, b.Name))

@@ -18,7 +18,6 @@ type report struct {
 	leading   bool
 	ledAt     time.Time
 	connected [2]bool
-	lagBytes  uint64
 	sampled   sampling.Stats
 	// wider counts the differences in which the target keeps more than its source.
 	wider int
@@ -37,6 +36,7 @@ func (h *health) report() report {
 		r.Unready = r.LastError
 	}
 	if !h.leading {
+		r.LagUnknown, r.Recovered = true, h.lastError != nil && r.Unready == ""
 		return r
 	}
 
@@ -51,7 +51,11 @@ func (h *health) report() report {
 		}
 	}
 	now, lag := time.Now(), h.currentLag()
-	r.Sequence, r.LagMessages, r.lagBytes = h.sequence, lag.Messages, lag.Bytes
+	r.Sequence, r.LagMessages, r.LagBytes = h.sequence, lag.Messages, lag.Bytes
+	r.LagUnknown = !h.knowsLag(now)
+	if h.state == Retrying {
+		r.RetryInSeconds = max(h.retryAt.Sub(now).Seconds(), 0)
+	}
 	if lag.Messages > 0 && !lag.Oldest.IsZero() {
 		r.LagSeconds = max(now.Sub(lag.Oldest).Seconds(), 0)
 	}
@@ -61,6 +65,7 @@ func (h *health) report() report {
 	if r.Unready == "" {
 		r.Unready = cmp.Or(h.unready(now, lag), h.replica.Fault)
 	}
+	r.Recovered = h.lastError != nil && h.failing == nil && h.state == Copying
 	return r
 }
 
@@ -83,10 +88,10 @@ func (h *health) unready(now time.Time, lag connector.Lag) string {
 	return ""
 }
 
-// report lacks only the ends' names, which a scrape has no use for.
 func (f *flow) report() report {
 	r, sampled := f.health.report(), f.lastSampler.Load().Stats()
 	r.Name, r.Stream, r.Senders = f.config.Name, f.config.Stream, sampled.Senders
+	r.Source, r.Target = f.sourceName, f.targetName
 	if r.Replica = f.config.Replica; r.Replica && r.leading {
 		r.ConsumersAgeSeconds = time.Since(cmp.Or(r.ConsumersAt, r.ledAt)).Seconds()
 	}

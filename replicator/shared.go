@@ -30,9 +30,10 @@ type shared struct {
 	metrics prometheus.Registerer
 
 	// conns carries the copies. Gossip and heartbeats have lasting connections,
-	// and each elector its own, so that neither waits behind a backlog.
+	// and each election its own, so that neither waits behind a backlog. The nodes share their status on that one.
 	conns    *natsconn.Pool
 	lasting  onDemand[config.Endpoint, *nats.Conn]
+	electing onDemand[ballot, *nats.Conn]
 	electors onDemand[ballot, *election.Elector]
 }
 
@@ -41,6 +42,10 @@ type ballot struct {
 	endpoint config.Endpoint
 	bucket   string
 	lease    time.Duration
+}
+
+func ballotOf(cfg *config.Config, endpoint config.Endpoint) ballot {
+	return ballot{endpoint: endpoint, bucket: cfg.Election.Bucket, lease: cfg.Election.Lease}
 }
 
 func (b ballot) held() bool { return b != ballot{} }
@@ -55,8 +60,10 @@ func (s *shared) connect(endpoint config.Endpoint) (*nats.Conn, func(), error) {
 	return nc, func() { cancel(); nc.Close() }, nil
 }
 
+func (s *shared) connectToElect(b ballot) (*nats.Conn, func(), error) { return s.connect(b.endpoint) }
+
 func (s *shared) startElector(b ballot) (*election.Elector, func(), error) {
-	nc, disconnect, err := s.connect(b.endpoint)
+	nc, disconnect, err := s.electing.get(b)
 	if err != nil {
 		return nil, nil, err
 	}

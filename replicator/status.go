@@ -2,11 +2,13 @@ package replicator
 
 import "time"
 
-// Status is a replicator's state at one moment. It holds no secrets.
+// Status is one node's state at one moment; [Fleet] is that of them all. It holds no secrets.
 type Status struct {
 	Site  string       `json:"site"`
 	Host  string       `json:"host"`
 	Flows []FlowStatus `json:"flows"`
+	// Notices words the trouble that is no flow's, such as heartbeats that fail.
+	Notices []string `json:"notices,omitempty"`
 }
 
 // State is what a flow is doing on this node.
@@ -22,7 +24,7 @@ const (
 	Stopped  State = "stopped"  // finished, or shut down
 )
 
-// FlowStatus is one flow's state. A node that does not lead it reports its lag and rate as 0.
+// FlowStatus is one flow's state. A node that does not lead it reports its lag and rate as 0, with LagUnknown.
 type FlowStatus struct {
 	Name   string `json:"name"`
 	Stream string `json:"stream"`
@@ -44,6 +46,10 @@ type FlowStatus struct {
 	Rate        float64 `json:"rate"`
 	LagMessages uint64  `json:"lag_messages"`
 	LagSeconds  float64 `json:"lag_seconds"`
+	// LagBytes is what the source retains for the flow, such as PostgreSQL's WAL.
+	LagBytes uint64 `json:"lag_bytes,omitempty"`
+	// LagUnknown says that the source cannot be asked now, or not by this node. The lag is then the last that was known, or 0.
+	LagUnknown bool `json:"lag_unknown,omitempty"`
 	// Senders is the size of a sampling flow's table, which a standby has too.
 	Senders int `json:"senders,omitempty"`
 
@@ -61,4 +67,8 @@ type FlowStatus struct {
 	Unready       string    `json:"unready,omitempty"`
 	LastError     string    `json:"last_error,omitempty"`
 	LastErrorTime time.Time `json:"last_error_time,omitzero"`
+	// Recovered says that the last error is over.
+	Recovered bool `json:"recovered,omitempty"`
+	// RetryInSeconds is how long a flow that is retrying waits before its next attempt. It is 0 during an attempt.
+	RetryInSeconds float64 `json:"retry_in_seconds,omitempty"`
 }

@@ -14,7 +14,7 @@ import (
 
 type flowKey struct{ stream, name string }
 
-// part is a flow or the heartbeats, as the supervisor sees it.
+// part is a flow, the heartbeats or an exchange of status, as the supervisor sees it.
 type part[T runner] struct {
 	work T
 	// cancel is nil until it has been started.
@@ -128,6 +128,7 @@ func (r *Replicator) reconcile(cfg *config.Config, discoveries []*discovery, rev
 	for key, f := range fresh {
 		r.flows[key] = succeed(r.flows[key], f)
 	}
+	r.planExchanges(cfg, discoveries)
 	r.changed.Raise()
 	return nil
 }
@@ -150,7 +151,7 @@ func (r *Replicator) ballotAt(cfg *config.Config, endpoint config.Endpoint) ball
 	if r.dryRun || r.once != nil {
 		return ballot{}
 	}
-	return ballot{endpoint: endpoint, bucket: cfg.Election.Bucket, lease: cfg.Election.Lease}
+	return ballotOf(cfg, endpoint)
 }
 
 // currentFlows needs r.mu held.
@@ -176,6 +177,9 @@ func (r *Replicator) supervise(ctx context.Context) {
 			p.start(ctx, &running)
 		}
 		r.heartbeats.start(ctx, &running)
+		for _, p := range r.exchanges {
+			p.start(ctx, &running)
+		}
 		for _, d := range r.discoveries {
 			if d.begin(due) {
 				running.Go(func() { _ = r.discover(ctx, d) }) // the status tells of a failure

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -65,8 +66,9 @@ type node struct {
 	replicator *replicator.Replicator
 	monitor    *monitor.Monitor
 
-	reloading    sync.Mutex
-	reloadFailed prometheus.Gauge
+	reloading sync.Mutex
+	// reloadFault is why the last reload was refused, or applied only in part.
+	reloadFault atomic.Pointer[error]
 }
 
 // startNode returns a node whose monitor is listening, and whose replicator has yet to run.
@@ -75,24 +77,30 @@ func (c *cli) startNode(path string, dryRun bool, shutdown func()) (*node, error
 	if err != nil {
 		return nil, err
 	}
-	n := &node{path: path, reloadFailed: prometheus.NewGauge(prometheus.GaugeOpts{
+	n := &node{path: path}
+	reloadFailed := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name:        "choria_stream_replicator_config_reload_failed",
 		Help:        "1 while the last reload was refused, or could not be applied in full.",
 		ConstLabels: prometheus.Labels{"replicator": cfg.Name},
-	})}
+	}, func() float64 {
+		if n.reloadFault.Load() != nil {
+			return 1
+		}
+		return 0
+	})
 	n.log, err = c.openLog(cfg)
 	if err != nil {
 		return nil, err
 	}
 	log, metrics := n.log.Logger, prometheus.NewRegistry()
-	n.replicator, err = replicator.New(cfg, replicator.Options{Logger: log, Metrics: metrics, DryRun: dryRun})
+	n.replicator, err = replicator.New(cfg, replicator.Options{Logger: log, Metrics: metrics, DryRun: dryRun, Notices: n.notices})
 	if err != nil {
 		return nil, err
 	}
-	metrics.MustRegister(n.reloadFailed, collectors.NewGoCollector(),
+	metrics.MustRegister(reloadFailed, collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewBuildInfoCollector())
 	n.monitor = monitor.New(monitor.Options{
-		Status: n.replicator.Status, Metrics: metrics, Reload: n.reload, Shutdown: shutdown, Logger: log,
+		Status: n.replicator.Status, Fleet: n.replicator.Fleet, Metrics: metrics, Reload: n.reload, Shutdown: shutdown, Logger: log,
 	})
 	if err := n.monitor.Apply(cfg); err != nil {
 		if !dryRun {
@@ -110,12 +118,19 @@ func (n *node) reload() error {
 	n.reloading.Lock()
 	defer n.reloading.Unlock()
 	if err := n.applyFile(); err != nil {
-		n.reloadFailed.Set(1)
+		n.reloadFault.Store(&err)
 		n.log.Error("could not reload the configuration", "config", n.path, "error", err)
 		return err
 	}
-	n.reloadFailed.Set(0)
+	n.reloadFault.Store(nil)
 	n.log.Info("reloaded the configuration", "config", n.path)
+	return nil
+}
+
+func (n *node) notices() []string {
+	if err := n.reloadFault.Load(); err != nil {
+		return []string{"the last reload failed: " + (*err).Error()}
+	}
 	return nil
 }
 

@@ -7,48 +7,75 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
-	"unicode"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/command/monitor"
 	"github.com/streamreplicator/sr/internal/nats/natsurl"
 	"github.com/streamreplicator/sr/replicator"
 )
 
 const (
-	statusTimeout = 10 * time.Second
-	// maxStatusBytes is room for about 100,000 flows.
+	defaultMonitor = "localhost:8080"
+	statusTimeout  = 10 * time.Second
+	// maxStatusBytes is room for about 50,000 flows.
 	maxStatusBytes = 64 << 20
 )
 
 func addStatus(c *cli) {
-	cmd := c.app.Command("status", "Shows the state, leader, rate, lag and last error of a running node's flows")
-	address := cmd.Arg("url", "The node's monitor: a URL, HOST:PORT or a port on this machine").Default("localhost:8080").String()
+	cmd := c.app.Command("status", "Shows the nodes of a fleet, and each flow's state, leader, rate, lag and last error")
+	address := cmd.Arg("url", "A node's monitor: a URL, HOST:PORT or a port on this machine (default: "+defaultMonitor+")").String()
+	path := cmd.Flag("config", "Listen to the nodes that run this file, in place of asking a monitor").PlaceHolder("FILE").String()
 	asJSON := cmd.Flag("json", "Print JSON").UnNegatableBool()
 
-	c.handle(cmd, func(ctx context.Context) error {
-		page, err := statusURL(*address)
+	c.handle(cmd, func(ctx context.Context) (err error) {
+		var report monitor.Report
+		switch {
+		case *path != "" && *address != "":
+			return errors.New("give a monitor's address or --config, not both")
+		case *path != "":
+			report, err = surveyFleet(ctx, *path)
+		default:
+			report, err = askMonitor(ctx, cmp.Or(*address, defaultMonitor))
+		}
 		if err != nil {
 			return err
 		}
-		status, err := fetchStatus(ctx, page)
-		if err != nil {
-			return fmt.Errorf("%s: %w", natsurl.Redact(page.String()), err)
-		}
 		if *asJSON {
-			return printJSON(status)
+			return printJSON(report)
 		}
-		return printStatus(os.Stdout, status, time.Now())
+		return printFleet(os.Stdout, report.Site, report.Fleet, time.Now())
 	})
+}
+
+// surveyFleet gives the report of a node that has no flows of its own.
+func surveyFleet(ctx context.Context, path string) (monitor.Report, error) {
+	cfg, err := config.Load(path, connectors()...)
+	if err != nil {
+		return monitor.Report{}, err
+	}
+	fleet, err := replicator.Survey(ctx, cfg)
+	return monitor.Report{Status: replicator.Status{Site: cfg.Name, Flows: []replicator.FlowStatus{}}, Fleet: &fleet}, err
+}
+
+func askMonitor(ctx context.Context, address string) (monitor.Report, error) {
+	page, err := statusURL(address)
+	if err != nil {
+		return monitor.Report{}, err
+	}
+	report, err := fetchStatus(ctx, page)
+	if err != nil {
+		return report, fmt.Errorf("%s: %w", natsurl.Redact(page.String()), err)
+	}
+	if report.Fleet == nil {
+		report.Fleet = new(report.Alone())
+	}
+	return report, nil
 }
 
 // statusURL completes the address of a monitor, or of its status page.
@@ -67,7 +94,7 @@ func statusURL(address string) (*url.URL, error) {
 	return page, nil
 }
 
-func fetchStatus(ctx context.Context, page *url.URL) (status replicator.Status, err error) {
+func fetchStatus(ctx context.Context, page *url.URL) (status monitor.Report, err error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, page.String(), nil)
@@ -95,46 +122,4 @@ func fetchStatus(ctx context.Context, page *url.URL) (status replicator.Status, 
 		return status, errors.New("the answer is not the status of sr")
 	}
 	return status, nil
-}
-
-func printStatus(out io.Writer, status replicator.Status, now time.Time) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	if len(status.Flows) == 0 {
-		fmt.Fprintf(table, "%s on %s has no flows\n", oneLine(status.Site), oneLine(status.Host))
-		return table.Flush()
-	}
-	fmt.Fprintf(table, "%s on %s\n\nSTREAM\tFLOW\tSTATE\tLEADER\tRATE\tLAG\tCOPIED\tLAST ERROR\n", oneLine(status.Site), oneLine(status.Host))
-	var problems strings.Builder
-	for _, f := range status.Flows {
-		state, lag, lastError := string(f.State), strconv.FormatUint(f.LagMessages, 10), f.LastError
-		if f.Unready != "" {
-			state += ", not ready"
-			fmt.Fprintf(&problems, "\nflow %s of %s is not ready: %s", oneLine(f.Name), oneLine(f.Stream), oneLine(f.Unready))
-		}
-		for _, setting := range slices.Sorted(maps.Keys(f.Differences)) {
-			fmt.Fprintf(&problems, "\nthe target of flow %s of %s differs: %s", oneLine(f.Name), oneLine(f.Stream), oneLine(f.Differences[setting]))
-		}
-		if age := time.Duration(f.LagSeconds * float64(time.Second)).Round(time.Second); age > 0 {
-			lag += fmt.Sprintf(" (%v)", age)
-		}
-		if !f.LastErrorTime.IsZero() {
-			lastError = humanize.RelTime(f.LastErrorTime, now, "ago", "from now") + ": " + lastError
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.1f/s\t%s\t%d\t%s\n", oneLine(f.Stream), oneLine(f.Name), oneLine(state),
-			cmp.Or(oneLine(f.Leader), "-"), f.Rate, lag, f.Copied, cmp.Or(oneLine(lastError), "-"))
-	}
-	if problems.Len() > 0 {
-		fmt.Fprintln(table, problems.String())
-	}
-	return table.Flush()
-}
-
-// oneLine keeps text that came from elsewhere from driving the terminal or breaking a table.
-func oneLine(text string) string {
-	return strings.TrimSpace(strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text))
 }

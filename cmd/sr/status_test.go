@@ -66,24 +66,35 @@ func TestStatusOfSomethingElse(t *testing.T) {
 	}
 }
 
-func TestPrintStatus(t *testing.T) {
+func TestPrintFleet(t *testing.T) {
 	var out strings.Builder
 	now := time.Now()
-	natstest.Must(t, printStatus(&out, replicator.Status{Site: "EAST", Host: "e1", Flows: []replicator.FlowStatus{
-		{Stream: "ORDERS", Name: "EAST", State: replicator.Copying, Leader: "e1", Rate: 12.34, Copied: 500, Differences: map[string]string{"max_age": "max_age is\n1h"}},
+	fleet := replicator.Status{Host: "e1", Notices: []string{"heartbeats are\tfailing"}, Flows: []replicator.FlowStatus{
 		{
-			Stream: "AUDIT", Name: "EAST", State: replicator.Retrying, LagMessages: 7, LagSeconds: 90.2,
+			Stream: "ORDERS", Name: "EAST", State: replicator.Copying, Rate: 12.34, Copied: 500, Missed: 90, DeadLetters: 2,
+			Differences: map[string]string{"max_age": "max_age is\n1h"}, Replica: true, ConsumersAt: now, ConsumersAgeSeconds: 2.2,
+			LastError: "old", LastErrorTime: now.Add(-time.Minute), Recovered: true,
+		},
+		{
+			Stream: "USERS", Name: "EAST", State: replicator.Retrying, LagMessages: 7, LagSeconds: 90.2, RetryInSeconds: 3,
 			Unready: "no progress", LastError: "bad\x1b[2J\tnews\n", LastErrorTime: now.Add(-5 * time.Second),
 		},
-	}}, now))
-	const want = `EAST on e1
+		{Stream: "AUDIT", Name: "EAST", State: replicator.Standby, Leader: "e2"},
+	}}.Alone()
+	natstest.Must(t, printFleet(&out, "EAST", &fleet, now))
+	const want = `EAST: 1 not ready, 1 with missed messages, 1 out of sight, 1 notice
+nodes: e1 (this one)
+notice: e1: heartbeats are failing
 
-STREAM  FLOW  STATE                LEADER  RATE    LAG        COPIED  LAST ERROR
-ORDERS  EAST  copying              e1      12.3/s  0          500     -
-AUDIT   EAST  retrying, not ready  -       0.0/s   7 (1m30s)  0       5 seconds ago: bad [2J news
+STREAM  FLOW  STATE     LEADER  RATE     LAG        COPIED   MISSED   SET ASIDE  LAST ERROR
+USERS   EAST  retrying  e1      0.0/s    7 (1m30s)  0        0        0          5 seconds ago, next try in 3s: bad [2J news
+ORDERS  EAST  copying   e1      12.3/s   0          500      90       2          1 minute ago, since recovered: old
+AUDIT   EAST  standby   e2      unknown  unknown    unknown  unknown  unknown    -
 
+flow EAST of USERS is not ready: no progress
+the consumers of flow EAST of ORDERS are as they were 2s ago
 the target of flow EAST of ORDERS differs: max_age is 1h
-flow EAST of AUDIT is not ready: no progress
+flow EAST of AUDIT is out of sight: e2 leads it, and no status has come from there
 `
 	if out.String() != want {
 		t.Errorf("got\n%s\nwant\n%s", out.String(), want)

@@ -79,8 +79,15 @@ func (m *Monitor) readiness(w http.ResponseWriter, withReasons bool) {
 	http.Error(w, strings.Join(append([]string{"not ready"}, reasons...), "\n"), http.StatusServiceUnavailable)
 }
 
+// Report is the answer of /status: this node's own status, and the fleet's.
+type Report struct {
+	replicator.Status
+	// Fleet is nil in the answer of the first release.
+	Fleet *replicator.Fleet `json:"fleet"`
+}
+
 func (m *Monitor) status(w http.ResponseWriter, _ *http.Request) {
-	status := m.opts.Status()
+	status := Report{Status: m.opts.Status(), Fleet: new(m.opts.Fleet())}
 	if status.Flows == nil {
 		status.Flows = []replicator.FlowStatus{} // a list, for programs that read it
 	}

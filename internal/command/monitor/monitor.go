@@ -36,6 +36,7 @@ const (
 // Options say what a [Monitor] shows and controls.
 type Options struct {
 	Status  func() replicator.Status
+	Fleet   func() replicator.Fleet
 	Metrics prometheus.Gatherer
 	// Reload does what SIGHUP does, and may call [Monitor.Apply].
 	Reload func() error

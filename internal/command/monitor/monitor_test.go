@@ -26,8 +26,10 @@ const (
 )
 
 func showing(flows ...replicator.FlowStatus) Options {
+	status := replicator.Status{Site: "EAST", Host: "east-1", Flows: flows}
 	return Options{
-		Status:  func() replicator.Status { return replicator.Status{Site: "EAST", Host: "east-1", Flows: flows} },
+		Status:  func() replicator.Status { return status },
+		Fleet:   status.Alone,
 		Metrics: prometheus.NewRegistry(),
 	}
 }

@@ -3,100 +3,40 @@
 package monitor
 
 import (
-	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/net/html"
-
-	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/replicator"
 )
 
-var screenshots = flag.String("screenshots", "", "a folder to save a picture of each page in")
+// served is the page in a browser, with a status that the test sets. A nil status is an outage.
+type served struct {
+	*browser
+	status atomic.Pointer[replicator.Status]
+}
 
-// document is the page as Chromium holds it after some seconds of polling.
-type document struct{ *html.Node }
-
-// browse shows what status returns for each poll, counted from 0. A nil status is an outage.
-func browse(t *testing.T, seconds int, status func(poll int) *replicator.Status) document {
-	t.Helper()
-	chromium, err := exec.LookPath("chromium")
-	natstest.Must(t, err)
-	var polls atomic.Int64
+func serve(t *testing.T, status *replicator.Status) *served {
+	s := &served{}
+	s.status.Store(status)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		opts := showing()
-		if r.URL.Path == "/status" {
-			now := status(int(polls.Add(1) - 1))
-			if now == nil {
-				panic(http.ErrAbortHandler)
-			}
-			opts.Status = func() replicator.Status { return *now }
+		now := s.status.Load()
+		if now == nil {
+			panic(http.ErrAbortHandler)
 		}
+		opts := showing()
+		opts.Status, opts.Fleet = func() replicator.Status { return *now }, now.Alone
 		New(opts).handler("").ServeHTTP(w, r)
 	}))
-	defer server.Close()
-
-	args := []string{
-		"--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--disable-background-networking", "--no-proxy-server",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir=" + t.TempDir(),
-		"--window-size=1280,800", fmt.Sprint("--virtual-time-budget=", seconds*1000+500), "--dump-dom",
-	}
-	if *screenshots != "" {
-		args = append(args, "--screenshot="+filepath.Join(*screenshots, t.Name()+".png"))
-	}
-	dom, err := natstest.Command(chromium, append(args, server.URL)...).Output()
-	natstest.Must(t, err)
-	root, err := html.Parse(strings.NewReader(string(dom)))
-	natstest.Must(t, err)
-	return document{root}
-}
-
-// find returns the elements with this tag, id or class.
-func (d document) find(name string) (found []document) {
-	for n := range d.Descendants() {
-		e := document{n}
-		if n.Type == html.ElementNode && (n.Data == name || e.attr("id") == name || strings.Contains(" "+e.attr("class")+" ", " "+name+" ")) {
-			found = append(found, e)
-		}
-	}
-	return found
-}
-
-func (d document) attr(key string) string {
-	for _, a := range d.Attr {
-		if a.Key == key {
-			return a.Val
-		}
-	}
-	return ""
-}
-
-func (d document) text() (text string) {
-	for n := range d.Descendants() {
-		if n.Type == html.TextNode {
-			text += n.Data
-		}
-	}
-	return text
-}
-
-func (d document) rows() []document { return d.find("flows")[0].find("tr") }
-
-func (d document) expect(t *testing.T, texts map[string]string) {
-	t.Helper()
-	for name, want := range texts {
-		if got := d.find(name)[0].text(); !strings.Contains(got, want) {
-			t.Errorf("%s shows %q, want %q", name, got, want)
-		}
-	}
+	t.Cleanup(server.Close)
+	s.browser = newBrowser(t)
+	s.resize(1280, 800)
+	s.open(server.URL)
+	return s
 }
 
 func site(flows ...replicator.FlowStatus) *replicator.Status {
@@ -110,71 +50,118 @@ func copying(stream string, rate float64) replicator.FlowStatus {
 	}
 }
 
-func TestIntegrationThePageIsLive(t *testing.T) {
-	const seconds = 60
-	page := browse(t, seconds, func(poll int) *replicator.Status {
-		stuck, standby := copying("AUDIT", 0), copying("METRICS", 0)
-		stuck.LagMessages, stuck.LagSeconds, stuck.Missed = uint64(min(poll, 40)*100), 300, 12
-		standby.State, standby.Leader = replicator.Standby, "east-2"
-		if poll < 10 {
-			return site(copying("ORDERS", 900), copying("REMOVED", 1), standby, stuck)
-		}
-		stuck.Unready, stuck.LastError, stuck.LastErrorTime = "no progress for 15s", "target: no stream", time.Now()
-		return site(copying("ORDERS", float64(2000+poll%7*150)), standby, stuck)
-	})
-	page.expect(t, map[string]string{"site": "EAST", "verdict": "1 not ready", "summary": "2 copying, 1 standby", "lag": "4,000 messages"})
-	rows := page.rows()
-	if len(rows) != 3 {
-		t.Fatalf("%d rows", len(rows))
+const refusal = "target: nats://central:4222: permission denied: this user may not publish to $JS.API.STREAM.CREATE.AUDIT"
+
+func retrying(stream string) replicator.FlowStatus {
+	f := copying(stream, 0)
+	f.State, f.LagMessages, f.LagSeconds, f.RetryInSeconds = replicator.Retrying, 556, 300, 3.2
+	f.Unready, f.LastError, f.LastErrorTime = "no progress for 30s: "+refusal, refusal, time.Now()
+	return f
+}
+
+// crowd is n flows from S0000 up, with nothing wrong.
+func crowd(n int) (flows []replicator.FlowStatus) {
+	for i := range n {
+		flows = append(flows, copying(fmt.Sprintf("S%04d", i), 2))
 	}
-	rows[0].expect(t, map[string]string{
-		"name": "AUDIT", "state": "stalled", "lag": "4,000", "age": "5 min", "lost": "12 missed", "unready": "no progress", "error": "no stream",
-	})
-	rows[2].expect(t, map[string]string{"state": "standby", "leader": "east-2"})
-	for _, line := range page.find("path") {
-		if d := line.attr("d"); strings.Count(d, "L") < seconds/2 || strings.Contains(d, "NaN") {
-			t.Errorf("a chart is %q", d)
-		}
+	return flows
+}
+
+func TestIntegrationThePageIsReadableAtEachWidth(t *testing.T) {
+	flows := crowd(200)
+	flows[50], flows[60].Missed = retrying("AUDIT"), 90
+	flows[70].Replica, flows[70].ConsumersAt, flows[70].ConsumersAgeSeconds = true, time.Now(), 1.5
+	flows[70].Differences = map[string]string{"max_age": "max_age is 1h, and 2h on the source"}
+	status := site(flows...)
+	status.Notices = []string{"no stream matches the pattern LOGS_* of flow EAST"}
+	page := serve(t, status)
+	page.shows("#notices li", "east-1: no stream matches")
+	page.shows("tr:nth-child(3) :is(.differences, .consumers)", "differs: max_age is 1h, and 2h on the source|replica; consumers as of 1.5 s ago")
+
+	for _, width := range []int{390, 960, 961, 1024, 1280} {
+		page.resize(width, 800)
+		page.do("scrollTo(0, 0)")
+		page.holds("document.documentElement.scrollWidth <= innerWidth", "box('#flows tr').height < 170", "box('.unready').width > 200",
+			"['.name', '.state', '.lag', '.unready'].every(inView)", "['.name', '.state', '.lag'].every(query => box(query).height < 25)")
+		page.photograph(fmt.Sprint(width))
+
+		page.do("scrollTo(0, 1e6), one('#flows tr:last-child .name').click()")
+		page.shows("#scope", "S0199 / EAST")
+		page.holds("scrollY > 5000", "['#verdict', '#lag svg', '#scope', '[value=lag]', '#flows tr:last-child .name'].every(inView)",
+			"box('thead').bottom < innerHeight * 0.45")
+		page.photograph(fmt.Sprint(width, "-scrolled"))
+		page.do("one('#all').click()")
 	}
+}
+
+func TestIntegrationThePageFollowsAFlowThroughTrouble(t *testing.T) {
+	orders, audit := copying("ORDERS", 2000), retrying("AUDIT")
+	page := serve(t, site(orders, audit, copying("REMOVED", 1)))
+	page.shows("#verdict", "1 not ready")
+	page.shows("#nodes li", "east-1 (this node): 3 flows")
+	page.shows("tr:first-child :is(.name, .state, .lag, .age, .unready)", "AUDIT / EAST|retrying|556|5 min|no progress")
+	page.holds("texts('.when').includes('next try in 4 s')")
+
+	audit.LagUnknown = true
+	page.status.Store(site(orders, audit))
+	page.shows(".lag", "unknown|0")
+	page.shows("figure b", "2,000/s|at least 0")
+
+	audit = copying("AUDIT", 1)
+	audit.LastError, audit.LastErrorTime, audit.Recovered = refusal, time.Now(), true
+	page.status.Store(site(orders, audit))
+	page.shows("#verdict", "ready")
+	page.shows(".error", "Recovered from: target:")
+	page.holds("all('#flows tr').length === 2", `all('path').every(line => /^M[^N]+L[^N]+$/.test(line.getAttribute('d')))`)
+
+	page.status.Store(site(replicator.FlowStatus{Stream: "ORDERS", Name: "EAST", State: replicator.Standby, Leader: "east-2"}))
+	page.shows("#verdict", "1 out of sight")
+	page.shows(".state, .leader, .rate, .lag, .copied", "standby|east-2|unknown|unknown|unknown")
+	page.shows("figure b", "unknown|unknown")
+
+	page.status.Store(site())
+	page.shows("#none", "There are no flows.")
+	page.status.Store(nil)
+	page.shows("#verdict", "no answer since")
+	page.shows("figure b", "unknown|unknown")
+}
+
+func TestIntegrationThePageSortsAndFiltersAThousandFlows(t *testing.T) {
+	flows := crowd(1000)
+	flows[500].LagMessages, flows[600].Missed, flows[700] = 4975, 90, retrying("S0700")
+	flows[998].Unready, flows[999].Unready, flows[999].LagUnknown = "no progress", "no progress", true
+	page := serve(t, site(flows...))
+	page.shows(".name", "S0700 / EAST|S0998 / EAST|S0999 / EAST|S0600 / EAST|S0500 / EAST|S0000 / EAST")
+	page.shows("#verdict", "3 not ready, 1 with missed messages, 1 behind")
+	page.shows("#summary", "1 retrying, 2 stalled, 997 copying")
+	page.shows("#rate b", "1,998/s")
+
+	page.do("one('[value=lag]').click()")
+	page.shows(".lag", "4,975|556|0")
+	page.do("one('[value=lag]').click()")
+	page.holds("texts('.lag').endsWith('0|556|4,975|unknown')")
+
+	for filter, rows := range map[string]int{"stalled": 2, "MAY NOT publish": 1, "90 missed": 1, "not ready": 3, "nothing": 0} {
+		page.filter(filter)
+		page.holds(fmt.Sprint("all('#flows tr').length === ", rows), fmt.Sprint("texts('#none').startsWith('No flow matches') === ", rows == 0))
+	}
+
+	page.filter("not ready")
+	page.do("window.beforeReload = true, location.reload()")
+	page.holds("!window.beforeReload", "one('#filter').value === 'not ready'")
+	page.shows(".lag", "0|556|unknown")
 }
 
 func TestIntegrationNamesAndErrorsStayText(t *testing.T) {
 	text := `</td><img src=x onerror="document.title='run'"><script>document.title='run'</script>&amp;` + strings.Repeat("W", 80)
-	page := browse(t, 1, func(int) *replicator.Status {
-		return &replicator.Status{Site: text, Host: text, Flows: []replicator.FlowStatus{
-			{Name: text, Stream: text, Source: text, Target: text, State: replicator.Failed, Leader: text, LastError: text, Unready: "failed"},
-		}}
-	})
-	page.expect(t, map[string]string{"site": text, "host": text, "title": text})
-	page.rows()[0].expect(t, map[string]string{"name": text, "ends": text, "leader": text, "error": text})
-	if images, scripts := len(page.find("img")), len(page.find("script")); images != 0 || scripts != 1 {
-		t.Errorf("%d images and %d scripts", images, scripts)
+	page := serve(t, &replicator.Status{Site: text, Host: text, Notices: []string{text}, Flows: []replicator.FlowStatus{
+		{Name: text, Stream: text, Source: text, Target: text, State: replicator.Failed, LastError: text, Unready: "failed"},
+	}})
+	for _, query := range []string{"#site", "#nodes li", "#notices li", ".name", ".ends", ".leader", ".error"} {
+		page.shows(query, text)
 	}
-}
-
-func TestIntegrationThePageWithNoFlows(t *testing.T) {
-	browse(t, 1, func(int) *replicator.Status { return site() }).expect(t, map[string]string{"summary": "No flows", "verdict": "ready"})
-}
-
-func TestIntegrationThePageWithAThousandFlows(t *testing.T) {
-	flows := make([]replicator.FlowStatus, 1000)
-	for i := range flows {
-		flows[i] = copying(fmt.Sprint("S", i), 2)
-	}
-	flows[999].Unready = "source: refused"
-	page := browse(t, 3, func(int) *replicator.Status { return site(flows...) })
-	page.expect(t, map[string]string{"rate": "2,000/s"})
-	if rows := page.rows(); len(rows) != 1000 || !strings.Contains(rows[0].text(), "S999") {
-		t.Errorf("%d rows, and the one in trouble is not first", len(rows))
-	}
-}
-
-func TestIntegrationThePageSaysWhenTheNodeIsGone(t *testing.T) {
-	page := browse(t, 5, func(poll int) *replicator.Status {
-		if poll > 1 {
-			return nil
-		}
-		return site(copying("ORDERS", 5))
-	})
-	page.expect(t, map[string]string{"verdict": "no answer since", "rate": "unknown"})
+	page.filter(text + "!")
+	page.shows("#none", "No flow matches “"+text)
+	page.resize(390, 800)
+	page.holds("all('img').length === 0", "all('script').length === 1", "document.documentElement.scrollWidth <= innerWidth")
 }
