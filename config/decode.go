@@ -185,8 +185,8 @@ func (d *decoder) decodeList(n *yaml.Node, v reflect.Value, path string) {
 	case yaml.ScalarNode:
 		items = []*yaml.Node{n}
 	}
-	if len(items) > maxFlows {
-		d.fail(n, path, "has more than %d entries", maxFlows)
+	if len(items) > maxEntries {
+		d.fail(n, path, "has more than %d entries", maxEntries)
 		return
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))

@@ -1,8 +1,8 @@
 package config
 
 import (
-	"bytes"
 	"regexp"
+	"strings"
 
 	"gopkg.in/yaml.v3"
 )
@@ -13,6 +13,8 @@ const (
 	maxFileSize = 8 << 20
 	// maxMarks bounds the parser's tree. It is room for some 20,000 flows of nine lines each.
 	maxMarks = 200_000
+	// maxEntries bounds a list, whose entries may each become a struct many times their size.
+	maxEntries = 40_000
 	// maxDepth is several times that of the deepest setting. A value's path grows with its depth.
 	maxDepth = 32
 	// maxValues bounds what a file amounts to once its aliases, merges, variables and partitions are written out.
@@ -41,15 +43,15 @@ func fitsParser(text []byte, found *ledger) bool {
 // tagDirective matches in UTF-16 too. The parser would copy the directive's text into every value that uses it.
 var tagDirective = regexp.MustCompile(`%\x00?T\x00?A\x00?G\x00?[ \t][ \t\x00]*!`)
 
-// countMarks counts the characters with which YAML starts a key, an entry or a comment. None
-// makes more than a few nodes. It does not parse, so those in quotes and comments count too.
+// countMarks counts the characters with which YAML starts a key, an entry, an anchor, an alias or
+// a comment. None makes more than two nodes. It does not parse, so those in quotes and comments count too.
 func countMarks(text []byte) (marks int) {
 	for i, c := range text {
 		switch c {
-		case ',', '[', '{', '?', '#':
+		case ',', '[', '{', '?', '#', '&', '*':
 			marks++
 		case ':', '-':
-			if !continuesWord(text[i+1:]) {
+			if !isWithinWord(text, i) {
 				marks++
 			}
 		}
@@ -57,10 +59,10 @@ func countMarks(text []byte) (marks int) {
 	return marks
 }
 
-// continuesWord tells the middle of a name, a URL or a line of dashes, such as nats://east-1:4222.
-func continuesWord(rest []byte) bool {
+// isWithinWord tells the middle of a name, a URL or a line of dashes, such as nats://east-1:4222.
+func isWithinWord(text []byte, i int) bool {
 	const word = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/-"
-	return len(rest) > 0 && bytes.IndexByte([]byte(word), rest[0]) >= 0
+	return i > 0 && i+1 < len(text) && strings.IndexByte(word, text[i-1]) >= 0 && strings.IndexByte(word, text[i+1]) >= 0
 }
 
 // countValues counts a resolved node as [maxValues] does.

@@ -195,7 +195,7 @@ func TestASmallFileThatAmountsToMuchIsRefused(t *testing.T) {
 	refuse(t, "name: A\nx-a: &a "+strings.Repeat("a", 200_000)+"\nstreams:\n"+lines(1000, "- {stream: S%d_%d, source_url: a, target_url: b, inspect_field: *a}"), "more than 500000 values")
 	refuse(t, beats+"  subjects: [{subject: b}]\n  headers:\n"+lines(101, "    h%d: %d"), "headers: has more than 100 entries")
 	refuse(t, beats+"  subjects:\n"+lines(10_001, "  - subject: s%d.%d"), "subjects: has more than 10000 entries")
-	refuse(t, "name: A\nstreams: ["+strings.Repeat("a,", 100_001)+"]", "streams: has more than 100000 entries")
+	refuse(t, "name: A\nstreams: ["+strings.Repeat("a,", 40_001)+"]", "streams: has more than 40000 entries")
 }
 
 func TestAnAliasBombIsRefused(t *testing.T) {
