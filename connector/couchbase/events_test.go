@@ -61,8 +61,10 @@ func TestCollections(t *testing.T) {
 	s.expect(s.drain(), "7=sales.other", "7=sales.users")
 
 	s.settings.AllowReread = false
+	opened := s.bucket.StreamsOpened()
 	r = s.open()
 	s.expectNothing(r)
+	s.await("every stream to be open", func() bool { return s.bucket.StreamsOpened() == opened+couchbasetest.VBuckets })
 	s.bucket.DropCollection("sales.other")
 	if _, err := r.Rest(); !strings.Contains(err.Error(), "collection other has been dropped") {
 		t.Fatal(err)

@@ -107,6 +107,10 @@ func (f *follower) newStream(ctx context.Context) *stream {
 
 // request opens a stream, and returns the UUID of the vBucket's present history.
 func (f *follower) request(ctx context.Context, s *stream, from position, end uint64) (uuid uint64, err error) {
+	if err := f.requesting.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer f.requesting.Release(1)
 	options := gocbcore.OpenStreamOptions{FilterOptions: &gocbcore.OpenStreamFilterOptions{CollectionIDs: f.collectionIDs()}}
 	log, err := call(ctx, func(answer func([]gocbcore.FailoverEntry, error)) (gocbcore.PendingOp, error) {
 		return f.dcp.OpenStream(uint16(f.vbucket), memd.DcpStreamAddFlagActiveOnly, gocbcore.VbUUID(from.UUID),

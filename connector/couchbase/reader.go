@@ -42,6 +42,9 @@ type reader struct {
 	ledger *ledger
 	queue  *handoff.Queue
 	budget budget
+	// requesting bounds the stream requests under way. After a failover, each that is
+	// sent by the old cluster map is answered with the whole new one.
+	requesting *semaphore.Weighted
 	// readTo is the sequence number up to which each vBucket has been queued.
 	readTo []atomic.Uint64
 	// delivering keeps the queue in the ledger's order.
@@ -56,7 +59,7 @@ type reader struct {
 func newReader(c *cluster, start *checkpoints) *reader {
 	limit := int64(max(totalBudget/c.settings.share.partitions(), leastBudget))
 	return &reader{
-		cluster: c, ledger: newLedger(start), queue: handoff.New(),
+		cluster: c, ledger: newLedger(start), queue: handoff.New(), requesting: semaphore.NewWeighted(parallelRequests),
 		budget: budget{semaphore.NewWeighted(limit), limit}, readTo: make([]atomic.Uint64, c.vbuckets),
 	}
 }
