@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -17,7 +19,8 @@ func numberedLines(count int, format string) string {
 }
 
 // Some of these are far past a limit, and the others as costly as a file can be within them.
-func TestNoConfigurationTakes200MiBToRefuse(t *testing.T) {
+// It is an integration test because the race detector would multiply both the memory and the time.
+func TestIntegrationNoConfigurationTakes200MiBToRefuse(t *testing.T) {
 	t.Parallel()
 	const (
 		site  = "name: A\n"

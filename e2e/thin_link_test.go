@@ -30,7 +30,7 @@ func TestBurstAfterSmallMessagesIsWaitedForOnAThinLink(t *testing.T) {
 			p := pairOf(t, natstest.Server(t), natstest.Cluster(t, c.replicas))
 			p.source.Stream(orders())
 			target := orders()
-			target.Replicas = c.replicas
+			target.Replicas, target.AllowBatchPublish = c.replicas, !c.noTargetCreate
 			p.target.Stream(target)
 			link := p.linkTo(c.end, 0)
 			link.Limit(rate / c.slowdown)

@@ -69,7 +69,8 @@ func TestEveryConfigurationInTheManualLoads(t *testing.T) {
 	configs := map[string]string{}
 	for path, page := range readManual(t) {
 		for _, block := range page.blocks {
-			if block.language == "yaml" || block.language == "yml" {
+			isChartValues := strings.HasPrefix(block.text, "# values.yaml") // which the chart's own test renders
+			if (block.language == "yaml" || block.language == "yml") && !isChartValues {
 				configs[fmt.Sprintf("%s:%d", path, block.line)] = block.text
 			}
 		}
