@@ -15,7 +15,7 @@ import (
 // prefixedPair has users that may subscribe to no inbox but their own. Any denial fails the test.
 func prefixedPair(t *testing.T) *pair {
 	t.Parallel()
-	const permissions = `{subscribe: ["replies.sr.>", "choria.stream-replicator.>", "$JS.EVENT.>", "sr.>", "_SR.>"]}`
+	const permissions = `{subscribe: ["replies.sr.>", "choria.stream-replicator.>", "$JS.EVENT.>", "sr.>", "_SR.>", "$SR.STATUS.>"]}`
 	p := &pair{t: t}
 	p.source, p.sourceURL = restrictedSite(t, "", permissions)
 	p.target, p.targetURL = restrictedSite(t, "", permissions)

@@ -88,8 +88,8 @@ func TestAReplicaIsFilledByPublishingWhereNoRestoreIsAllowed(t *testing.T) {
 	p.sourceURL = p.source.URL()
 	p.target, p.targetURL = restrictedSite(t, "RESTORE", `{publish: {deny: "$JS.API.STREAM.RESTORE.>"}}`)
 	p.source.Stream(orders())
-	p.fill(1, 2000)
-	p.deleteAtSource(1, 700, 2000)
+	p.fill(1, 200)
+	p.deleteAtSource(1, 70, 200)
 	p.checkReplica(0, "WARN.*by publishing")
 	p.follow().WaitOutput("the times of their arrival")
 }

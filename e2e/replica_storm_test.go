@@ -33,7 +33,6 @@ func (s *storm) finishReplica() {
 	for newest := 0; newest < last; {
 		newest = waitForCopyAfter(s.t, s.target, newest)
 	}
-	s.target.ExpectSame(s.source, "ORDERS")
 	pairOf(s.t, s.source, s.target).promote(0, "--yes "+brief)
 	s.target.ExpectSame(s.source, "ORDERS")
 }

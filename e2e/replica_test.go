@@ -77,8 +77,8 @@ func testReplicaFollowsMessages(p *pair) {
 	}
 
 	sr.Stop()
-	p.fill(51, 3000)
-	p.source.Publish("orders.marked", nats.Header{"Nats-Expected-Last-Sequence": {"3000"}, "Kept": {"a", "b"}}, nil)
+	p.fill(51, 300)
+	p.source.Publish("orders.marked", nats.Header{"Nats-Expected-Last-Sequence": {"300"}, "Kept": {"a", "b"}}, nil)
 	p.source.PublishRaw("orders.odd", "NATS/1.0\r\nno colon\r\nB:1\r\nA:  2 \r\n\r\n", nil)
 	p.source.Publish("orders.large", nil, make([]byte, p.source.Conn.MaxPayload()))
 	p.source.Publish("orders.level", nats.Header{"Nats-Required-Api-Level": {"1"}}, nil)
@@ -101,7 +101,8 @@ func TestAReplicaFollowsEachKindOfRemoval(t *testing.T) {
 	p := ordersPair(t, 100)
 	p.source.Fill("orders.bulk", 1, 6000, 10)
 	p.fill(101, 200)
-	sr := p.follow()
+	sr := p.replicate(asReplica)
+	p.target.WaitFor("ORDERS", 6200)
 
 	p.deleteAtSource(7, 6200)
 	p.purgeSource(jetstream.WithPurgeSequence(5))

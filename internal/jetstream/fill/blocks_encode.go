@@ -51,7 +51,7 @@ func (*blockEncoder) wantsConsumersFirst() bool { return false }
 func (e *blockEncoder) begin(held extent, _ []consumer) error {
 	e.last = held.LastSeq
 	e.block = make([]byte, 0, min(held.Bytes, blockSize))
-	return nil
+	return e.file(checksumFile, nil) // which shows the server the format at once, and is written again at the end
 }
 
 func (e *blockEncoder) add(m *message) error {

@@ -21,12 +21,14 @@ const (
 	fairWindow = 2 << 20
 )
 
-// Budget bounds the memory of all the fills that share it. Its zero value is ready for use.
+// Budget bounds the memory of all the fills that share it, and has them take turns where a server needs that. Its zero value is ready for use.
 type Budget struct {
 	mu   sync.Mutex
 	used int
 	// freed, unless it is nil, is closed when memory is given back.
 	freed chan struct{}
+
+	turns turns
 }
 
 // need is the memory that a fill has to have, and can use.

@@ -49,6 +49,8 @@ type chunkSender struct {
 	answered, answeredBytes atomic.Int64
 	// hasOutcome says that the server has told how the restore ended.
 	hasOutcome atomic.Bool
+	// onAnswer, unless it is nil, is called for each answer, with its chunk's number.
+	onAnswer atomic.Pointer[func(index int64)]
 	// moved is signalled by each answer, and outcome gets the one to the end.
 	moved   chan struct{}
 	outcome chan []byte
@@ -112,6 +114,19 @@ func (c *chunkSender) send(ctx context.Context, chunk []byte) error {
 		_, err = c.await(ctx, answerTimeout)
 	}
 	return err
+}
+
+// sendThen is send, and calls answered once the server has taken the chunk.
+func (c *chunkSender) sendThen(ctx context.Context, chunk []byte, answered func()) error {
+	c.sending.Lock()
+	before := c.sent
+	c.sending.Unlock()
+	c.onAnswer.Store(new(func(index int64) {
+		if index > before {
+			answered()
+		}
+	}))
+	return c.send(ctx, chunk)
 }
 
 // keepAlive sends a chunk if none has been sent since it was last called.
@@ -190,6 +205,9 @@ func (c *chunkSender) receive(d *natsconn.Delivery) {
 		c.fail(refusalIn(d.Body))
 	case !isInTurn:
 		c.fail(errChunkLost)
+	}
+	if hear := c.onAnswer.Load(); hear != nil {
+		(*hear)(index)
 	}
 	if isLast {
 		select {

@@ -73,7 +73,7 @@ func testCut(t *testing.T, options ...natstest.Option) {
 				return nil
 			})
 			natstest.Must(t, job.Run(t.Context()))
-			s.expectSame("S")
+			s.expectBacklog()
 			if count := s.to.Count("S"); count != backlogCount || reported != backlogCount {
 				t.Errorf("%d messages arrived and %d were reported, want %d", count, reported, backlogCount)
 			}
@@ -91,7 +91,7 @@ func TestAPaceMayOutlastTheServersTimeouts(t *testing.T) {
 	job := s.job("S")
 	job.Pace = at(1, func(ctx context.Context) error { return backoff.Sleep(ctx, stallTime+2*time.Second) })
 	natstest.Must(t, job.Run(t.Context()))
-	s.expectSame("S")
+	s.expectBacklog()
 }
 
 func TestASourceThatIsRecreatedFailsTheFill(t *testing.T) {
@@ -193,7 +193,7 @@ func TestPermissions(t *testing.T) {
 			s.backlog(js.StreamConfig{})
 			s.acknowledge(s.consumer("S", js.ConsumerConfig{Durable: "app"}), 2)
 			s.fill("S")
-			s.expectSame("S")
+			s.expectBacklog()
 			s.expectNext("S", "app", 3)
 		})
 	}

@@ -68,6 +68,11 @@ func (j Job) Run(ctx context.Context) error {
 
 // attempt is one restore.
 func (j Job) attempt(ctx context.Context, made *product, room grant, progress *progress) error {
+	started, err := j.Budget.turns.take(ctx, made.firstStep)
+	if err != nil {
+		return err
+	}
+	defer started()
 	restore, err := openRestore(ctx, j.Target, made.raw, &j.SourceInfo.State)
 	if jsapi.Is(err, jsapi.RestoreOverStream) {
 		if err = made.reclaimName(ctx, j.Log, err); err == nil {
@@ -80,6 +85,16 @@ func (j Job) attempt(ctx context.Context, made *product, room grant, progress *p
 	defer restore.close()
 
 	t := &transfer{job: j, progress: progress, made: made, encoder: newEncoder(restore, made)}
+	ended := func() {}
+	defer func() { ended() }()
+	t.afterBegin = func() error { return restore.whenStarted(started) }
+	t.beforeEnd = func() error {
+		done, err := j.Budget.turns.take(restore.ctx, made.lastStep)
+		if err == nil {
+			ended = done
+		}
+		return err
+	}
 	source := &source{stream: j.Source, info: j.SourceInfo, window: room.window(), ahead: room.ahead, log: j.Log, to: t}
 	defer source.close()
 	err = restore.begin()

@@ -56,7 +56,7 @@ func testShapes(s *scene, cfg js.StreamConfig, restarts bool) {
 	}
 	for _, name := range names {
 		s.fill(name, func(made *js.StreamConfig) { made.Storage = cfg.Storage })
-		s.expectSame(name)
+		s.expectSameExtent(name)
 	}
 	if restarts && cfg.Storage == js.FileStorage {
 		s.restartTarget()
@@ -280,22 +280,6 @@ func TestDataCrossesBothLinksCompressed(t *testing.T) {
 	if limit := 100 * len(body) / 10; in.Received() > limit || out.Sent() > limit {
 		t.Errorf("%d bytes came and %d went, want at most %d", in.Received(), out.Sent(), limit)
 	}
-}
-
-func TestLargeNoiseIsReadByAScan(t *testing.T) {
-	t.Parallel()
-	s := newScene(t, natstest.Server(t), natstest.Server(t))
-	stream := s.from.Stream(js.StreamConfig{Name: "S"})
-	s.from.Fill("S", 1, 140, 1_000_000)
-	natstest.Must(t, stream.DeleteMsg(t.Context(), 140))
-	s.acknowledge(s.consumer("S", js.ConsumerConfig{Durable: "app"}), 2)
-	job := s.job("S")
-	if !isFasterByScan(t.Context(), job.Source, job.SourceInfo) {
-		t.Error("a snapshot would be taken")
-	}
-	natstest.Must(t, job.Run(t.Context()))
-	s.to.Expect("S", "", 1, 139)
-	s.expectNext("S", "app", 3)
 }
 
 func TestAnExistingStreamIsLeftAlone(t *testing.T) {

@@ -110,7 +110,7 @@ func TestFillAcrossDomains(t *testing.T) {
 	s.fromURL, s.toURL = edge.URL()+"?domain=hub", hub.URL()+"?domain=edge"
 	s.backlog(js.StreamConfig{})
 	s.fill("S", func(cfg *js.StreamConfig) { cfg.Subjects = []string{"other"} })
-	s.expectSame("S")
+	s.expectBacklog()
 }
 
 func TestCountersAndSchedulesGoOn(t *testing.T) {

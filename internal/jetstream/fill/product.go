@@ -19,6 +19,8 @@ type product struct {
 	raw    json.RawMessage
 	config js.StreamConfig
 	format format
+	// firstStep and lastStep are the turns that the start and the end of its restore take.
+	firstStep, lastStep step
 }
 
 func newProduct(ctx context.Context, target jsapi.Stream, config json.RawMessage, held *js.StreamState) (*product, error) {
@@ -36,6 +38,14 @@ func newProduct(ctx context.Context, target jsapi.Stream, config json.RawMessage
 		p.raw, _ = json.Marshal(fields) // it was JSON before
 	}
 	p.format, err = formatFor(server, p.config.Storage, held)
+	p.firstStep, p.lastStep = starting, ending
+	switch {
+	case !target.Conn.Lone():
+	case server.minor < oldestWithArchive:
+		p.lastStep = startingAndEnding
+	case p.format == archive:
+		p.firstStep = startingAndEnding
+	}
 	return p, err
 }
 

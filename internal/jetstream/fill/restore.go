@@ -129,6 +129,14 @@ func (r *restore) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// whenStarted sends what has been written, and calls started once the server has read past it.
+func (r *restore) whenStarted(started func()) error {
+	if err := r.flush(); err != nil {
+		return err
+	}
+	return r.chunks.sendThen(r.ctx, []byte(padding), started)
+}
+
 func (r *restore) flush() error {
 	if len(r.data) == 0 {
 		return nil

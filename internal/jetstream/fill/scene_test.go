@@ -5,11 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"testing"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
@@ -63,11 +65,7 @@ func (s *scene) fill(stream string, edits ...func(*js.StreamConfig)) {
 // expectSame compares every message, with its time and the bytes of its header.
 func (s *scene) expectSame(stream string) {
 	s.t.Helper()
-	s.to.ExpectSame(s.from, stream)
-	want, got := s.from.Info(stream).State, s.to.Info(stream).State
-	if want.Msgs > 0 && got.FirstSeq != want.FirstSeq {
-		s.t.Fatalf("%s starts at %d, want %d", stream, got.FirstSeq, want.FirstSeq)
-	}
+	s.expectSameExtent(stream)
 	source := s.api(s.from.URL(), stream)
 	for seq := uint64(1); ; seq++ {
 		original, err := source.Next(s.t.Context(), "", seq)
@@ -76,9 +74,47 @@ func (s *scene) expectSame(stream string) {
 			return
 		}
 		seq = original.Position.Seq
-		if copied := s.to.Raw(stream, int(seq)); !copied.Time.Equal(original.Time) || !bytes.Equal(copied.Header, original.RawHeader) {
-			s.t.Fatalf("%s %d has %v %q, want %v %q", stream, seq, copied.Time, copied.Header, original.Time, original.RawHeader)
+		s.expectCopyOf(stream, original)
+	}
+}
+
+// expectBacklog compares the ends of a backlog, and the middle, where tests interrupt it. Reading it all by gets is slow.
+func (s *scene) expectBacklog() {
+	s.t.Helper()
+	s.expectSameExtent("S")
+	if want, got := s.from.Info("S").State.Bytes, s.to.Info("S").State.Bytes; got != want {
+		s.t.Fatalf("the target has %d bytes, want %d", got, want)
+	}
+	source := s.api(s.from.URL(), "S")
+	for seq := uint64(1); seq <= backlogCount; seq++ {
+		if isMiddle := seq >= backlogCount/2-5 && seq <= backlogCount/2+5; isMiddle || seq == 1 || seq%25 == 0 {
+			original, err := source.Get(s.t.Context(), seq)
+			natstest.Must(s.t, err)
+			s.expectCopyOf("S", original)
 		}
+	}
+}
+
+func (s *scene) expectSameExtent(stream string) {
+	s.t.Helper()
+	natstest.Retry(s.t, "comparing "+stream, func(context.Context) error {
+		want, got := s.from.Info(stream).State, s.to.Info(stream).State
+		if got.Msgs != want.Msgs || got.LastSeq != want.LastSeq || want.Msgs > 0 && got.FirstSeq != want.FirstSeq {
+			return fmt.Errorf("it has %d messages from %d to %d, want %d from %d to %d", got.Msgs, got.FirstSeq, got.LastSeq, want.Msgs, want.FirstSeq, want.LastSeq)
+		}
+		return nil
+	})
+}
+
+func (s *scene) expectCopyOf(stream string, original *connector.Message) {
+	s.t.Helper()
+	seq := original.Position.Seq
+	copied := s.to.Raw(stream, int(seq))
+	if copied.Subject != original.Subject || !bytes.Equal(copied.Data, original.Data) {
+		s.t.Fatalf("%s %d has %s %.40q, want %s %.40q", stream, seq, copied.Subject, copied.Data, original.Subject, original.Data)
+	}
+	if !copied.Time.Equal(original.Time) || !bytes.Equal(copied.Header, original.RawHeader) {
+		s.t.Fatalf("%s %d has %v %q, want %v %q", stream, seq, copied.Time, copied.Header, original.Time, original.RawHeader)
 	}
 }
 

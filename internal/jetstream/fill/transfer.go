@@ -11,6 +11,8 @@ type transfer struct {
 	encoder  encoder
 	progress *progress
 	made     *product
+	// afterBegin and beforeEnd keep the restore's turns.
+	afterBegin, beforeEnd func() error
 	// origins is nil unless the stream has sources.
 	origins *origins
 
@@ -27,6 +29,9 @@ type transfer struct {
 func (t *transfer) begin(held extent, consumers []consumer) error {
 	t.hasBegun, t.last = true, held.LastSeq
 	t.err = t.encoder.begin(held, t.chosen(consumers, t.encoder.wantsConsumersFirst()))
+	if t.err == nil {
+		t.err = t.afterBegin()
+	}
 	return t.err
 }
 
@@ -60,6 +65,9 @@ func (t *transfer) end(consumers []consumer) error {
 	places, err := t.places()
 	if err != nil {
 		return err
+	}
+	if t.err = t.beforeEnd(); t.err != nil {
+		return t.err
 	}
 	return t.encoder.end(t.chosen(consumers, !t.encoder.wantsConsumersFirst()), places)
 }

@@ -32,7 +32,7 @@ func (w *writer) fill(ctx context.Context, old *existing) error {
 		}
 	}
 	site := w.siteFor(old)
-	if err := w.discard(ctx, old); err != nil {
+	if err := w.discard(ctx, old, w.opts.Fills); err != nil {
 		return err
 	}
 
@@ -52,7 +52,7 @@ func (w *writer) fill(ctx context.Context, old *existing) error {
 	err := w.restore(ctx, job, site, func(site Site) (jsapi.RawConfig, error) { return StandbyConfig(incomplete, site, newEpoch()) })
 	if errors.Is(err, fill.ErrNoRestore) && !w.from.isUnfollowed {
 		w.env.Logger.Warn("filling the replica by publishing, so its messages will have the times of their arrival", "reason", err)
-		err = w.createEmpty(ctx, site)
+		err = w.opts.Fills.InTurn(ctx, func() error { return w.createEmpty(ctx, site) })
 	}
 	return err
 }
@@ -75,10 +75,14 @@ func (w *writer) awaitAbandoned(ctx context.Context, old *existing) error {
 }
 
 // discard deletes a replica that is as it was found. old may be nil.
-func (h *host) discard(ctx context.Context, old *existing) error {
+func (h *host) discard(ctx context.Context, old *existing, fills *fill.Budget) error {
 	if old == nil {
 		return nil
 	}
+	return fills.InTurn(ctx, func() error { return h.removeIfUnchanged(ctx, old) })
+}
+
+func (h *host) removeIfUnchanged(ctx context.Context, old *existing) error {
 	now, _, err := (&Claim{Stream: h.api, Now: time.Now}).inspectFreshly(ctx)
 	if err != nil {
 		return err

@@ -223,7 +223,7 @@ func (p *Promotion) Refill(ctx context.Context) (promoted *jsapi.Described, warn
 		return nil, nil, err
 	}
 	site := p.siteFor(old)
-	if err := p.discard(ctx, old); err != nil {
+	if err := p.discard(ctx, old, p.Fills); err != nil {
 		return nil, nil, err
 	}
 
