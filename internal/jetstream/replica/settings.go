@@ -51,6 +51,8 @@ type Site struct {
 	NeedsMaxBytes bool
 	// Window, unless it is 0, is a duplicate window in place of the source's.
 	Window time.Duration
+	// MaxConsumers, unless it is 0, is the limit on a server that cannot change it.
+	MaxConsumers int
 	// AllowsTTL says that the replica has allow_msg_ttl already, which cannot be turned off.
 	AllowsTTL bool
 }
@@ -76,6 +78,7 @@ func StandbyConfig(state State, site Site, epoch string) (jsapi.RawConfig, error
 	for _, field := range waitForPromotion() {
 		delete(cfg, field)
 	}
+	cfg.Set("max_consumers", -1) // an older cluster's restore fills in no default, and then refuses the change
 	cfg.Set("subjects", []string{prefixOf(source.Name, epoch) + ">"})
 	cfg.Set("subject_transform", js.SubjectTransformConfig{Source: prefixOf(source.Name, "*") + ">", Destination: ">"})
 	cfg.Set("allow_rollup_hdrs", true) // the source may hold rollups from when it allowed them
@@ -118,6 +121,9 @@ func (s Site) apply(cfg jsapi.RawConfig) {
 	}
 	if s.Placement != nil {
 		cfg["placement"] = s.Placement
+	}
+	if s.MaxConsumers != 0 {
+		cfg.Set("max_consumers", s.MaxConsumers)
 	}
 	if s.AllowsTTL {
 		cfg.Set("allow_msg_ttl", true)

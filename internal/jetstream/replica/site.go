@@ -43,8 +43,14 @@ func (h *host) siteFor(found *existing) Site {
 	if asked == 0 && conn.Lone() {
 		site.Replicas = 1
 	}
+	if conn.OlderThan(2, 12) {
+		site.MaxConsumers = cmp.Or(h.settings.MaxConsumers, -1)
+	}
 	if found == nil {
 		return site
+	}
+	if site.MaxConsumers != 0 {
+		site.MaxConsumers = cmp.Or(found.Config.MaxConsumers, -1)
 	}
 	site.Placement, site.NeedsMaxBytes, site.AllowsTTL = found.Raw["placement"], found.Config.MaxBytes > 0, found.Config.AllowMsgTTL
 	sourceIsAsBefore := string(found.state.Settings["num_replicas"]) == string(h.state.Settings["num_replicas"])

@@ -148,6 +148,9 @@ func (w *writer) takeOver(ctx context.Context, found *existing) error {
 	site := w.siteFor(found)
 	if w.forgetsIDs.Load() {
 		site.Window = shortestWindow
+		if found.Config.Duplicates == shortestWindow { // a server looks for old ids at each change, and may have missed the last
+			site.Window += time.Millisecond
+		}
 	}
 	err := w.yielding(site, func(site Site) error {
 		_, err := w.claim.Take(ctx, func(now *jsapi.Described) (jsapi.RawConfig, error) {
