@@ -71,12 +71,16 @@ func testShapes(s *scene, cfg js.StreamConfig, restarts bool) {
 	}
 	s.expectNext("GAPS", "halfway", 8)
 	s.expectNext("GAPS", "untouched", 3)
-	s.expectNext("GAPS", "new", 3)
-	s.expectNext("GAPS", "late", 61)
+	durables := 2
+	if cfg.Replicas <= 1 || s.isAtLeast(s.to, 12) { // an older cluster is not given these
+		durables = 4
+		s.expectNext("GAPS", "new", 3)
+		s.expectNext("GAPS", "late", 61)
+	}
 	s.expectNext("QUEUE", "worker", 4)
 	s.expectNext("INTEREST", "worker", 4)
-	if count := s.to.Info("GAPS").State.Consumers; count != 4 {
-		t.Errorf("%d consumers were restored, want the 4 durables", count)
+	if count := s.to.Info("GAPS").State.Consumers; count != durables {
+		t.Errorf("%d consumers were restored, want %d durables", count, durables)
 	}
 }
 

@@ -19,6 +19,8 @@ type product struct {
 	raw    json.RawMessage
 	config js.StreamConfig
 	format format
+	// misplacesRelativeStarts says that a server which is still catching up starts such a consumer at its own end, whatever the restored state.
+	misplacesRelativeStarts bool
 	// firstStep and lastStep are the turns that the start and the end of its restore take.
 	firstStep, lastStep step
 }
@@ -38,6 +40,7 @@ func newProduct(ctx context.Context, target jsapi.Stream, config json.RawMessage
 		p.raw, _ = json.Marshal(fields) // it was JSON before
 	}
 	p.format, err = formatFor(server, p.config.Storage, held)
+	p.misplacesRelativeStarts = server.minor < 12 && p.config.Replicas > 1
 	p.firstStep, p.lastStep = starting, ending
 	switch {
 	case !target.Conn.Lone():

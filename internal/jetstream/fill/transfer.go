@@ -1,6 +1,9 @@
 package fill
 
-import "context"
+import (
+	"context"
+	"encoding/json"
+)
 
 // Progress is reported after this many bytes.
 const progressStep = 256 << 10
@@ -93,7 +96,7 @@ func (t *transfer) chosen(all []consumer, isTheirTurn bool) (chosen []consumer) 
 		return nil
 	}
 	for _, c := range all {
-		if !c.isApplications() {
+		if !c.isApplications() || t.made.misplacesRelativeStarts && startsAtTheEnd(c.Config) {
 			continue
 		}
 		var ok bool
@@ -103,6 +106,15 @@ func (t *transfer) chosen(all []consumer, isTheirTurn bool) (chosen []consumer) 
 		}
 	}
 	return chosen
+}
+
+// startsAtTheEnd reports whether a consumer's deliver policy depends on what the stream holds when the consumer is made.
+func startsAtTheEnd(config json.RawMessage) bool {
+	var cfg struct {
+		Policy string `json:"deliver_policy"`
+	}
+	_ = json.Unmarshal(config, &cfg) // the target refuses one that cannot be read
+	return cfg.Policy == "new" || cfg.Policy == "last" || cfg.Policy == "last_per_subject"
 }
 
 // progress counts each message once, even if the stream is filled twice.
