@@ -27,7 +27,13 @@ func (p *Promotion) Apply(ctx context.Context) error {
 		if !p.force && slices.ContainsFunc(p.Replicas, func(o *Outcome) bool { return o.Error != "" }) {
 			return errors.Join(p.Err(), errors.New("nothing was promoted"))
 		}
-		if err := step(ctx); err != nil {
+		err := step(ctx)
+		if errors.Is(err, ErrBusy) {
+			for _, c := range only(p.candidates, (*candidate).isToBePromoted) {
+				c.Error = "" // a source that has moved explains a replica that differs
+			}
+		}
+		if err != nil {
 			return errors.Join(p.Err(), err)
 		}
 	}
@@ -61,7 +67,8 @@ func (p *Promotion) checkStill(ctx context.Context) error {
 		return nil
 	}
 	var busy atomic.Pointer[error]
-	inParallel(only(p.pending(), (*candidate).hasSource), func(c *candidate) {
+	watched := only(p.candidates, func(c *candidate) bool { return c.isToBePromoted() && c.hasSource() })
+	inParallel(watched, func(c *candidate) {
 		changes, err := c.baseline.changes(ctx)
 		if err != nil {
 			c.fail(fmt.Errorf("source: %w", err))
@@ -75,6 +82,8 @@ func (p *Promotion) checkStill(ctx context.Context) error {
 	}
 	return nil
 }
+
+func (c *candidate) isToBePromoted() bool { return c.Action == Promote || c.Action == Refill }
 
 func (c *candidate) hasSource() bool { return c.baseline != nil }
 

@@ -54,8 +54,16 @@ func (p *Promotion) Shut(ctx context.Context, source *jsapi.Described) error {
 		return err
 	}
 	defer link.Close()
-	_, err = p.claim.Settle(ctx, p.claim.Link(link, p.api.Name), settleTimeout)
-	return err
+	// A cluster may take a moment to route the new subject, or to elect a leader.
+	for began := time.Now(); ; {
+		_, err = p.claim.Settle(ctx, p.claim.Link(link, p.api.Name), settleTimeout)
+		if !errors.Is(err, natslink.ErrNoStream) || time.Since(began) > settleTimeout {
+			return err
+		}
+		if err := backoff.Sleep(ctx, peerInterval); err != nil {
+			return err
+		}
+	}
 }
 
 // Reopen lets flows follow the replica again.
