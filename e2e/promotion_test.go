@@ -251,18 +251,7 @@ func TestAFrozenFlowCannotChangeAPromotedStream(t *testing.T) {
 
 // A server that stored the copies after the promotion would keep their private subjects.
 func TestAPromotionLeavesNoServerWithPrivateSubjects(t *testing.T) {
-	t.Parallel()
-	p := pairOf(t, natstest.Server(t), natstest.Cluster(t, 3))
-	p.source.Stream(orders())
-	p.fill(1, 10)
-	config := p.config(asReplica, "target_replicas: 3")
-	sr := replicate(t, config)
-	p.expectSame()
-	follower := p.stopFollower()
-	p.fill(11, 20)
-	p.expectSame()
-	sr.Stop()
-
+	p, config, follower := replicaWithAServerBehind(t)
 	cutover := start(t, byFile(t, "cutover", config, "--yes", brief)...)
 	natstest.Eventually(t, natstest.Patience, "the flow to be shut out", func() bool { return !isStandby(p.target, "ORDERS") })
 	follower.Start()

@@ -63,18 +63,7 @@ func testReplicaFollowsConsumers(p *pair) {
 }
 
 func TestAForcedPromotionGoesOnWithoutAServerThatIsDown(t *testing.T) {
-	t.Parallel()
-	p := pairOf(t, natstest.Server(t), natstest.Cluster(t, 3))
-	p.source.Stream(orders())
-	p.fill(1, 10)
-	config := p.config(asReplica, "target_replicas: 3")
-	sr := replicate(t, config)
-	p.expectSame()
-	follower := p.stopFollower()
-	p.fill(11, 20)
-	p.expectSame()
-	sr.Stop()
-
+	p, config, follower := replicaWithAServerBehind(t)
 	exits(t, 0, byFile(t, "cutover", config, "--yes", "--force", brief), "that copy is given up")
 	p.fill(21, 21)
 	p.target.Fill("orders.new", 21, 21, 100)
@@ -101,6 +90,22 @@ func TestAServerThatRestartsAfterAPromotionGetsTheRightSubjects(t *testing.T) {
 	follower := p.stopFollower()
 	follower.Start()
 	p.expectSameOn(follower)
+}
+
+// replicaWithAServerBehind has payloads 1 to 20 on three servers, one of which has been down since the tenth. No flow runs.
+func replicaWithAServerBehind(t *testing.T) (p *pair, config string, follower *natstest.Node) {
+	t.Parallel()
+	p = pairOf(t, natstest.Server(t), natstest.Cluster(t, 3))
+	p.source.Stream(orders())
+	p.fill(1, 10)
+	config = p.config(asReplica, "target_replicas: 3")
+	sr := replicate(t, config)
+	p.expectSame()
+	follower = p.stopFollower()
+	p.fill(11, 20)
+	p.expectSame()
+	sr.Stop()
+	return p, config, follower
 }
 
 func (p *pair) stopFollower() *natstest.Node {

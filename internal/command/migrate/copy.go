@@ -11,7 +11,6 @@ import (
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
-	"github.com/streamreplicator/sr/internal/nats/subjects"
 	"github.com/streamreplicator/sr/replicator"
 )
 
@@ -41,8 +40,7 @@ func (j *Job) nameQueuesLeftOut(ctx context.Context, pattern *config.Flow) {
 	streams, _ := jsapi.Streams(ctx, conn) // the copy reports a failure
 	for _, info := range streams {
 		name := info.Config.Name
-		matches := func(pattern string) bool { return subjects.MatchName(pattern, name) }
-		if info.Config.Retention == js.WorkQueuePolicy && matches(pattern.Stream) && !slices.ContainsFunc(pattern.Exclude, matches) &&
+		if info.Config.Retention == js.WorkQueuePolicy && pattern.Takes(name) &&
 			!slices.ContainsFunc(j.Config.Streams, func(f config.Flow) bool { return f.Stream == name }) {
 			j.log.Warn("a pattern takes no work queue; copy this one by its name", "stream", name, "messages", info.State.Msgs)
 		}

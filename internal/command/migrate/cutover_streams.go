@@ -19,7 +19,6 @@ import (
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
-	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // Writing says whether a flow is writing to a stream.
@@ -150,9 +149,8 @@ func (j *Job) targetsOf(ctx context.Context, flow *config.Flow) (targets []end, 
 	streams, err := jsapi.Streams(ctx, conn)
 	for _, info := range streams {
 		cfg := &info.Config
-		matches := func(pattern string) bool { return subjects.MatchName(pattern, cfg.Name) }
 		isSRs := plan.Marked(cfg) || plan.BatchesOwner(cfg) != ""
-		if isSRs && matches(flow.Stream) && !slices.ContainsFunc(flow.Exclude, matches) {
+		if isSRs && flow.Takes(cfg.Name) {
 			targets = append(targets, end{Stream: jsapi.Stream{Conn: conn, Name: cfg.Name}, info: info, searches: j.searches})
 		}
 	}
