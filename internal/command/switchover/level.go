@@ -20,7 +20,7 @@ const (
 
 // level brings each replica to the end of its source. A flow that is running is left to do that.
 func (p *Promotion) level(ctx context.Context) error {
-	followed := only(p.pending(), func(c *candidate) bool { return c.hasSource() && c.Action == Promote })
+	followed := p.followed()
 	forEach(p.job, "replicas level", followed, func(c *candidate) { c.fail(c.awaitFlow(ctx)) })
 
 	behind := only(followed, func(c *candidate) bool { return c.Error == "" && !c.isLevel() })

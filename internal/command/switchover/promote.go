@@ -16,8 +16,12 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
-// reopenTimeout bounds the undoing of a promotion that has failed or was interrupted.
-const reopenTimeout = 5 * time.Second
+const (
+	// reopenTimeout bounds the undoing of a promotion that has failed or was interrupted.
+	reopenTimeout = 5 * time.Second
+	// preparingTime is about how long it takes to shut the flows out and finish the consumers.
+	preparingTime = replica.FenceTime + 500*time.Millisecond
+)
 
 // Apply carries the plan out. Unless it is forced, it promotes no stream until all are ready,
 // since an application cannot be half on each cluster. The error includes [Promotion.Err].
@@ -45,9 +49,14 @@ func (p *Promotion) pending() []*candidate {
 	return only(p.candidates, func(c *candidate) bool { return c.Action != Keep && c.Error == "" && !c.Done })
 }
 
+// followed are the pending streams that have a source, and are promoted as they are.
+func (p *Promotion) followed() []*candidate {
+	return only(p.pending(), func(c *candidate) bool { return c.hasSource() && c.Action == Promote })
+}
+
 // awaitQuiet refuses a source that is in use before any flow is disturbed. The rest of the wait passes while the replicas are prepared.
 func (p *Promotion) awaitQuiet(ctx context.Context) error {
-	left, overlap := time.Until(p.settledAt()), min(replica.FenceTime, p.job.settle/2)
+	left, overlap := time.Until(p.settledAt()), min(preparingTime, p.job.settle*2/3)
 	switch {
 	case left <= overlap:
 		return nil
@@ -95,7 +104,15 @@ func (p *Promotion) prepare(ctx context.Context) error {
 	forEach(p.job, "flows shut out", p.pending(), func(c *candidate) { c.fail(c.shut(ctx)) })
 	fencedAt := time.Now().Add(replica.FenceTime)
 	forEach(p.job, "replicas made ready", p.pending(), func(c *candidate) { c.fail(p.catchUp(ctx, c)) })
-	if err := backoff.Sleep(ctx, max(time.Until(fencedAt), time.Until(p.settledAt()))); err != nil {
+	if err := backoff.Sleep(ctx, time.Until(fencedAt)); err != nil {
+		return err
+	}
+	forEach(p.job, "streams' consumers placed", p.followed(), func(c *candidate) {
+		warnings, err := c.steps.FinishConsumers(ctx, c.caughtUp)
+		c.warn(warnings...)
+		c.fail(err)
+	})
+	if err := backoff.Sleep(ctx, time.Until(p.settledAt())); err != nil {
 		return err
 	}
 	return p.checkStill(ctx)
@@ -124,11 +141,11 @@ func (p *Promotion) catchUp(ctx context.Context, c *candidate) error {
 		return p.awaitPeers(ctx, c)
 	}
 
-	v, warnings, err := c.steps.CatchUp(ctx, c.baseline.info.State.LastSeq)
-	c.warn(warnings...)
+	v, err := c.steps.CatchUp(ctx, c.baseline.info.State.LastSeq)
 	if err != nil {
 		return err
 	}
+	c.caughtUp = v
 	if c.flow.KeepsDeleted() {
 		err = p.allowDrops(c, v)
 	} else if replica.WouldDrop(v, false) != "" { // a fill stores the source's very bytes, which fit

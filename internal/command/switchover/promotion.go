@@ -39,6 +39,8 @@ type candidate struct {
 
 	steps  *replica.Promotion
 	isShut bool
+	// caughtUp shows both ends once the replica has all of its source's messages and removals.
+	caughtUp replica.View
 }
 
 // PlanPromotion looks at both ends of each flow, and changes nothing. With force, a replica is promoted without its source if need be.

@@ -27,8 +27,9 @@ const (
 	settleTimeout = 10 * time.Second
 )
 
-// Promotion turns a replica into an ordinary stream. Its steps are Shut, CatchUp if the source can be reached, AwaitPeers
-// and, once [FenceTime] has passed, Complete or Refill. Until then, Reopen undoes it. Any of them may be cut short and begun again.
+// Promotion turns a replica into an ordinary stream. Its first steps are Shut, CatchUp and AwaitPeers.
+// Once [FenceTime] has passed come FinishConsumers, and then Complete or Refill. Until that last step, Reopen undoes it.
+// CatchUp and FinishConsumers are left out if the source is lost. Any step may be cut short and begun again.
 type Promotion struct {
 	host
 	// Source is used only by the steps that are given its description.
@@ -129,30 +130,35 @@ func (p *Promotion) remover() *Remover {
 	return &Remover{Source: p.Source, Replica: p.api, Confirm: p.claim.Confirm}
 }
 
-// CatchUp gives the replica the source's last removals and its consumers' last acknowledgements, and then a view of both.
+// CatchUp gives the replica the source's last removals, and then a view of both.
 // It fails unless the replica holds every message that the source has up to sequence last.
-func (p *Promotion) CatchUp(ctx context.Context, last uint64) (v View, warnings []string, err error) {
+func (p *Promotion) CatchUp(ctx context.Context, last uint64) (v View, err error) {
 	if err := p.PurgeFillers(ctx); err != nil {
-		return v, nil, err
+		return v, err
 	}
 	if v, err = p.View(ctx); err != nil {
-		return v, nil, err
+		return v, err
 	}
 	switch held := &v.Replica.State; {
 	case held.LastSeq < last:
-		return v, nil, fmt.Errorf("the replica ends at sequence %d, before %d", held.LastSeq, last)
+		return v, fmt.Errorf("the replica ends at sequence %d, before %d", held.LastSeq, last)
 	case p.flow.KeepsDeleted():
 	case !v.IsLevel() || held.Msgs != v.Source.State.Msgs:
 		if err := p.remover().RemoveAll(ctx, v); err != nil {
-			return v, nil, err
+			return v, err
 		}
 	}
-	if warnings, err = p.finishConsumers(ctx, v, p.claim.Confirm); err != nil {
-		return v, warnings, err
-	}
+	return p.viewIfWhole(ctx)
+}
 
-	v, err = p.viewIfWhole(ctx)
-	return v, warnings, err
+// FinishConsumers gives the replica's consumers their last acknowledgements. v is from CatchUp.
+// It must wait for [FenceTime]: if a flow read a consumer at the same time, the two would take it past its place.
+func (p *Promotion) FinishConsumers(ctx context.Context, v View) (warnings []string, err error) {
+	warnings, err = p.finishConsumers(ctx, v, p.claim.Confirm)
+	if err == nil && p.settings.Retention == js.WorkQueuePolicy { // moving a consumer deletes the jobs that it passes
+		_, err = p.viewIfWhole(ctx)
+	}
+	return warnings, err
 }
 
 // viewIfWhole fails if the replica, which has no surplus to hide it, lacks messages. One with a TTL may expire a moment early.
