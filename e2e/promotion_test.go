@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"math"
 	"strings"
 	"syscall"
 	"testing"
@@ -10,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/command/switchover"
+	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
@@ -221,13 +224,12 @@ func TestAFullStreamLosesNothingAtItsPromotion(t *testing.T) {
 func TestAPromotionThatIsKilledCanBeRunAgain(t *testing.T) {
 	p := ordersPair(t, 20)
 	sr := p.follow()
-	cutover := start(t, byFile(t, "cutover", p.config(asReplica), "--yes", brief)...)
-	natstest.Eventually(t, natstest.Patience, "the flow to be shut out", func() bool { return !isStandby(p.target, "ORDERS") })
+	link := p.target.Link(0)
+	purge := link.HoldAt(fmt.Appendf(nil, `"seq":%d}`, uint64(math.MaxUint64))) // of fillers, which follows the shutting out
+	cutover := start(t, byFile(t, "cutover", srtest.Config("EAST", srtest.Flow("ORDERS", p.sourceURL, link.URL(), asReplica)), "--yes", brief)...)
+	purge.Wait(t)
 	cutover.Kill()
 	p.fill(21, 30)
-	if !strings.Contains(p.target.Info("ORDERS").Config.Metadata["sr.replica"], "promoting") {
-		t.Skip("the promotion had ended before the kill")
-	}
 	sr.WaitOutput("is being promoted")
 	p.promote(0, "--yes "+brief)
 	p.expect(1, 30)
@@ -285,4 +287,24 @@ func TestAFlowLeavesARefillToThePromotion(t *testing.T) {
 	p.promote(0, "--yes "+brief, `^refill .* \(done\)`)
 	sr.WaitOutput("the flow has stopped", "is not a replica")
 	p.expect(1, 20)
+}
+
+// A flow that has just been shut out may still be reading a consumer to its place.
+func TestAPromotionMovesNoConsumerWhileAFlowStillCould(t *testing.T) {
+	p := ordersPair(t, 0)
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "recent", DeliverPolicy: jetstream.DeliverNewPolicy})
+	p.fill(1, 10)
+	p.copyReplica(0)
+	consume(t, p.source, "recent", 3)
+	pulls := make(chan time.Time, 10)
+	_, err := p.target.Conn.Subscribe("$JS.API.CONSUMER.MSG.NEXT.ORDERS.recent", func(*nats.Msg) { pulls <- time.Now() })
+	natstest.Must(t, err)
+	natstest.Must(t, p.target.Conn.Flush())
+
+	began := time.Now()
+	p.promote(0, "--yes --settle=0s")
+	goesOnWith(t, p.target, "recent", 4)
+	if waited := (<-pulls).Sub(began); waited < replica.FenceTime {
+		t.Errorf("the consumer was read after %v, within a flow's lease", waited)
+	}
 }
