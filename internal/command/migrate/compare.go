@@ -14,7 +14,7 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
-// This file and compare_headers.go say what a copy must look like, as docs/copying.md does. They call none of the
+// This file and compare_headers.go say what a copy must look like, as docs/headers.md does. They call none of the
 // code that makes copies, on purpose: a fault there would otherwise be made on both sides of the comparison.
 
 // content stands for a message where it has to be known without provenance headers.

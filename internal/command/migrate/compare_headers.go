@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// The names in docs/copying.md, spelled out again here. See compare.go for why.
+// The names in docs/headers.md, spelled out again here. See compare.go for why.
 const (
 	plainFirstLine = "NATS/1.0"
 	sourceName     = "Choria-SR-Source"
