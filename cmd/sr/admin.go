@@ -27,7 +27,7 @@ type adminConnection struct {
 }
 
 func (a *adminConnection) addFlags(cmd *fisk.CmdClause) {
-	cmd.Flag("server", "The NATS server, as in source_url").Short('s').PlaceHolder("URL").StringVar(&a.server)
+	cmd.Flag("server", "The URL of the NATS server, written like source_url").Short('s').PlaceHolder("URL").StringVar(&a.server)
 	cmd.Flag("config", "Connect to the sources in this configuration file").PlaceHolder("FILE").StringVar(&a.config)
 	cmd.Flag("context", "The NATS context, if not the selected one").PlaceHolder("NAME").StringVar(&a.context)
 	cmd.Flag("choria-seed", "The seed file for a Choria broker").PlaceHolder("FILE").ExistingFileVar(&a.choria.SeedFile)

@@ -46,9 +46,9 @@ func addAdminAdvisories(c *cli) {
 	var a advisorySearch
 	cmd := c.admin.Command("advisories", "Lists the advisories in a stream").Alias("adv")
 	cmd.Arg("stream", "The stream that stores advisories").Required().StringVar(&a.stream)
-	cmd.Arg("value", "List only this sender's").StringVar(&a.value)
-	cmd.Flag("since", "List those stored within this time; 0 lists all").Default("1m").DurationVar(&a.since)
-	cmd.Flag("follow", "Go on listing new ones").Short('f').BoolVar(&a.follow)
+	cmd.Arg("value", "List only the advisories about this sender").StringVar(&a.value)
+	cmd.Flag("since", "List the advisories stored within this time; 0 lists all").Default("1m").DurationVar(&a.since)
+	cmd.Flag("follow", "Keep listing new advisories").Short('f').BoolVar(&a.follow)
 	cmd.Flag("json", "Print a JSON object on each line").BoolVar(&a.json)
 	a.addFlags(cmd)
 	c.handle(cmd, func(ctx context.Context) error { return a.run(ctx, os.Stdout, c.terminalLogger(slog.LevelWarn)) })

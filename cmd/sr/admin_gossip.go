@@ -23,7 +23,7 @@ type gossipWatch struct {
 
 func addAdminGossip(c *cli) {
 	var g gossipWatch
-	cmd := c.admin.Command("gossip", "Shows the senders that leaders announce, until it is stopped")
+	cmd := c.admin.Command("gossip", "Prints the senders that sampling flows announce to other nodes, until it is stopped")
 	cmd.Flag("json", "Print a JSON object on each line").BoolVar(&g.json)
 	g.addFlags(cmd)
 	c.handle(cmd, func(ctx context.Context) error { return g.run(ctx, os.Stdout, c.terminalLogger(slog.LevelWarn)) })

@@ -15,15 +15,16 @@ import (
 )
 
 func addCheck(c *cli) {
-	cmd := c.app.Command("check", "Validates a configuration and tries what it needs, changing nothing")
-	cmd.HelpLong(`Exits with 1 if anything fails. A warning does not.
+	cmd := c.app.Command("check", "Validates a configuration, and tests its logins, permissions and limits")
+	cmd.HelpLong(`Changes nothing. Exits with 1 if anything fails, and with 0 if there are only
+warnings.
 
 Examples:
 
   sr check --config sr.yaml
   sr check --config sr.yaml --offline`)
 	path := configFlag(cmd)
-	offline := cmd.Flag("offline", "Stop after validation").UnNegatableBool()
+	offline := cmd.Flag("offline", "Only validate the file, and connect nowhere").UnNegatableBool()
 	asJSON := jsonFlag(cmd)
 
 	c.handle(cmd, func(ctx context.Context) error {

@@ -14,8 +14,8 @@ import (
 )
 
 func addCopy(c *cli) {
-	cmd := c.app.Command("copy", "Copies up to the source's present end, and exits")
-	cmd.HelpLong(`Run again, it goes on from where it stopped.
+	cmd := c.app.Command("copy", "Copies what the source has now, and exits")
+	cmd.HelpLong(`If you run it again, it continues from where it stopped.
 
 Examples:
 
@@ -24,9 +24,9 @@ Examples:
   sr copy --config sr.yaml`)
 	var flows flowFlags
 	flows.add(cmd)
-	cmd.Flag("rate-limit", "Messages (500) or bytes (10MB) a second, for each flow").PlaceHolder("RATE").StringVar(&flows.rateLimit)
-	cmd.Flag("replicas", "Replicas of a target that is created").PlaceHolder("N").IntVar(&flows.flow.TargetReplicas)
-	move := cmd.Flag("move", "Take the copied messages off a work queue").UnNegatableBool()
+	cmd.Flag("rate-limit", "Limit each flow to this many messages (500) or bytes (10MB) a second").PlaceHolder("RATE").StringVar(&flows.rateLimit)
+	cmd.Flag("replicas", "The num_replicas of a new target stream; by default the source's").PlaceHolder("N").IntVar(&flows.flow.TargetReplicas)
+	move := cmd.Flag("move", "If the source is a work queue, remove each message once it is copied").UnNegatableBool()
 	dryRun := cmd.Flag("dry-run", "Log what would be copied, but change nothing").UnNegatableBool()
 	asJSON := jsonFlag(cmd)
 

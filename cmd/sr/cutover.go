@@ -15,9 +15,9 @@ import (
 )
 
 func addCutover(c *cli) {
-	cmd := c.app.Command("cutover", "Makes the target ready for the applications: promotes a replica, or moves the consumers to a copy")
-	cmd.HelpLong(`Prints its plan, and acts only with --yes. Stop the applications first, and any
-flow that is not a replica's.
+	cmd := c.app.Command("cutover", "Prepares the target for the applications: promotes a replica, or moves the consumers to an ordinary copy")
+	cmd.HelpLong(`Prints its plan, and changes nothing unless you give --yes. Stop the
+applications first. Stop ordinary flows too; a replica's flow can keep running.
 
 Examples:
 
@@ -27,13 +27,13 @@ Examples:
   sr cutover --config sr.yaml --yes --streams-only`)
 	run := cutover{cli: c}
 	run.flows.add(cmd)
-	cmd.Flag("consumer", "Only this consumer, and no stream; may be repeated").PlaceHolder("NAME").StringsVar(&run.options.Only)
-	cmd.Flag("consumers-only", "Only move the consumers, as for a standby that is still being written").UnNegatableBoolVar(&run.options.ConsumersOnly)
-	cmd.Flag("streams-only", "Only hand the streams over, without asking the source").UnNegatableBoolVar(&run.options.StreamsOnly)
-	cmd.Flag("assume-stopped", "Hand the streams over without looking whether a flow is writing").UnNegatableBoolVar(&run.options.AssumeStopped)
-	run.settle = settleFlag(cmd, "How long a replica's source must have had no publish or ack")
-	cmd.Flag("force", "Promote a replica without its source or one of its servers, or though it drops kept messages").UnNegatableBoolVar(&run.force)
-	cmd.Flag("yes", "Carry the plan out").Short('y').UnNegatableBoolVar(&run.act)
+	cmd.Flag("consumer", "Move only this consumer, and change no stream; may be repeated").PlaceHolder("NAME").StringsVar(&run.options.Only)
+	cmd.Flag("consumers-only", "Move the consumers, and change no stream; the flows can keep running").UnNegatableBoolVar(&run.options.ConsumersOnly)
+	cmd.Flag("streams-only", "Only give the streams their source's settings; works while the source is down").UnNegatableBoolVar(&run.options.StreamsOnly)
+	cmd.Flag("assume-stopped", "Skip the check that no flow is writing to the streams").UnNegatableBoolVar(&run.options.AssumeStopped)
+	run.settle = settleFlag(cmd, "How long a replica's source must be idle, with no publish or ack")
+	cmd.Flag("force", "Promote a replica even if its source is lost, one of its servers is down, or messages kept by follow_deletes: false would be dropped").UnNegatableBoolVar(&run.force)
+	cmd.Flag("yes", "Carry out the plan").Short('y').UnNegatableBoolVar(&run.act)
 	asJSON := jsonFlag(cmd)
 
 	c.handle(cmd, func(ctx context.Context) error {

@@ -15,7 +15,7 @@ import (
 )
 
 func addDeadLetters(c *cli) {
-	group := c.admin.Command("dead-letters", "Lists and replays the messages that flows have set aside")
+	group := c.admin.Command("dead-letters", "Lists and replays the messages that targets have refused")
 	list := group.Command("list", "Lists dead letters, oldest first")
 	list.HelpLong(`With --json it prints whole letters, bodies included.
 
@@ -26,8 +26,9 @@ Examples:
 	c.handleLetters(list, listLetters)
 
 	replay := group.Command("replay", "Sends dead letters to their targets again")
-	replay.HelpLong(`The flow may be running. A letter whose key has changed in the source since is left out.
-Exits with 1 if a target refuses a letter again, or if a letter may be outdated.
+	replay.HelpLong(`The flow can keep running. A letter is skipped if its key has since changed in
+the source. Exits with 1 if a target refuses a letter again, or if the source
+cannot tell whether a letter is outdated.
 
 Examples:
 
@@ -45,9 +46,9 @@ func (c *cli) handleLetters(cmd *fisk.CmdClause, run func(ctx context.Context, j
 	cmd.Arg("flow", "Only the flows of this stream or name, or STREAM/NAME").StringVar(&flows.flow.Stream)
 	flows.addConfig(cmd)
 	ids := cmd.Flag("id", "Only this letter; may be repeated").PlaceHolder("ID").Strings()
-	saved := cmd.Flag("saved", "Take the letters that sr demote has saved here; they go to the replica's source").PlaceHolder("FILE").String()
-	cmd.Flag("from", "With --saved, the source as it was given to sr demote").PlaceHolder("URL").StringVar(&flows.flow.SourceURL)
-	cmd.Flag("to", "With --saved, the target as it was given to sr demote").PlaceHolder("URL").StringVar(&flows.flow.TargetURL)
+	saved := cmd.Flag("saved", "Use the messages that sr demote saved in this file; a replay sends them to the new primary").PlaceHolder("FILE").String()
+	cmd.Flag("from", "With --saved, the --from that you gave sr demote").PlaceHolder("URL").StringVar(&flows.flow.SourceURL)
+	cmd.Flag("to", "With --saved, the --to that you gave sr demote").PlaceHolder("URL").StringVar(&flows.flow.TargetURL)
 	asJSON := jsonFlag(cmd)
 	c.handle(cmd, func(ctx context.Context) error {
 		if flows.path == "" && *saved == "" {

@@ -12,9 +12,10 @@ import (
 )
 
 func addDemote(c *cli) {
-	cmd := c.app.Command("demote", "Makes a flow's target, such as an old primary, a replica of the flow's source")
-	cmd.HelpLong(`Saves the messages that only the target has, deletes it, and fills it again.
-Prints its plan, and acts only with --yes.
+	cmd := c.app.Command("demote", "Turns an old primary into a replica of the new one")
+	cmd.HelpLong(`The old primary is the flow's target (--to). The command saves the messages
+that only it has, DELETES its streams, and fills them again from the source.
+Prints its plan, and changes nothing unless you give --yes.
 
 Examples:
 
@@ -23,9 +24,9 @@ Examples:
 	var flows flowFlags
 	flows.addForReplicas(cmd)
 	flows.addConfig(cmd)
-	path := cmd.Flag("save", "The file to append those messages to, as dead letters").PlaceHolder("FILE").Required().String()
-	settle := settleFlag(cmd, "How long the target must have had no publish")
-	yes := cmd.Flag("yes", "Carry the plan out").Short('y').UnNegatableBool()
+	path := cmd.Flag("save", "Append the messages that only the old primary has to this file").PlaceHolder("FILE").Required().String()
+	settle := settleFlag(cmd, "How long the old primary must be idle, with no publish")
+	yes := cmd.Flag("yes", "Carry out the plan").Short('y').UnNegatableBool()
 	asJSON := jsonFlag(cmd)
 
 	c.handle(cmd, func(ctx context.Context) error {

@@ -13,7 +13,7 @@ import (
 )
 
 func addDropSlot(c *cli) {
-	cmd := c.admin.Command("drop-slot", "Drops a retired PostgreSQL flow's slot and publication, and with them its unread changes")
+	cmd := c.admin.Command("drop-slot", "Drops a retired PostgreSQL flow's replication slot and publication; changes that it has not read are lost")
 	path := configFlag(cmd)
 	name := cmd.Arg("flow", "The flow's stream or name, or STREAM/NAME").Required().String()
 	dryRun := cmd.Flag("dry-run", "Only say what would be dropped").UnNegatableBool()

@@ -26,30 +26,30 @@ type flowFlags struct {
 func (f *flowFlags) add(cmd *fisk.CmdClause) {
 	f.addEnds(cmd)
 	f.addConfig(cmd)
-	cmd.Flag("replica", "The target is a replica, as with replica: true").UnNegatableBoolVar(&f.flow.Replica)
-	cmd.Flag("target-stream", "The target's name, if not the source's").PlaceHolder("NAME").StringVar(&f.flow.TargetStream)
-	cmd.Flag("filter", "Only these subjects").PlaceHolder("SUBJECT").StringVar(&f.flow.FilterSubject)
-	cmd.Flag("prefix", "Goes before each subject at the target").PlaceHolder("TEXT").StringVar(&f.flow.TargetSubjectPrefix)
-	cmd.Flag("remove", "Is removed from each subject at the target").PlaceHolder("TEXT").StringVar(&f.flow.TargetSubjectRemove)
-	cmd.Flag("name", "The names on the copies, as in a configuration").PlaceHolder("SITE[/FLOW]").StringVar(&f.name)
+	cmd.Flag("replica", "Make or treat the target as a replica, with the source's sequences and consumers").UnNegatableBoolVar(&f.flow.Replica)
+	cmd.Flag("target-stream", "The name of the target stream, if it differs from the source's").PlaceHolder("NAME").StringVar(&f.flow.TargetStream)
+	cmd.Flag("filter", "Select only the messages that match this subject").PlaceHolder("SUBJECT").StringVar(&f.flow.FilterSubject)
+	cmd.Flag("prefix", "Put this in front of each subject at the target").PlaceHolder("TEXT").StringVar(&f.flow.TargetSubjectPrefix)
+	cmd.Flag("remove", "Remove this from each subject at the target").PlaceHolder("TEXT").StringVar(&f.flow.TargetSubjectRemove)
+	cmd.Flag("name", "The site and flow names by which the flow recognises its copies; rarely needed").PlaceHolder("SITE[/FLOW]").StringVar(&f.name)
 }
 
 // addForReplicas is for a command whose flows are all replicas.
 func (f *flowFlags) addForReplicas(cmd *fisk.CmdClause) {
 	f.addEnds(cmd)
 	f.onlyReplicas = true
-	cmd.Flag("replicas", "How many servers hold each stream, if not as many as at the source").PlaceHolder("N").IntVar(&f.flow.TargetReplicas)
+	cmd.Flag("replicas", "The num_replicas of each target stream; by default the source's").PlaceHolder("N").IntVar(&f.flow.TargetReplicas)
 }
 
 func (f *flowFlags) addEnds(cmd *fisk.CmdClause) {
-	cmd.Arg("stream", "The source stream, or a pattern with *; with --config, only the flows of this stream or name").StringVar(&f.flow.Stream)
-	cmd.Flag("from", "The source, as in source_url").PlaceHolder("URL").StringVar(&f.flow.SourceURL)
-	cmd.Flag("to", "The target, as in target_url").PlaceHolder("URL").StringVar(&f.flow.TargetURL)
-	cmd.Flag("exclude", "Streams that a pattern passes over; may be repeated").PlaceHolder("PATTERN").StringsVar(&f.flow.Exclude)
+	cmd.Arg("stream", "The source stream, or a pattern with *").StringVar(&f.flow.Stream)
+	cmd.Flag("from", "The NATS URL of the source, written like source_url").PlaceHolder("URL").StringVar(&f.flow.SourceURL)
+	cmd.Flag("to", "The NATS URL of the target, written like target_url").PlaceHolder("URL").StringVar(&f.flow.TargetURL)
+	cmd.Flag("exclude", "Leave out the streams that match this; may be repeated").PlaceHolder("PATTERN").StringsVar(&f.flow.Exclude)
 }
 
 func (f *flowFlags) addConfig(cmd *fisk.CmdClause) {
-	cmd.Flag("config", "The configuration file").PlaceHolder("FILE").StringVar(&f.path)
+	cmd.Flag("config", "Take the flows from this configuration file; the argument then chooses among them, by stream or flow name").PlaceHolder("FILE").StringVar(&f.path)
 }
 
 func (f *flowFlags) config() (*config.Config, error) {

@@ -66,7 +66,7 @@ func newCLI() *cli {
 	c.app.Version(buildVersion()).UsageWriter(os.Stdout).ErrorWriter(c.stderr)
 	c.app.HelpFlag.Short('h')
 	c.app.Flag("debug", "Log at the debug level").UnNegatableBoolVar(&c.debug)
-	c.admin = c.app.Command("admin", "Inspects sampling state, advisories, gossip and dead letters, and drops retired slots")
+	c.admin = c.app.Command("admin", "Commands for dead letters, sampling, advisories and PostgreSQL slots")
 	for _, add := range commands() {
 		add(c)
 	}

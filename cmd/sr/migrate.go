@@ -18,9 +18,10 @@ import (
 
 func addMigrate(c *cli) {
 	cmd := c.app.Command("migrate", "Moves an account's streams, buckets and consumers to another cluster")
-	cmd.HelpLong(`Checks, fills, follows and verifies while the applications run, then asks you
-to stop them, and promotes. Exits with 0 only if all is verified and the source
-has not moved since. Run again, it goes on from where it stopped.
+	cmd.HelpLong(`Copies and verifies every stream, or those that <stream> matches, while the
+applications run. Then it asks you to stop them, and makes the copies ready for
+use. Exits with 0 only if everything is verified and nothing has used the source
+since. If you run it again, it continues from where it stopped.
 
 Examples:
 
@@ -28,9 +29,9 @@ Examples:
   sr migrate 'KV_*' --from nats://old:4222 --to nats://new:4222 --yes`)
 	var flows flowFlags
 	flows.addForReplicas(cmd)
-	cmd.Flag("rate-limit", "Messages (500) or bytes (10MB) a second, for each stream").PlaceHolder("RATE").StringVar(&flows.rateLimit)
-	settle := settleFlag(cmd, "How long the source must have had no publish or ack")
-	yes := cmd.Flag("yes", "Do not ask, and promote once the source is quiet").Short('y').UnNegatableBool()
+	cmd.Flag("rate-limit", "Limit each stream to this many messages (500) or bytes (10MB) a second").PlaceHolder("RATE").StringVar(&flows.rateLimit)
+	settle := settleFlag(cmd, "How long the source must be idle, with no publish or ack")
+	yes := cmd.Flag("yes", "Do not ask; switch as soon as the source has been idle for --settle").Short('y').UnNegatableBool()
 	asJSON := jsonFlag(cmd)
 
 	c.handle(cmd, func(ctx context.Context) error {

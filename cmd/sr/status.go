@@ -29,8 +29,8 @@ const (
 
 func addStatus(c *cli) {
 	cmd := c.app.Command("status", "Shows the nodes of a fleet, and each flow's state, leader, rate, lag and last error")
-	address := cmd.Arg("url", "A node's monitor: a URL, HOST:PORT or a port on this machine (default: "+defaultMonitor+")").String()
-	path := cmd.Flag("config", "Listen to the nodes that run this file, in place of asking a monitor").PlaceHolder("FILE").String()
+	address := cmd.Arg("url", "The monitor_port of any node: a URL, HOST:PORT, or a port on this machine (default: "+defaultMonitor+")").String()
+	path := cmd.Flag("config", "Get the status over NATS from the nodes that run this file; needs no monitor_port").PlaceHolder("FILE").String()
 	asJSON := cmd.Flag("json", "Print JSON").UnNegatableBool()
 
 	c.handle(cmd, func(ctx context.Context) (err error) {

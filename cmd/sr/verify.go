@@ -20,7 +20,7 @@ const (
 )
 
 func addVerify(c *cli) {
-	cmd := c.app.Command("verify", "Proves that the target holds what a flow selects")
+	cmd := c.app.Command("verify", "Checks that the target has every message that a flow selects")
 	cmd.HelpLong(`Compares order, subjects, headers and bodies. Exits with 0 if they match,
 1 if they do not, and 2 if it could not tell.
 
@@ -30,9 +30,9 @@ Examples:
   sr verify --config sr.yaml --json`)
 	var flows flowFlags
 	flows.add(cmd)
-	wait := durationFlag(cmd.Flag("wait", "How long to wait for a copy or a removal that may be on its way: 3s, or 12s for a replica").PlaceHolder("DURATION"))
+	wait := durationFlag(cmd.Flag("wait", "How long to wait for a running flow to catch up further; 3s by default, or 12s for a replica").PlaceHolder("DURATION"))
 	*wait = migrate.DefaultWait
-	streamsOnly := cmd.Flag("streams-only", "Leave out the flows that are not from one stream to another").UnNegatableBool()
+	streamsOnly := cmd.Flag("streams-only", "Leave out the flows whose source or target is not JetStream").UnNegatableBool()
 	asJSON := jsonFlag(cmd)
 
 	// A mistyped flag must not read as a difference.
