@@ -44,10 +44,10 @@ Examples:
 			fmt.Println(nothingChanged)
 		}
 		if slices.ContainsFunc(plan.Streams, func(o *switchover.Outcome) bool { return o.Done && o.Saved > 0 }) {
-			fmt.Println(oneLine("To send the saved messages to the source, give the same flow to: sr admin dead-letters replay --saved " + *path))
+			fmt.Println(oneLine("To send the saved messages to the new primary, run this with the same --config, or --from and --to: sr admin dead-letters replay --saved " + *path))
 		}
 		if *yes && err == nil {
-			fmt.Println("Start the flow, or reload one that has stopped, to keep following the source.")
+			fmt.Println("To keep the replicas up to date, start sr replicate, or reload it if it is running.")
 		}
 		return err
 	})

@@ -37,7 +37,7 @@ func (e *ends) checkApart(ctx context.Context) error {
 				return nil
 			}
 			if e.api.Conn.WouldStore(ctx, plan.SubjectIn(both), domain, source.Name()) {
-				return fmt.Errorf("%w: the flow would feed its own source: stream %s hears %s over a leaf node's link; set target_subject_prefix, or deny them on the link",
+				return fmt.Errorf("%w: the flow would feed its own source: stream %s would also store the copies on %s, through a leaf node's link; set target_subject_prefix, or deny those subjects on the link",
 					connector.ErrFatal, source.Name(), both)
 			}
 		}

@@ -166,7 +166,7 @@ func (d *Demotion) compare(ctx context.Context, t *demoted) (err error) {
 	}
 	t.Saved = t.fork.after
 	if t.fork.doubtful > 0 {
-		t.warn(fmt.Sprintf("the source has removed the sequences of %d of the messages to be saved, so it may have had them too; look at them before a replay", t.fork.doubtful))
+		t.warn(fmt.Sprintf("for %d of the messages to be saved, the new primary has removed whatever it had under the same sequence, so it may have had them too; look at them before a replay", t.fork.doubtful))
 	}
 	return nil
 }

@@ -65,7 +65,7 @@ func (j *Job) PlanPromotion(ctx context.Context, force bool) (*Promotion, error)
 	case isUnlisted && !force:
 		return p, fmt.Errorf("%w; sr cutover --force promotes the replicas that there are", unlisted)
 	case isUnlisted:
-		j.log.Warn("any stream that has no replica is left out", "reason", unlisted)
+		j.log.Warn("promoting only the replicas that exist; the source may have other streams", "reason", unlisted)
 	}
 	return p, ctx.Err()
 }

@@ -28,8 +28,8 @@ func (f *Flow) CheckRestored(ctx context.Context, last uint64) error {
 	if loops, err := f.Loops(ctx, next); loops || err != nil {
 		return err
 	}
-	return fmt.Errorf("one stream may have been restored from the other's backup, and there is no telling whether the target has had "+
-		"the source's messages from sequence %d on; set start_sequence to the first that is to be copied", next.Position.Seq)
+	return fmt.Errorf("one stream may have been restored from the other's backup, and sr cannot tell whether the target already had "+
+		"the source's messages from sequence %d on; set start_sequence to the first source sequence that was not in the backup", next.Position.Seq)
 }
 
 // checkNoneLeftOut fails if the target has only some of the source's messages up to last, as a filtered mirror has.
