@@ -28,9 +28,10 @@ func (from Source) wanted(target *js.StreamConfig) js.StreamConfig {
 // Digest stands for the settings that a target follows. It has a word for each, which shows whether that was edited.
 func (from Source) Digest() string {
 	var words []string
+	declared := Declared(&from.Info.Config)
 	for _, s := range settings() {
 		if s.isFollowed() {
-			words = append(words, from.word(s))
+			words = append(words, s.word(&declared))
 		}
 	}
 	return strings.Join(words, " ")
@@ -40,9 +41,8 @@ func (s setting) isFollowed() bool {
 	return s.carry >= whenEdited || s.name == "subjects" || s.name == "discard"
 }
 
-func (from Source) word(s setting) string {
-	declared := Declared(&from.Info.Config)
-	return provenance.Digest(s.name, s.show(&declared))[:4]
+func (s setting) word(declared *js.StreamConfig) string {
+	return provenance.Digest(s.name, s.show(declared))[:4]
 }
 
 // Follow gives a target that sr made its source's wider limits, new subjects and newly allowed features.
@@ -50,9 +50,13 @@ func (from Source) word(s setting) string {
 // only the settings that were edited at the source since [Source.Digest] gave followed.
 func (from Source) Follow(target js.StreamConfig, followed string) js.StreamConfig {
 	wanted, isFirst := from.wanted(&target), isFirstSource(&target, &from.Info.Config)
+	declared, words := Declared(&from.Info.Config), strings.Fields(followed)
 	for _, s := range settings() {
-		edited := !slices.Contains(strings.Fields(followed), from.word(s))
-		if !s.isFollowed() || !edited && !Marked(&target) {
+		if !s.isFollowed() {
+			continue
+		}
+		edited := !slices.Contains(words, s.word(&declared))
+		if !edited && !Marked(&target) {
 			continue
 		}
 		switch {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"reflect"
 	"strings"
+	"sync"
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
@@ -90,22 +91,33 @@ func (s setting) isAboutSubjects() bool {
 	return s.name == "subjects" || s.name == "subject_transform" || s.name == "republish"
 }
 
+// fieldIndexes finds a field of a stream's configuration by the server's name for it.
+var fieldIndexes = sync.OnceValue(func() map[string][]int {
+	indexes := map[string][]int{}
+	for field := range reflect.TypeFor[js.StreamConfig]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		indexes[name] = field.Index
+	}
+	return indexes
+})
+
 // in is the setting's field of cfg.
 func (s setting) in(cfg *js.StreamConfig) reflect.Value {
-	value := reflect.ValueOf(cfg).Elem()
-	for i := range value.NumField() {
-		tag := value.Type().Field(i).Tag.Get("json")
-		if name, _, _ := strings.Cut(tag, ","); name == s.name {
-			return value.Field(i)
-		}
+	index, ok := fieldIndexes()[s.name]
+	if !ok {
+		panic("no stream setting " + s.name)
 	}
-	panic("no stream setting " + s.name)
+	return reflect.ValueOf(cfg).Elem().FieldByIndex(index)
 }
 
 // give sets the setting in one configuration to its value in another.
 func (s setting) give(to, from *js.StreamConfig) { s.in(to).Set(s.in(from)) }
 
-func (s setting) same(a, b *js.StreamConfig) bool { return s.show(a) == s.show(b) }
+func (s setting) same(a, b *js.StreamConfig) bool {
+	inA, inB := s.in(a), s.in(b)
+	identical := inA.Comparable() && inA.Equal(inB) // as most are, and words cost far more
+	return identical || s.show(a) == s.show(b)
+}
 
 // bound is a limit's value, which is the largest number if there is no limit.
 func (s setting) bound(cfg *js.StreamConfig) int64 {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -75,7 +76,12 @@ func (s Stream) Edit(ctx context.Context, decide func(*jetstream.StreamInfo) jet
 }
 
 // Differing names the settings in which two configurations differ.
-func Differing(a, b jetstream.StreamConfig) []string { return differing(fieldsOf(a), fieldsOf(b)) }
+func Differing(a, b jetstream.StreamConfig) []string {
+	if reflect.DeepEqual(a, b) { // as at nearly every look, and JSON costs far more
+		return nil
+	}
+	return differing(fieldsOf(a), fieldsOf(b))
+}
 
 // fieldsOf leaves out the metadata that the server sets by itself.
 func fieldsOf(cfg jetstream.StreamConfig) (f fields) {
