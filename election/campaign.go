@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -128,7 +129,9 @@ func (e *Elector) begin(c *campaign, now time.Time) {
 	work, stop := context.WithCancelCause(context.WithValue(c.ctx, tenureKey{}, punctual{t.held, t, e.presence.until}))
 	t.work, t.stop = punctual{work, t, e.presence.until}, stop
 	context.AfterFunc(t.held, func() { t.stop(context.Cause(t.held)) })
-	c.tenure, c.round, c.successor, c.yielded = t, now, "", false
+	c.tenure, c.successor, c.yielded = t, "", false
+	// Keys that are won together would be renewed together, and the lease's beat would wait behind them all.
+	c.round = now.Add(-rand.N(e.presence.renewalInterval(len(e.campaigns))))
 	c.metrics.leader.Set(1)
 	e.log.Info("won the election", "key", c.key)
 	c.won <- t

@@ -14,6 +14,9 @@ import (
 const (
 	// gatherDelay lets a burst of changes be decided on at once.
 	gatherDelay = 2 * time.Millisecond
+	// gatherFactor times what the last decision took is gathered at least. A decision goes over every key, so
+	// with thousands that change one by one, deciding would otherwise take the processor from their work.
+	gatherFactor = 10
 	// farewellTimeout bounds the release of the keys when Run ends.
 	farewellTimeout = 750 * time.Millisecond
 	// inboxSize is how many messages may wait. More are dropped, which is noticed and mended.
@@ -76,7 +79,7 @@ func (e *Elector) Run(ctx context.Context) error {
 func (r *runner) loop(ctx context.Context, done func() bool) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	gathering := true
+	gathering, gatherFor := true, gatherDelay
 	for ctx.Err() == nil && !done() {
 		changed := false
 		select {
@@ -93,13 +96,15 @@ func (r *runner) loop(ctx context.Context, done func() bool) {
 				if connected && r.watch != nil {
 					r.decide(now)
 				}
-				timer.Reset(r.presence.tick())
+				tick := r.presence.tick()
+				timer.Reset(tick)
+				gatherFor = max(gatherDelay, min(gatherFactor*time.Since(now), tick/2))
 			})
 			gathering = false
 		}
 		if changed && !gathering {
 			gathering = true
-			timer.Reset(gatherDelay)
+			timer.Reset(gatherFor)
 		}
 	}
 }

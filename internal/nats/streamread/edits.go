@@ -2,6 +2,7 @@ package streamread
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -69,9 +70,10 @@ func (e *Edits) Check(ctx context.Context, judge func(*jetstream.StreamInfo) err
 
 // Run gives the stream's info to judge after each advisory and every few seconds, until judge fails or ctx ends.
 func (e *Edits) Run(ctx context.Context, judge func(*jetstream.StreamInfo) error) error {
+	// On whole seconds, so that a process with many idle flows wakes seldom, but not all on the same one.
+	offset := rand.N(editPoll).Truncate(time.Second)
 	for {
-		// On the clock's own beat, so that a process with many idle flows wakes once for all.
-		due := time.Now().Truncate(editPoll).Add(editPoll)
+		due := time.Now().Add(-offset).Truncate(editPoll).Add(editPoll + offset)
 		select {
 		case <-e.heard:
 		case <-time.After(time.Until(due)):
