@@ -137,6 +137,9 @@ func explainCustom(err error) string {
 func (d *decoder) decodeFields(n *yaml.Node, fields map[string]reflect.Value, path string, elsewhere func(name string) string) {
 	seen := map[string]int{}
 	for nameNode, value := range pairs(n) {
+		if d.isFull() {
+			return
+		}
 		name := strings.ToLower(nameNode.Value)
 		at := join(path, showKey(name))
 		if line, twice := seen[name]; twice {

@@ -11,8 +11,8 @@ import (
 // Each bounds one step, and is checked before that step takes the memory.
 const (
 	maxFileSize = 8 << 20
-	// maxMarks bounds the parser's tree. It is room for some 20,000 flows of nine lines each.
-	maxMarks = 200_000
+	// maxMarks bounds the parser's tree. It is room for 10,000 flows of eleven lines each.
+	maxMarks = 120_000
 	// maxEntries bounds a list, whose entries may each become a struct many times their size.
 	maxEntries = 40_000
 	// maxDepth is several times that of the deepest setting. A value's path grows with its depth.

@@ -30,17 +30,17 @@ func TestIntegrationNoConfigurationTakes200MiBToRefuse(t *testing.T) {
 	)
 	repeat, long := strings.Repeat, strings.Repeat("a", 4<<20)
 	for name, c := range map[string]struct{ text, want string }{
-		"values":             {site + "streams: [" + repeat("a,", 4_000_000) + "]", "more than 200000 keys"},
-		"comments":           {site + repeat("#\n\n", 2_500_000), "more than 200000 keys"},
-		"most nodes":         {site + "x-a: {" + repeat("a,", 119_000) + "}\nstreams: [" + repeat(`"stream":b,`, 40_000) + "]", "is required"},
-		"most keys":          {site + numberedLines(199_000, "key_with_a_long_name_number_%d:"), "more mistakes"},
+		"values":             {site + "streams: [" + repeat("a,", 4_000_000) + "]", "more than 120000 keys"},
+		"comments":           {site + repeat("#\n\n", 2_500_000), "more than 120000 keys"},
+		"most nodes":         {site + "x-a: {" + repeat("a,", 39_000) + "}\nstreams: [" + repeat(`"stream":b,`, 40_000) + "]", "is required"},
+		"most keys":          {site + numberedLines(119_000, "key_with_a_long_name_number_%d:"), "more mistakes"},
 		"tags":               {"%TAG ! " + long + "\n---\nname: [" + repeat("!a b,", 100_000) + "]", "%TAG"},
 		"nesting":            {site + "tls: " + repeat("{"+repeat("k", 60)+": ", 9000) + repeat("}", 9000), "more than 32 deep"},
 		"aliased entries":    {site + ends + "x-a: &a [" + repeat("a,", 40_000) + "]\nstreams:\n" + numberedLines(12, "- {<<: *e, stream: S%d*, exclude: *a}") + wrong, "stream's name"},
 		"aliased mistakes":   {site + "x-a: &a\n" + numberedLines(1000, "  k%d: 1") + "streams: [" + repeat("*a,", 490) + "]", "unknown key"},
 		"aliased flows":      {site + ends + "streams: [" + repeat("*e,", 40_000) + "]", "is required"},
 		"variables":          {"name: " + repeat("${LONG}", 100_000), "more than 500000 values"},
-		"flows":              {site + ends + "streams:\n" + numberedLines(33_000, "- {<<: *e, stream: S%d}") + wrong, "stream's name"},
+		"flows":              {site + ends + "streams:\n" + numberedLines(19_900, "- {<<: *e, stream: S%d}") + wrong, "stream's name"},
 		"partitions":         {site + ends + "streams:\n" + numberedLines(8, split) + wrong, "stream's name"},
 		"long partitions":    {site + ends + "streams:\n- {<<: *e, stream: S, partitions: 10000, filter_subject: '" + long + ".{partition}'}", "more than 500000 values"},
 		"an inherited name":  {"name: " + long + "\n" + ends + "streams:\n" + numberedLines(2, split) + numberedLines(50, "- {<<: *e, stream: T%d}"), "at most 255 bytes"},
