@@ -51,7 +51,7 @@ func helm(t *testing.T, args ...string) *srtest.Process {
 type object struct {
 	APIVersion string `yaml:"apiVersion"`
 	Kind       string
-	Data       map[string]string
+	StringData map[string]string `yaml:"stringData"`
 	Spec       struct {
 		Groups   []struct{ Rules []struct{ Alert string } }
 		Template struct {
@@ -100,7 +100,7 @@ func TestIntegrationChartRendersAnElectedFleet(t *testing.T) {
 		if lint := helm(t, "lint", "--strict", chart, "-f", values); lint.Wait() != 0 {
 			t.Error(lint.Output())
 		}
-		file := srtest.File(t, "sr.yaml", render(t, "-f", values)["ConfigMap"].Data["sr.yaml"])
+		file := srtest.File(t, "sr.yaml", render(t, "-f", values)["Secret"].StringData["sr.yaml"])
 		run(t, programs.SR(t), "check", "--offline", "--config", file)
 		cfg, err := config.Load(file)
 		natstest.Must(t, err)

@@ -8,7 +8,7 @@ imagePullSecrets: []
 
 replicas: 3
 
-# The content of sr.yaml. It goes in a ConfigMap, so refer to secrets as ${NAME} or as files.
+# The content of sr.yaml. To keep secrets out of your values, refer to them as ${NAME} or as files.
 config: {}
 
 # The variables for ${NAME}, as in a container.

@@ -90,7 +90,7 @@ spec:
             {{- end }}
       volumes:
         - name: sr-config
-          configMap: {name: {{ include "sr.name" . }}}
+          secret: {secretName: {{ include "sr.name" . }}-config, defaultMode: 0440}
         - name: sr-tmp
           emptyDir: {}
         {{- range $i, $name := .Values.secrets }}

@@ -1,6 +1,0 @@
-apiVersion: v1
-kind: ConfigMap
-{{ include "sr.metadata" . }}
-data:
-  sr.yaml: |
-    {{- include "sr.config" . | nindent 4 }}
