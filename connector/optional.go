@@ -2,6 +2,7 @@ package connector
 
 import (
 	"context"
+	"math"
 	"time"
 )
 
@@ -48,11 +49,20 @@ type Leaver interface {
 	Leave(ctx context.Context)
 }
 
-// Backlogger is a [Reader] that always knows how far behind it is, so that its [Lagger] need not be asked.
+// RetryTimer is [Results] that can show when a writer tries again.
+type RetryTimer interface {
+	// RetryIn follows [Results.Retrying] or a refusal that is held, and says how long the writer waits.
+	RetryIn(wait time.Duration)
+}
+
+// Backlogger is a [Reader] that knows how far behind it is, so that its [Lagger] need not be asked.
 type Backlogger interface {
-	// Backlog is how many messages Read has yet to return. It does not block.
+	// Backlog is how many messages Read has yet to return, or [Uncounted]. It does not block.
 	Backlog() uint64
 }
+
+// Uncounted is the backlog of a reader whose source has yet to answer it.
+const Uncounted uint64 = math.MaxUint64
 
 // Recaller is a [Reader] that numbers its messages, and can look one up again.
 // Its methods may be called from any goroutine, until the writer is closed.

@@ -8,11 +8,14 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/internal/testkit/srtest"
+	"github.com/streamreplicator/sr/internal/testkit/targettest"
 	"github.com/streamreplicator/sr/replicator"
 )
 
@@ -129,6 +132,49 @@ func TestTheLagIsUnknownWhileTheSourceIsDown(t *testing.T) {
 	sr.seesFlow("an idle flow's recovery", func(f replicator.FleetFlow) bool { return f.Recovered && !f.LagUnknown && f.Concern == "" })
 }
 
+func TestTheLagIsNeverZeroWhileAFlowStartsOnABacklog(t *testing.T) {
+	p := ordersPair(t, 40)
+	full := orders()
+	full.MaxMsgs, full.Discard = 1, jetstream.DiscardNew
+	p.target.Stream(full)
+	p.linkTo("source", 100*time.Millisecond) // so that the start has many moments to look at
+	monitor(t, p.config()).seesFlow("the backlog", func(f replicator.FleetFlow) bool {
+		if f.LagMessages == 0 && (!f.LagUnknown || f.Concern == "") {
+			t.Fatalf("with 40 waiting: %+v", f)
+		}
+		return f.LagMessages == 39
+	})
+}
+
+func TestAKeyedFlowSaysWhenItTriesAgain(t *testing.T) {
+	t.Parallel()
+	f := newKeyedFlow(t, targettest.NewEndpoint(t, func(w http.ResponseWriter, _ *http.Request) bool {
+		w.WriteHeader(http.StatusInternalServerError)
+		return true
+	}).Destination)
+	f.publish(1, 1, 1)
+	sr := monitor(t, srtest.Config("EAST", srtest.Flow("ORDERS", f.source.URL(), f.URL, "retry: {initial: 10m, max: 10m}")))
+	sr.seesFlow("the next try", func(f replicator.FleetFlow) bool { return f.RetryInSeconds > 60 && f.State != replicator.Copying })
+	exits(t, 0, []string{"status", sr.url()}, `^ORDERS .*next try in \d+m`)
+}
+
+func TestARefusedLoginHandsTheFlowToAStandby(t *testing.T) {
+	t.Parallel()
+	target := natstest.Server(t, natstest.Client(nats.UserInfo("sr", "right")), natstest.Config("authorization {user: sr, password: right}"))
+	p := pairOf(t, natstest.Server(t), target)
+	p.source.Stream(orders())
+	p.fill(1, 10)
+	p.targetURL = withLogin(target.URL(), "sr:${PASSWORD}")
+	refused := monitor(t, p.config(elected)+longLease, "PASSWORD=wrong")
+	refused.readiness(http.StatusServiceUnavailable, "login refused")
+
+	standby := monitor(t, p.config(elected)+longLease, "PASSWORD=right")
+	p.expect(1, 10)
+	// The node is ready again once it has stood by for a while, and the fleet still knows that it is of no use.
+	refused.readiness(http.StatusOK)
+	standby.seesNotices("cannot take over flow EAST of ORDERS: target: ")
+}
+
 func TestStatusIsSharedOnlyWhereAFlowElects(t *testing.T) {
 	p := ordersPair(t, 1)
 	tenant := natstest.Server(t)
@@ -149,7 +195,7 @@ func TestAFleetWorksWithoutThePermissionToShareStatus(t *testing.T) {
 	t.Parallel()
 	p := &pair{t: t, target: natstest.Server(t)}
 	p.targetURL = p.target.URL()
-	p.source, p.sourceURL = restrictedSite(t, "$SR.STATUS.", documentedPermissions(t, mayRead, mayElect))
+	p.source, p.sourceURL = restrictedSite(t, "$SR.STATUS.", documentedPermissions(t, mayRead, mayElect, mayCheck))
 	p.source.Stream(orders())
 	p.fill(1, 1)
 	leader, standby := leaderAndStandby(t, p.config(elected)+longLease)
@@ -158,6 +204,7 @@ func TestAFleetWorksWithoutThePermissionToShareStatus(t *testing.T) {
 	standby.readiness(http.StatusOK)
 	exits(t, 0, []string{"status", standby.url()}, `^ORDERS +EAST +standby +\S+ +unknown +unknown `)
 	exits(t, 1, []string{"status", "--config", standby.path}, "may not subscribe to")
+	exits(t, 0, []string{"check", "--config", standby.path}, `fleet status.*may not subscribe to \$SR.STATUS.CHORIA_LEADER_ELECTION.EAST`)
 
 	leader.Stop()
 	p.fill(2, 10)

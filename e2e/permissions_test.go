@@ -196,7 +196,7 @@ func TestPermissionsForCommands(t *testing.T) {
 	t.Parallel()
 	for _, retention := range []jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy} {
 		t.Run(retention.String(), func(t *testing.T) {
-			p := restrictedPair(t, []string{mayRead, mayAck, mayElect, mayCheck}, []string{mayWrite, mayCreate, mayBeat, mayCheck})
+			p := restrictedPair(t, []string{mayRead, mayAck, mayElect, mayShareStatus, mayCheck}, []string{mayWrite, mayCreate, mayBeat, mayCheck})
 			stream := orders()
 			stream.Retention = retention
 			p.source.Stream(stream)

@@ -167,11 +167,18 @@ func (d *discovery) trouble() (FlowStatus, bool) {
 	}, true
 }
 
-// matchesNothing reports whether the source has answered, with no stream for the pattern.
-func (d *discovery) matchesNothing() bool {
+// notice says why a pattern has no flows, unless it has some or [discovery.trouble] tells.
+func (d *discovery) notice() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.looked && d.err == nil && len(d.seen) == 0
+	pattern := "the pattern " + d.template.Stream + " of flow " + d.template.Name
+	switch {
+	case len(d.seen) > 0 || d.err != nil:
+		return ""
+	case !d.looked:
+		return "the source has not yet listed its streams for " + pattern
+	}
+	return "no stream matches " + pattern
 }
 
 // discover looks once, and starts or stops flows to match.

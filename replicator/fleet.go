@@ -44,11 +44,12 @@ type Notice struct {
 
 // The states that a flow has only in a [Fleet]. There, [Standby] is a flow whose leader shares no status with this node.
 const (
-	Stalled State = "stalled" // connected to both ends, but not ready
+	Stalled State = "stalled" // running, but not ready
 	Unknown State = "unknown" // no node is known to run it
 )
 
-// FleetFlow is a flow's status on the node that runs it. In JSON, a figure that is not known is null.
+// FleetFlow is a flow's status on the node that runs it. Its missed messages and dead letters
+// include those of the nodes that led it before. In JSON, a figure that is not known is null.
 type FleetFlow struct {
 	FlowStatus
 	// Node is the name of the node whose status this is, and AgeSeconds how long ago it gave it.
@@ -93,17 +94,19 @@ type Concern string
 
 // The concerns, gravest first.
 const (
-	NotReady    Concern = "not ready"
-	Missed      Concern = "with missed messages"
-	DeadLetters Concern = "with dead letters"
-	HeldUp      Concern = "held up"
-	Behind      Concern = "behind"
-	OutOfSight  Concern = "out of sight"
-	Differing   Concern = "with differing settings"
+	NotReady       Concern = "not ready"
+	Missed         Concern = "with missed messages"
+	DeadLetters    Concern = "with dead letters"
+	HeldUp         Concern = "held up"
+	Behind         Concern = "behind"
+	OutOfSight     Concern = "out of sight"
+	UnknownLag     Concern = "with unknown lag"
+	StaleConsumers Concern = "with stale consumers"
+	Differing      Concern = "with differing settings"
 )
 
 func concerns() []Concern {
-	return []Concern{NotReady, Missed, DeadLetters, HeldUp, Behind, OutOfSight, Differing, ""}
+	return []Concern{NotReady, Missed, DeadLetters, HeldUp, Behind, OutOfSight, UnknownLag, StaleConsumers, Differing, ""}
 }
 
 // A flow is behind if its oldest message has waited for behindSeconds, or if
@@ -112,6 +115,9 @@ const (
 	behindSeconds  = 5
 	behindMessages = 1000
 )
+
+// staleConsumersSeconds is as in the alert SRReplicaConsumersStale.
+const staleConsumersSeconds = 30
 
 func (f *FleetFlow) concern() Concern {
 	longQueue := f.LagMessages >= behindMessages && float64(f.LagMessages) > f.Rate*behindSeconds
@@ -124,10 +130,14 @@ func (f *FleetFlow) concern() Concern {
 		return Missed
 	case f.DeadLetters > 0:
 		return DeadLetters
-	case f.LastError != "" && !f.Recovered:
+	case f.HeldUp():
 		return HeldUp
 	case longQueue, f.LagSeconds >= behindSeconds:
 		return Behind
+	case f.LagUnknown:
+		return UnknownLag
+	case f.ConsumersAgeSeconds > staleConsumersSeconds:
+		return StaleConsumers
 	case len(f.Differences) > 0:
 		return Differing
 	}

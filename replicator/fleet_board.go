@@ -31,8 +31,8 @@ const (
 	deniedInterval = 10 * time.Minute
 )
 
-// statusSubject is where a site's nodes share their status. The $ keeps it out of streams that capture applications' subjects.
-func statusSubject(bucket, site string) string {
+// StatusSubject is where a site's nodes share their status. The $ keeps it out of streams that capture applications' subjects.
+func StatusSubject(bucket, site string) string {
 	return "$SR.STATUS." + bucket + "." + strings.ReplaceAll(url.QueryEscape(site), ".", "%2E")
 }
 
@@ -63,7 +63,7 @@ func newBoard(place ballot, site, self string) *board {
 // joined, which returns when ctx ends or the channel is lost.
 func (b *board) attend(ctx context.Context, nc *nats.Conn, joined func(*broadcast.Channel)) {
 	for {
-		channel, err := broadcast.Join(nc, statusSubject(b.place.bucket, b.site), b.post)
+		channel, err := broadcast.Join(nc, StatusSubject(b.place.bucket, b.site), b.post)
 		if err == nil {
 			b.setFault(nil)
 			joined(channel)
@@ -125,7 +125,7 @@ func (b *board) sightings() (seen []sighting, faults []error) {
 	b.mu.Unlock()
 
 	if fault != nil {
-		faults = append(faults, fmt.Errorf("the status of other nodes cannot be had: %w", fault))
+		faults = append(faults, fmt.Errorf("cannot get the status of other nodes: %w", fault))
 	}
 	now := time.Now()
 	for sender, p := range posted {

@@ -23,6 +23,8 @@ type sharedFlow struct {
 	Elected bool `json:"elected,omitempty"`
 	// Term is how long the node has run the flow. It is zero if it does not run it.
 	Term time.Duration `json:"term,omitempty"`
+	// Unfit says why a standby cannot connect to one of the flow's ends.
+	Unfit string `json:"unfit,omitempty"`
 }
 
 // runs reports whether the node is the one to ask about the flow.
@@ -141,11 +143,11 @@ func (m *merger) addNode(node *Node) {
 	first := slices.MinFunc(hidden, func(a, b *sharedFlow) int {
 		return cmp.Or(cmp.Compare(a.Stream, b.Stream), cmp.Compare(a.Name, b.Name))
 	})
-	text := fmt.Sprintf("cannot stand in for flow %s of %s", first.Name, first.Stream)
+	text := fmt.Sprintf("cannot take over flow %s of %s", first.Name, first.Stream)
 	if len(hidden) > 1 {
 		text += fmt.Sprintf(", and %d more", len(hidden)-1)
 	}
-	m.notice(node, text+": "+first.Unready)
+	m.notice(node, text+": "+cmp.Or(first.Unready, first.Unfit))
 }
 
 // addFlow shows a flow as each node that runs it sees it, or else says what is known. It takes the accounts newest first.
@@ -163,8 +165,19 @@ func (m *merger) addFlow(all []account) {
 	for _, a := range shown {
 		m.Flows = append(m.Flows, a.row(m.nodes[a.from.id].Name))
 	}
+
+	row := &m.Flows[len(m.Flows)-1]
 	for _, a := range all {
-		if a.from.fresh() && !a.runs() && a.Unready != "" && !slices.Contains(shown, a) {
+		if slices.Contains(shown, a) {
+			continue
+		}
+		if a.Elected && row.Unseen == "" { // a loss must not vanish when its flow moves
+			row.Missed += a.Missed
+			row.DeadLetters += a.DeadLetters
+		}
+		// An end that the leader cannot reach either is the flow's trouble, and not the standby's.
+		troubled := a.Unready != "" || a.Unfit != "" && row.Unready == ""
+		if troubled && a.from.fresh() && !a.runs() {
 			node := m.nodes[a.from.id]
 			m.hidden[node] = append(m.hidden[node], a.sharedFlow)
 		}
@@ -210,6 +223,8 @@ func (a account) row(node string) FleetFlow {
 		f.loseSight(a.State, "no node is known to run it")
 	case a.State == Copying && a.Unready != "":
 		f.State = Stalled
+	case a.State == Copying && a.HeldUp():
+		f.State = Retrying
 	}
 	if f.RetryInSeconds > 0 {
 		f.RetryInSeconds = max(f.RetryInSeconds-f.AgeSeconds, 0)

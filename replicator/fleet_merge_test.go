@@ -25,7 +25,14 @@ func following(state State, leader, unready string) sharedFlow {
 	return sharedFlow{Elected: true, FlowStatus: FlowStatus{State: state, Leader: leader, Unready: unready, LagUnknown: true}}
 }
 
+func changed(f sharedFlow, change func(*sharedFlow)) sharedFlow {
+	change(&f)
+	return f
+}
+
 func TestMerge(t *testing.T) {
+	well, standby := leading(time.Minute, ""), following(Standby, "a", "")
+	unfit := changed(standby, func(f *sharedFlow) { f.Unfit = "target: unreachable" })
 	unelected := sharedFlow{Term: time.Second, FlowStatus: FlowStatus{State: Copying}}
 	restarted := said("a", 0, leading(time.Second, ""))
 	restarted.id, restarted.Uptime = "again", 5*time.Second
@@ -67,7 +74,31 @@ func TestMerge(t *testing.T) {
 		},
 		"it has failed on a standby": {
 			[]sighting{said("a", 0, leading(time.Minute, "")), said("b", 1, following(Failed, "", "fatal"))},
-			"1 notice; a copying 556; b: cannot stand in for flow EAST of ORDERS: fatal",
+			"1 notice; a copying 556; b: cannot take over flow EAST of ORDERS: fatal",
+		},
+		"a standby cannot reach an end": {
+			[]sighting{said("a", 0, well), said("b", 1, unfit)},
+			"1 notice; a copying 556; b: cannot take over flow EAST of ORDERS: target: unreachable",
+		},
+		"nor can the leader": {
+			[]sighting{said("a", 0, leading(time.Minute, "target: unreachable")), said("b", 1, unfit)},
+			"1 not ready; a stalled 556",
+		},
+		"an earlier leader missed messages": {
+			[]sighting{said("a", 0, well), said("b", 1, changed(standby, func(f *sharedFlow) { f.Missed = 90 }))},
+			"1 with missed messages; a copying 556",
+		},
+		"the lag is unknown": {
+			[]sighting{said("a", 0, changed(well, func(f *sharedFlow) { f.State, f.LagUnknown = Starting, true }))},
+			"1 with unknown lag; a starting null",
+		},
+		"the writer tries again by itself": {
+			[]sighting{said("a", 0, changed(well, func(f *sharedFlow) { f.LastError = "503" }))},
+			"1 held up; a retrying 556",
+		},
+		"a replica's consumers are old": {
+			[]sighting{said("a", 0, changed(well, func(f *sharedFlow) { f.ConsumersAgeSeconds = 31 }))},
+			"1 with stale consumers; a copying 556",
 		},
 		"a restart leaves no silent node": {
 			[]sighting{restarted, said("a", 7, leading(time.Minute, ""))},
@@ -128,7 +159,7 @@ func TestAFleetIsReadyOnlyIfALiveNodeRunsEachFlow(t *testing.T) {
 }
 
 func TestAnySiteNameIsOneTokenOfTheSubject(t *testing.T) {
-	if got := statusSubject("B", "eu.west*>%"); got != "$SR.STATUS.B.eu%2Ewest%2A%3E%25" {
+	if got := StatusSubject("B", "eu.west*>%"); got != "$SR.STATUS.B.eu%2Ewest%2A%3E%25" {
 		t.Error(got)
 	}
 }

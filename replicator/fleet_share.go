@@ -161,6 +161,9 @@ func (r *Replicator) bulletin(flows []*flow, discoveries []*discovery) bulletin 
 		if report.leading {
 			entry.Term = time.Since(report.ledAt).Truncate(time.Millisecond) + time.Millisecond
 		}
+		if report.unfit != nil {
+			entry.Unfit = report.unfit.Error()
+		}
 		b.Flows = append(b.Flows, entry)
 	}
 	for _, d := range discoveries {
@@ -185,8 +188,8 @@ func (r *Replicator) notices(discoveries []*discovery) (notices []string) {
 		notices = append(notices, r.programNotices()...)
 	}
 	for _, d := range discoveries {
-		if d.matchesNothing() {
-			notices = append(notices, "no stream matches the pattern "+d.template.Stream+" of flow "+d.template.Name)
+		if notice := d.notice(); notice != "" {
+			notices = append(notices, notice)
 		}
 	}
 	r.mu.Lock()

@@ -46,7 +46,7 @@ func Survey(ctx context.Context, cfg *config.Config) (Fleet, error) {
 	}
 	if len(sightings) == 0 {
 		return Fleet{}, cmp.Or(errors.Join(faults...),
-			errors.New("no node was heard: none is running, or none may publish and subscribe to "+statusSubject(boards[0].place.bucket, cfg.Name)))
+			errors.New("no node was heard: none is running, or none may publish and subscribe to "+StatusSubject(boards[0].place.bucket, cfg.Name)))
 	}
 	var notices []Notice
 	for _, err := range faults {

@@ -34,20 +34,22 @@ type health struct {
 	state   State
 	leading bool
 	ledAt   time.Time
-	// retryAt is when a flow that is retrying makes its next attempt.
+	// retryAt is when what last failed is tried again, by a new attempt or by the writer.
 	retryAt time.Time
 	running *attempt
 	// down is why each end is out of reach, and connected whether it is known not to be.
 	down      [2]error
 	connected [2]bool
+	// reachedAt is when an attempt last reached an end.
+	reachedAt time.Time
+	// unfit is why this node, as a standby, cannot connect to each end.
+	unfit [2]error
 	// failing is the fault that no progress has followed.
 	failing   error
 	lastError error
 	lastFault time.Time
 	loggedAt  time.Time
 	logged    string
-	// retrial says that the running attempt began after a fault, and has yet to move forward.
-	retrial bool
 	// announced says that a fault was logged, and its end not yet.
 	announced bool
 
@@ -76,6 +78,23 @@ func (h *health) retryIn(wait time.Duration) {
 	h.state, h.retryAt = Retrying, time.Now().Add(wait)
 }
 
+// resendIn notes that the writer waits so long before it sends a failed message again.
+func (h *health) resendIn(wait time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.retryAt = time.Now().Add(wait)
+}
+
+// probed notes how a standby's attempt to connect to an end has gone.
+func (h *health) probed(e end, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.unfit[e] = nil
+	if err != nil {
+		h.unfit[e] = &endError{e, err}
+	}
+}
+
 // lead notes that this node starts or stops running the flow.
 func (h *health) lead(leading bool, state State) {
 	copied := h.counts.snapshot().copied
@@ -90,7 +109,7 @@ func (h *health) lead(leading bool, state State) {
 	h.leading, h.state, h.soundAt = leading, state, now
 	h.ledAt, h.replica = now, replica.Standing{}
 	h.down, h.connected, h.failing, h.lag = down, [2]bool{}, nil, connector.Lag{}
-	h.lagAt = time.Time{}
+	h.lagAt, h.lastTime, h.retryAt = time.Time{}, time.Time{}, time.Time{}
 	h.rate = [2]rateSample{{now, copied}, {now, copied}}
 }
 
@@ -129,13 +148,13 @@ func (h *health) differs(drift []plan.Difference) {
 func (h *health) reached(e end) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.down[e], h.connected[e] = nil, true
+	h.down[e], h.connected[e], h.reachedAt = nil, true, time.Now()
 }
 
 func (h *health) started(a *attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.state, h.running, h.retrial = Copying, a, h.failing != nil
+	h.state, h.running = Copying, a
 	// Opening proves nothing of a target that connects for each request.
 	if _, resumed := a.writer.(connector.Resumer); resumed || h.down[targetEnd] == nil {
 		h.down[targetEnd], h.connected[targetEnd] = nil, true
@@ -145,11 +164,12 @@ func (h *health) started(a *attempt) {
 func (h *health) ended() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if now := time.Now(); h.knowsLag(now) {
+	now := time.Now()
+	lag, known := h.currentLag(now)
+	if _, counted := h.backlog(); counted && known {
 		h.lagAt = now
 	}
-	h.lag = h.currentLag()
-	h.running = nil
+	h.lag, h.running = lag, nil
 	h.askSource.Raise()
 }
 
@@ -173,7 +193,6 @@ func (h *health) sound(now time.Time) {
 	if now.After(h.soundAt) {
 		h.soundAt = now
 	}
-	h.retrial = false
 	if h.failing = nil; h.announced {
 		h.announced = false
 		h.log.Info("the flow is going on")

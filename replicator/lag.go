@@ -55,15 +55,18 @@ func (h *health) needsLag() (needs, can bool) {
 		_, knows := h.running.reader.(connector.Backlogger)
 		return !knows, true
 	}
-	return true, h.connected[sourceEnd]
+	// An attempt that is opening well is about to know, and questions would slow a crowd of them.
+	opening := h.failing == nil && time.Since(h.reachedAt) < lagInterval
+	return true, h.connected[sourceEnd] && !opening
 }
 
 func (h *health) setLag(lag connector.Lag) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.lag, h.lagAt = lag, time.Now()
-	if h.running != nil && h.currentLag().Messages == 0 {
-		h.sound(time.Now())
+	now := time.Now()
+	h.lag, h.lagAt = lag, now
+	if current, _ := h.currentLag(now); h.running != nil && current.Messages == 0 {
+		h.sound(now)
 	}
 }
 
@@ -73,37 +76,34 @@ func (h *health) doubtLag() {
 	h.lagAt = time.Time{}
 }
 
-// knowsLag reports whether currentLag is what waits at the source now.
-func (h *health) knowsLag(now time.Time) bool {
-	if h.down[sourceEnd] != nil {
-		return false
+// backlog is the running reader's own count of what it has yet to read, if it has one.
+func (h *health) backlog() (messages uint64, counted bool) {
+	if h.running == nil {
+		return 0, false
 	}
-	if h.running != nil {
-		if _, counts := h.running.reader.(connector.Backlogger); counts {
-			return true
-		}
+	reader, ok := h.running.reader.(connector.Backlogger)
+	if !ok {
+		return 0, false
 	}
-	// A source that tells only bytes may have any number of messages, unless they are being read.
-	uncounted := h.lag.Bytes > 0 && h.lag.Messages == 0 && h.running == nil
-	return now.Sub(h.lagAt) < lagLifetime && !uncounted
+	messages = reader.Backlog()
+	return messages, messages != connector.Uncounted
 }
 
-func (h *health) currentLag() connector.Lag {
-	lag, a := h.lag, h.running
-	if a == nil {
-		return lag
-	}
-	held := uint64(a.window.owed.Load())
-	if reader, ok := a.reader.(connector.Backlogger); ok {
-		// A reader counts nothing until the source has answered it, so each try of a stuck flow would show no lag.
-		if counted := reader.Backlog() + held; counted > 0 || !h.retrial {
-			lag = connector.Lag{Messages: counted, Oldest: h.lastTime}
+// currentLag also reports whether that is what waits at the source now. If not, it is the last that was known, or 0.
+func (h *health) currentLag(now time.Time) (lag connector.Lag, known bool) {
+	// A source that tells only bytes may have any number of messages, unless they are being read.
+	onlyBytes := h.lag.Bytes > 0 && h.lag.Messages == 0 && h.running == nil
+	lag, known = h.lag, now.Sub(h.lagAt) < lagLifetime && !onlyBytes
+	if h.running != nil {
+		window := h.running.window
+		held := uint64(window.owed.Load())
+		if unread, counted := h.backlog(); counted {
+			lag, known = connector.Lag{Messages: unread + held, Oldest: h.lastTime}, true
 		}
-	}
-	if lag.Messages = max(lag.Messages, held); held > 0 {
-		if oldest := a.window.oldest.Load(); oldest != 0 {
+		lag.Messages = max(lag.Messages, held)
+		if oldest := window.oldest.Load(); held > 0 && oldest != 0 {
 			lag.Oldest = time.Unix(0, oldest)
 		}
 	}
-	return lag
+	return lag, known && h.down[sourceEnd] == nil
 }

@@ -4,30 +4,38 @@ import (
 	"errors"
 	"log/slog"
 	"testing"
-	"time"
 
 	"github.com/streamreplicator/sr/connector"
 )
 
-// unansweredReader has yet to hear from its source.
-type unansweredReader struct{ connector.Reader }
+// countingReader has the backlog that the test gives it.
+type countingReader struct {
+	connector.Reader
+	backlog uint64
+}
 
-func (unansweredReader) Backlog() uint64 { return 0 }
+func (r *countingReader) Backlog() uint64 { return r.backlog }
 
-func TestAStuckFlowKeepsItsLagAsItTriesAgain(t *testing.T) {
+func TestTheLagIsNotZeroBeforeTheSourceHasCounted(t *testing.T) {
 	h := &health{log: slog.New(slog.DiscardHandler), counts: &counts{}}
+	expect := func(when string, messages uint64, unknown bool) {
+		t.Helper()
+		if r := h.report(); r.LagMessages != messages || r.LagUnknown != unknown {
+			t.Errorf("%s: %+v", when, r.FlowStatus)
+		}
+	}
+	reader := &countingReader{backlog: connector.Uncounted}
 	h.lead(true, Starting)
-	if !h.report().LagUnknown {
-		t.Error("the lag is known before the source was asked")
-	}
+	expect("at the start", 0, true)
+	h.started(&attempt{reader: reader, window: &window{}})
+	expect("before the reader has counted", 0, true)
+	h.ended()
 	h.fault(errors.New("the target is full"))
+	expect("after an attempt that never counted", 0, true)
+
 	h.setLag(connector.Lag{Messages: 40})
-	h.started(&attempt{reader: unansweredReader{}, window: &window{}})
-	if r := h.report(); r.LagMessages != 40 || r.LagUnknown {
-		t.Errorf("as it tries again: %+v", r.FlowStatus)
-	}
-	h.progress(step{forward: true, newest: &connector.Message{}}, time.Now())
-	if r := h.report(); r.LagMessages != 0 || !r.Recovered {
-		t.Errorf("when it has moved: %+v", r.FlowStatus)
-	}
+	h.started(&attempt{reader: reader, window: &window{}})
+	expect("as it tries again", 40, false)
+	reader.backlog = 0
+	expect("when the reader has counted", 0, false)
 }

@@ -21,6 +21,8 @@ type report struct {
 	sampled   sampling.Stats
 	// wider counts the differences in which the target keeps more than its source.
 	wider int
+	// unfit is why a standby could not take the flow over.
+	unfit error
 }
 
 func (h *health) report() report {
@@ -37,6 +39,7 @@ func (h *health) report() report {
 	}
 	if !h.leading {
 		r.LagUnknown, r.Recovered = true, h.lastError != nil && r.Unready == ""
+		r.unfit = cmp.Or(h.unfit[:]...)
 		return r
 	}
 
@@ -50,10 +53,11 @@ func (h *health) report() report {
 			r.wider++
 		}
 	}
-	now, lag := time.Now(), h.currentLag()
+	now := time.Now()
+	lag, known := h.currentLag(now)
 	r.Sequence, r.LagMessages, r.LagBytes = h.sequence, lag.Messages, lag.Bytes
-	r.LagUnknown = !h.knowsLag(now)
-	if h.state == Retrying {
+	r.LagUnknown = !known
+	if h.state == Retrying || h.failing != nil {
 		r.RetryInSeconds = max(h.retryAt.Sub(now).Seconds(), 0)
 	}
 	if lag.Messages > 0 && !lag.Oldest.IsZero() {

@@ -12,7 +12,10 @@ import (
 
 // This file is the way back: from the target's answers, through the window, to the hook and the source.
 
-var _ connector.Results = (*attempt)(nil)
+var (
+	_ connector.Results    = (*attempt)(nil)
+	_ connector.RetryTimer = (*attempt)(nil)
+)
 
 // Stored is how the target confirms messages.
 func (a *attempt) Stored(msgs ...*connector.Message) {
@@ -57,6 +60,9 @@ func (a *attempt) Retrying(m *connector.Message, cause error) {
 		a.Failed(cause) // a standby may be able to reach it
 	}
 }
+
+// RetryIn notes when the target will try again.
+func (a *attempt) RetryIn(wait time.Duration) { a.health.resendIn(wait) }
 
 // Failed ends the attempt.
 func (a *attempt) Failed(cause error) { a.fail(&endError{targetEnd, cause}) }

@@ -69,6 +69,9 @@ type FlowStatus struct {
 	LastErrorTime time.Time `json:"last_error_time,omitzero"`
 	// Recovered says that the last error is over.
 	Recovered bool `json:"recovered,omitempty"`
-	// RetryInSeconds is how long a flow that is retrying waits before its next attempt. It is 0 during an attempt.
+	// RetryInSeconds is how long the flow waits before it tries again what last failed. It is 0 during a try.
 	RetryInSeconds float64 `json:"retry_in_seconds,omitempty"`
 }
+
+// HeldUp reports whether the flow has not moved since its last error.
+func (f *FlowStatus) HeldUp() bool { return f.LastError != "" && !f.Recovered }

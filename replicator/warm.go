@@ -18,17 +18,23 @@ func (f *flow) keepWarm(ctx context.Context, delay time.Duration) (stop func()) 
 	ctx, cancel := context.WithCancel(ctx)
 	var holding sync.WaitGroup
 	if f.source == nil {
-		holding.Go(func() { f.hold(ctx, f.config.Source(), delay) })
+		holding.Go(func() { f.hold(ctx, sourceEnd, f.config.Source(), delay) })
 	}
 	if f.target == nil {
-		holding.Go(func() { f.hold(ctx, f.config.Target(), delay) })
+		holding.Go(func() { f.hold(ctx, targetEnd, f.config.Target(), delay) })
 	}
 	return func() { cancel(); holding.Wait() }
 }
 
-func (f *flow) hold(ctx context.Context, endpoint config.Endpoint, delay time.Duration) {
+// hold also tells the status of an end that it cannot connect to, since a takeover would fail there.
+func (f *flow) hold(ctx context.Context, e end, endpoint config.Endpoint, delay time.Duration) {
+	defer f.health.probed(e, nil)
 	for attempt := 0; backoff.Sleep(ctx, delay) == nil; attempt++ {
-		if conn, err := f.conns.Get(ctx, endpoint); err == nil {
+		conn, err := f.conns.Get(ctx, endpoint)
+		if ctx.Err() == nil {
+			f.health.probed(e, err)
+		}
+		if err == nil {
 			select {
 			case <-conn.Lost():
 			case <-ctx.Done():
@@ -36,6 +42,7 @@ func (f *flow) hold(ctx context.Context, endpoint config.Endpoint, delay time.Du
 			conn.Release()
 			attempt = 0
 		}
-		delay = time.Second + whileDown.Delay(attempt)
+		// Soon, so that the status does not tell of a fault that is over. The pool spaces out refused logins.
+		delay = time.Second + whileHeld.Delay(attempt)
 	}
 }

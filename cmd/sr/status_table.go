@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,11 +99,11 @@ func errorCell(f *replicator.FleetFlow, now time.Time) string {
 		return ""
 	}
 	when := humanize.RelTime(f.LastErrorTime, now, "ago", "from now")
-	switch wait := wholeSeconds(f.RetryInSeconds); {
+	switch {
 	case f.Recovered:
 		when += ", since recovered"
-	case f.State == replicator.Retrying && wait > 0:
-		when += fmt.Sprintf(", next try in %v", wait)
+	case f.RetryInSeconds > 0:
+		when += fmt.Sprintf(", next try in %v", wholeSeconds(math.Ceil(f.RetryInSeconds)))
 	case f.State == replicator.Retrying:
 		when += ", trying again now"
 	}

@@ -302,8 +302,11 @@ func (r *reader) Backlog() uint64 {
 		return feed.Unread()
 	}
 	state, floor := &r.stream.Info.State, r.Checkpoint().Floor
-	if how, _ := r.method(r.stream.Info.Config.Retention); how != byGet || floor >= state.LastSeq {
+	if floor >= state.LastSeq {
 		return 0
+	}
+	if how, _ := r.method(r.stream.Info.Config.Retention); how != byGet {
+		return connector.Uncounted
 	}
 	return min(state.Msgs, state.LastSeq-floor)
 }

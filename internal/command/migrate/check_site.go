@@ -24,6 +24,7 @@ import (
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
+	"github.com/streamreplicator/sr/replicator"
 )
 
 // This file tries what a site and its flows need besides their two ends.
@@ -133,7 +134,18 @@ func (j *Job) checkElection(ctx context.Context, at config.Endpoint) []connector
 	if err != nil {
 		err = fmt.Errorf("%s: %w", name, err)
 	}
-	return []connector.Finding{judge(what, err, "create the bucket and let the user read and write it, or name another under election", "%s %s", name, detail)}
+	bucket := judge(what, err, "create the bucket and let the user read and write it, or name another under election", "%s %s", name, detail)
+	return append([]connector.Finding{bucket}, checkStatusSharing(ctx, conn, replicator.StatusSubject(name, j.Config.Name))...)
+}
+
+// checkStatusSharing only warns, since flows run without it.
+func checkStatusSharing(ctx context.Context, conn *natsconn.Conn, subject string) []connector.Finding {
+	err := cmp.Or(conn.MaySubscribe(ctx, subject), conn.MayPublish(ctx, subject))
+	if err == nil {
+		return nil
+	}
+	return []connector.Finding{finding.Warning("fleet status", "a node will show the figures of its own flows only: "+err.Error(),
+		"let the user publish and subscribe to "+subject)}
 }
 
 // checkBucketRoom foretells an election's making of its bucket, which takes as many replicas as the account allows, up to 3.

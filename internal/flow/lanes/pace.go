@@ -37,6 +37,7 @@ type pace struct {
 	ease ease
 	// pause runs while every key waits. pauses counts them since the target last worked.
 	pause        *time.Timer
+	pausedUntil  time.Time
 	pauses       int
 	failedInARow int
 	sparing      bool
@@ -65,7 +66,8 @@ func (p *pace) limit() int {
 func (p *pace) judge(out outcome) (rest time.Duration) {
 	switch {
 	case out.paused && p.pause == nil && (out.probe || p.pauses == 0):
-		p.pause = p.after(max(p.policy.Delay(p.pauses), out.pauseFor), func() { p.pause = nil })
+		wait := max(p.policy.Delay(p.pauses), out.pauseFor)
+		p.pause, p.pausedUntil = p.after(wait, func() { p.pause = nil }), time.Now().Add(wait)
 		p.pauses++
 	case !out.paused && out.probe && out.took > 0:
 		p.pauses = 0

@@ -186,7 +186,10 @@ func (w *Writer) work(ctx context.Context) {
 			w.attempts.judge(b.number, fit)
 		}
 		stored = w.report(ctx, b.items, stored, &out)
-		rest := w.settle(&b, out)
+		rest, retryIn := w.settle(&b, out)
+		if timer, ok := w.results.(connector.RetryTimer); ok && retryIn > 0 {
+			timer.RetryIn(retryIn)
+		}
 
 		fit, stored = emptied(fit), emptied(stored)
 		b = batch{items: emptied(b.items), lanes: emptied(b.lanes)}
@@ -272,12 +275,14 @@ func (w *Writer) report(ctx context.Context, items []*Item, msgs []*connector.Me
 
 // settle hands b's lanes back. If it returns a rest, the worker keeps its place
 // among those in flight for that long, and then releases it.
-func (w *Writer) settle(b *batch, out outcome) (rest time.Duration) {
+// retryIn is how long the last of b's failed items waits.
+func (w *Writer) settle(b *batch, out outcome) (rest, retryIn time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, l := range b.lanes {
 		if w.queue.settle(l) {
-			w.waiting[l] = w.after(max(w.policy.Delay(l.failures-1), l.head.wait), func() {
+			retryIn = max(w.policy.Delay(l.failures-1), l.head.wait)
+			w.waiting[l] = w.after(retryIn, func() {
 				delete(w.waiting, l)
 				w.Metrics.waitingKeys.Dec()
 				w.queue.retry(l)
@@ -286,10 +291,13 @@ func (w *Writer) settle(b *batch, out outcome) (rest time.Duration) {
 		}
 	}
 	rest = w.pace.judge(out)
+	if w.pace.pause != nil {
+		retryIn = max(retryIn, time.Until(w.pace.pausedUntil))
+	}
 	if rest == 0 || w.closing {
 		w.inFlight-- // this wakes nobody: the worker looks for work next
-		return 0
+		return 0, retryIn
 	}
 	w.changed.Signal()
-	return rest
+	return rest, retryIn
 }

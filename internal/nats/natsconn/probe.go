@@ -115,21 +115,50 @@ func (c *Conn) trace(ctx context.Context, subject, inbox string) error {
 	if c.OlderThan(2, 11) {
 		return errNoTrace
 	}
+	send := func() error {
+		return c.PublishMsg(&nats.Msg{Subject: subject, Header: nats.Header{"Nats-Trace-Dest": {inbox}, "Nats-Trace-Only": {"true"}}})
+	}
+	return c.try(ctx, send, func(denial *DeniedError) error {
+		switch {
+		case denial.Subject == inbox: // the server has then not looked at the subject
+			return errNoTrace
+		case denial.Subject == subject && !denial.Subscribe:
+			return denial
+		}
+		return nil
+	})
+}
+
+// MaySubscribe returns a [DeniedError] if the user may not subscribe to subject.
+func (c *Conn) MaySubscribe(ctx context.Context, subject string) error {
+	send := func() error {
+		sub, err := c.SubscribeSync(subject)
+		if err != nil {
+			return err
+		}
+		return sub.Unsubscribe()
+	}
+	return c.try(ctx, send, func(denial *DeniedError) error {
+		if denial.Subject == subject && denial.Subscribe {
+			return denial
+		}
+		return nil
+	})
+}
+
+// try calls send, and waits until the server has acted on it. It returns the first error that judge makes of a denial.
+func (c *Conn) try(ctx context.Context, send func() error, judge func(*DeniedError) error) error {
 	outcome := make(chan error, 1)
 	hear := func(denial *DeniedError) {
-		var err error = denial
-		if denial.Subject == inbox { // the server has then not looked at the subject
-			err = errNoTrace
-		} else if denial.Subject != subject {
-			return
-		}
-		select {
-		case outcome <- err:
-		default:
+		if err := judge(denial); err != nil {
+			select {
+			case outcome <- err:
+			default:
+			}
 		}
 	}
 	defer c.OnDenied(hear)()
-	if err := c.PublishMsg(&nats.Msg{Subject: subject, Header: nats.Header{"Nats-Trace-Dest": {inbox}, "Nats-Trace-Only": {"true"}}}); err != nil {
+	if err := send(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)

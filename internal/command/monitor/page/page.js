@@ -5,6 +5,12 @@
 const pollMs = 1000, timeoutMs = 5000, samples = 120;
 const tones = {copying: 'good', starting: 'warn', retrying: 'warn', unknown: 'warn', stalled: 'bad', failed: 'bad'};
 const graveConcerns = ['not ready', 'with missed messages', 'with dead letters'];
+// The concerns that a row's other texts do not explain.
+const remarks = {
+  'behind': 'behind its source',
+  'with unknown lag': 'the source has not said how many messages wait',
+  'with stale consumers': 'its consumers are stale, so a failover would repeat messages',
+};
 const whole = new Intl.NumberFormat('en', {maximumFractionDigits: 0});
 const fine = new Intl.NumberFormat('en', {maximumFractionDigits: 1});
 const byId = id => document.getElementById(id);
@@ -112,8 +118,8 @@ function errorTime(f) {
   if (!f.last_error_time) return '';
   const when = new Date(f.last_error_time).toLocaleString();
   if (f.recovered) return when;
-  if (f.state !== 'retrying') return `last error at ${when}`;
-  return `${when}; ${f.retry_in_seconds ? `next try in ${ageText(Math.ceil(f.retry_in_seconds))}` : 'trying again now'}`;
+  if (f.retry_in_seconds) return `${when}; next try in ${ageText(Math.ceil(f.retry_in_seconds))}`;
+  return f.state === 'retrying' ? `${when}; trying again now` : `last error at ${when}`;
 }
 
 function errorText(f) {
@@ -139,7 +145,7 @@ function drawRow(flow) {
     retained: f.lag_bytes ? `${bytesText(f.lag_bytes)} retained` : '',
     copied: known(f.copied, whole.format),
     unready: f.unready ?? '',
-    remark: f.unseen ?? (f.concern === 'behind' ? 'behind its source' : ''),
+    remark: f.unseen ?? remarks[f.concern] ?? '',
     lost: [[f.missed, 'missed'], [f.dead_letters, 'set aside']]
       .filter(([count]) => count).map(([count, what]) => `${whole.format(count)} ${what}`).join(', '),
     error: errorText(f),
