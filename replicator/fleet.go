@@ -38,6 +38,7 @@ type Node struct {
 
 // Notice is trouble that no flow's status shows.
 type Notice struct {
+	// Node names the nodes that have it, with commas between them.
 	Node string `json:"node,omitempty"`
 	Text string `json:"text"`
 }

@@ -92,10 +92,23 @@ func merge(sightings []sighting, expected []FleetFlow, notices ...Notice) Fleet 
 	}
 
 	slices.SortFunc(m.Nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
-	slices.SortFunc(m.Notices, func(a, b Notice) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Text, b.Text)) })
-	m.Notices = slices.Compact(m.Notices)
+	m.Notices = gathered(m.Notices)
 	m.judge()
 	return m.Fleet
+}
+
+// gathered sorts notices by their text, and gives each text once, with all its nodes.
+func gathered(notices []Notice) []Notice {
+	slices.SortFunc(notices, func(a, b Notice) int { return cmp.Or(cmp.Compare(a.Text, b.Text), cmp.Compare(a.Node, b.Node)) })
+	all := []Notice{}
+	for _, notice := range slices.Compact(notices) {
+		if last := len(all) - 1; last >= 0 && all[last].Text == notice.Text && all[last].Node != "" {
+			all[last].Node += ", " + notice.Node
+		} else {
+			all = append(all, notice)
+		}
+	}
+	return all
 }
 
 // withoutRestarted leaves out each silent node on whose host another has started since.
@@ -176,7 +189,8 @@ func (m *merger) addFlow(all []account) {
 			row.DeadLetters += a.DeadLetters
 		}
 		// An end that the leader cannot reach either is the flow's trouble, and not the standby's.
-		troubled := a.Unready != "" || a.Unfit != "" && row.Unready == ""
+		unfit := a.Unfit != "" && row.Unready == ""
+		troubled := unfit || a.Unready != "" && a.Unready != row.Unready
 		if troubled && a.from.fresh() && !a.runs() {
 			node := m.nodes[a.from.id]
 			m.hidden[node] = append(m.hidden[node], a.sharedFlow)

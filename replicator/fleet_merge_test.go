@@ -80,6 +80,10 @@ func TestMerge(t *testing.T) {
 			[]sighting{said("a", 0, well), said("b", 1, unfit)},
 			"1 notice; a copying 556; b: cannot take over flow EAST of ORDERS: target: unreachable",
 		},
+		"nor can another": {
+			[]sighting{said("a", 0, well), said("b", 1, unfit), said("c", 1, unfit)},
+			"1 notice; a copying 556; b, c: cannot take over flow EAST of ORDERS: target: unreachable",
+		},
 		"nor can the leader": {
 			[]sighting{said("a", 0, leading(time.Minute, "target: unreachable")), said("b", 1, unfit)},
 			"1 not ready; a stalled 556",

@@ -20,7 +20,7 @@ func TestTheLagIsNotZeroBeforeTheSourceHasCounted(t *testing.T) {
 	h := &health{log: slog.New(slog.DiscardHandler), counts: &counts{}}
 	expect := func(when string, messages uint64, unknown bool) {
 		t.Helper()
-		if r := h.report(); r.LagMessages != messages || r.LagUnknown != unknown {
+		if r := h.report(false); r.LagMessages != messages || r.LagUnknown != unknown {
 			t.Errorf("%s: %+v", when, r.FlowStatus)
 		}
 	}
@@ -38,4 +38,13 @@ func TestTheLagIsNotZeroBeforeTheSourceHasCounted(t *testing.T) {
 	expect("as it tries again", 40, false)
 	reader.backlog = 0
 	expect("when the reader has counted", 0, false)
+}
+
+func TestADeposedLeaderShowsNoFigures(t *testing.T) {
+	h := &health{log: slog.New(slog.DiscardHandler), counts: &counts{}}
+	h.lead(true, Starting)
+	h.started(&attempt{reader: &countingReader{}, window: &window{}})
+	if r := h.report(true); r.leading || r.State != Standby || !r.LagUnknown {
+		t.Errorf("while it closes its ends: %+v", r.FlowStatus)
+	}
 }

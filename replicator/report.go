@@ -25,19 +25,23 @@ type report struct {
 	unfit error
 }
 
-func (h *health) report() report {
+// report shows a standby if this node is deposed: it has lost its lease, and may take seconds to close the flow's ends.
+func (h *health) report(deposed bool) report {
 	t := h.counts.snapshot()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	r := report{totals: t, leading: h.leading, connected: h.connected}
 	r.State, r.Copied, r.CopiedBytes, r.Skipped, r.Missed, r.DeadLetters = h.state, t.copied, t.copiedBytes, t.skipped+t.tooOld, t.missed, t.setAside
+	if deposed && h.leading {
+		r.leading, r.State, r.connected = false, Standby, [2]bool{}
+	}
 	if h.lastError != nil {
 		r.LastError, r.LastErrorTime = h.lastError.Error(), h.lastFault
 	}
 	if h.state == Failed || !h.leading && h.failing != nil && (h.state != Standby || time.Since(h.soundAt) < stallLimit) {
 		r.Unready = r.LastError
 	}
-	if !h.leading {
+	if !r.leading {
 		r.LagUnknown, r.Recovered = true, h.lastError != nil && r.Unready == ""
 		r.unfit = cmp.Or(h.unfit[:]...)
 		return r
@@ -93,7 +97,8 @@ func (h *health) unready(now time.Time, lag connector.Lag) string {
 }
 
 func (f *flow) report() report {
-	r, sampled := f.health.report(), f.lastSampler.Load().Stats()
+	deposed := f.ballot.held() && f.lease() != nil
+	r, sampled := f.health.report(deposed), f.lastSampler.Load().Stats()
 	r.Name, r.Stream, r.Senders = f.config.Name, f.config.Stream, sampled.Senders
 	r.Source, r.Target = f.sourceName, f.targetName
 	if r.Replica = f.config.Replica; r.Replica && r.leading {

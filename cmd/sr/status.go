@@ -112,10 +112,13 @@ func fetchStatus(ctx context.Context, page *url.URL) (status monitor.Report, err
 		reason, _ := io.ReadAll(io.LimitReader(response.Body, 200)) // the status says enough without it
 		return status, fmt.Errorf("%s: %s", oneLine(response.Status), oneLine(string(reason)))
 	}
-	err = json.NewDecoder(http.MaxBytesReader(nil, response.Body, maxStatusBytes)).Decode(&status)
+	answer, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxStatusBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return status, fmt.Errorf("the answer is larger than %d MiB", maxStatusBytes>>20)
 	} else if err != nil {
+		return status, fmt.Errorf("reading the answer: %w", err)
+	}
+	if err := json.Unmarshal(answer, &status); err != nil {
 		return status, fmt.Errorf("the answer is not the status of sr: %w", err)
 	}
 	if status.Flows == nil {

@@ -104,7 +104,7 @@ func errorCell(f *replicator.FleetFlow, now time.Time) string {
 		when += ", since recovered"
 	case f.RetryInSeconds > 0:
 		when += fmt.Sprintf(", next try in %v", wholeSeconds(math.Ceil(f.RetryInSeconds)))
-	case f.State == replicator.Retrying:
+	case f.State == replicator.Retrying, f.State == replicator.Stalled:
 		when += ", trying again now"
 	}
 	return when + ": " + f.LastError

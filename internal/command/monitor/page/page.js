@@ -119,7 +119,7 @@ function errorTime(f) {
   const when = new Date(f.last_error_time).toLocaleString();
   if (f.recovered) return when;
   if (f.retry_in_seconds) return `${when}; next try in ${ageText(Math.ceil(f.retry_in_seconds))}`;
-  return f.state === 'retrying' ? `${when}; trying again now` : `last error at ${when}`;
+  return ['retrying', 'stalled'].includes(f.state) ? `${when}; trying again now` : `last error at ${when}`;
 }
 
 function errorText(f) {
