@@ -94,7 +94,7 @@ func repositoryFile(t *testing.T, path string) string {
 func TestTheManualListsExactlyTheMetricsOfAScrape(t *testing.T) {
 	families, documented := idleScrape(t), map[string]string{}
 	row := regexp.MustCompile("(?m)^\\| ((?:`\\w+`(?:, )?)+) \\| (counter|gauge|summary|histogram) \\| ([^|]+) \\|")
-	for _, match := range row.FindAllStringSubmatch(repositoryFile(t, "docs/monitoring.md"), -1) {
+	for _, match := range row.FindAllStringSubmatch(repositoryFile(t, "docs/metrics.md"), -1) {
 		labels := strings.Split(strings.ReplaceAll(match[3], "flow's", "replicator, stream, worker"), ", ")
 		slices.Sort(labels)
 		for name := range strings.SplitSeq(match[1], ", ") {
