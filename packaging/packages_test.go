@@ -198,7 +198,7 @@ func (d dist) testUpgrade(t *testing.T, old string) {
 	r.wantText(logFile, "history")
 	r.wantAccess(logFile, 0o640, nobody, nobody)
 	wantWithin(t, run(t, "chroot", r.asNobody(oldProgram, "--version")...), d.version)
-	wantWithin(t, r.read("/etc/logrotate.d/stream-replicator"), "hangup")
+	wantWithin(t, r.read("/etc/logrotate.d/stream-replicator"), "delaycompress")
 	wantWithin(t, r.read(unitFile), "/usr/bin/sr")
 
 	r.rpm("--upgrade", d.rpm(t, "el8")) // to rpm, a later release of ours
@@ -262,11 +262,11 @@ func (d dist) testRotation(t *testing.T) {
 	}
 	logs("started")
 
-	inRoot := strings.NewReplacer(logFile, r.path(logFile), "/usr/libexec", "chroot "+r.dir+" /usr/libexec")
-	rules := srtest.File(t, "logrotate", inRoot.Replace(r.read("/etc/logrotate.d/stream-replicator")))
+	rules := srtest.File(t, "logrotate", strings.ReplaceAll(r.read("/etc/logrotate.d/stream-replicator"), logFile, r.path(logFile)))
 	run(t, "logrotate", "--force", "--state", r.path("/tmp/rotated"), rules)
-	logs("reloaded")
 	r.wantAccess(logFile, 0o640, nobody, nobody)
+	run(t, "chroot", r.dir, "/usr/libexec/stream-replicator/hangup")
+	logs("reloaded")
 	service.Stop()
 
 	// The old program is left running when the check fails, and SIGHUP would end it.

@@ -86,7 +86,24 @@ type logFile struct {
 func (f *logFile) Write(line []byte) (int, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.followRotation()
 	return f.file.Write(line)
+}
+
+// followRotation goes over to a file that has taken this one's name. So rotation
+// needs no SIGHUP, which would also apply any unfinished edit of the configuration.
+func (f *logFile) followRotation() {
+	named, err := os.Stat(f.file.Name())
+	if err != nil {
+		return
+	}
+	if open, err := f.file.Stat(); err != nil || os.SameFile(open, named) {
+		return
+	}
+	if successor, err := os.OpenFile(f.file.Name(), os.O_APPEND|os.O_WRONLY, 0); err == nil {
+		f.file.Close()
+		f.file = successor
+	}
 }
 
 func (f *logFile) path() string {
