@@ -40,8 +40,8 @@ type health struct {
 	// down is why each end is out of reach, and connected whether it is known not to be.
 	down      [2]error
 	connected [2]bool
-	// reachedAt is when an attempt last reached an end.
-	reachedAt time.Time
+	// openedAt is when the latest attempt opened the source.
+	openedAt time.Time
 	// unfit is why this node, as a standby, cannot connect to each end.
 	unfit [2]error
 	// failing is the fault that no progress has followed.
@@ -148,7 +148,10 @@ func (h *health) differs(drift []plan.Difference) {
 func (h *health) reached(e end) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.down[e], h.connected[e], h.reachedAt = nil, true, time.Now()
+	h.down[e], h.connected[e] = nil, true
+	if e == sourceEnd {
+		h.openedAt = time.Now()
+	}
 }
 
 func (h *health) started(a *attempt) {

@@ -56,7 +56,7 @@ func (h *health) needsLag() (needs, can bool) {
 		return !knows, true
 	}
 	// An attempt that is opening well is about to know, and questions would slow a crowd of them.
-	opening := h.failing == nil && time.Since(h.reachedAt) < lagInterval
+	opening := h.failing == nil && time.Since(h.openedAt) < lagInterval
 	return true, h.connected[sourceEnd] && !opening
 }
 

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"log/slog"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/streamreplicator/sr/connector"
 )
@@ -47,4 +49,20 @@ func TestADeposedLeaderShowsNoFigures(t *testing.T) {
 	if r := h.report(true); r.leading || r.State != Standby || !r.LagUnknown {
 		t.Errorf("while it closes its ends: %+v", r.FlowStatus)
 	}
+}
+
+func TestTheSourceIsAskedForTheLagOfALongOpening(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &health{log: slog.New(slog.DiscardHandler), counts: &counts{}}
+		h.lead(true, Starting)
+		h.reached(sourceEnd)
+		if _, can := h.needsLag(); can {
+			t.Error("it is asked at once")
+		}
+		time.Sleep(lagInterval)
+		h.reached(targetEnd) // as a replica's fill does all the time
+		if needs, can := h.needsLag(); !needs || !can {
+			t.Error("it is not asked")
+		}
+	})
 }
