@@ -75,11 +75,20 @@ type Recaller interface {
 }
 
 // ChangeLog is a [Reader] of a log of changes, which may repeat some that the target holds.
+// Every attempt has to give the same changes in the same order. Any other log is a [KeyedLog].
 type ChangeLog interface {
 	// Locate reports whether id is the [Message.ID] of a change, and whether Read is about to repeat it.
 	Locate(id string) (isChange, repeated bool)
 	// ContinueAfter leaves out that change and all before it. It is called before the first Read.
 	ContinueAfter(id string)
+}
+
+// KeyedLog is a [Reader] of changes that are in order only for each key. An attempt
+// may leave out a state that a later one replaces, and the next attempt may include it.
+type KeyedLog interface {
+	// Repeats reports whether Read may repeat the change whose [Origin.ID] ends in id, which is what
+	// follows the identity and its '-'. It is called before the first Read, and after any [Refiller.Fills].
+	Repeats(id string) bool
 }
 
 // Refiller is a [Reader] that holds the latest state of every key, and can give it again.

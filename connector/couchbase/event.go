@@ -80,14 +80,25 @@ func versionAfter(previous, cas uint64) uint64 {
 
 func timeOf(version uint64) time.Time { return time.UnixMilli(int64(version >> withinMilliBits)) }
 
-// changeID has the CAS, since a sequence number is used again after a rollback.
-func changeID(vbucket int, e *event) string {
-	id := strconv.AppendInt(make([]byte, 0, 48), int64(vbucket), 10)
-	id = strconv.AppendUint(append(id, '_'), e.seqno, 10)
-	return string(strconv.AppendUint(append(id, '_'), e.cas, 16))
+// changeID names a change. It has the CAS, since a sequence number is used again after a rollback.
+type changeID struct {
+	vbucket    int
+	seqno, cas uint64
 }
 
-// casOf reads the result of changeID.
-func casOf(id string) (uint64, error) {
-	return strconv.ParseUint(id[strings.LastIndexByte(id, '_')+1:], 16, 64)
+func (c changeID) String() string {
+	id := strconv.AppendInt(make([]byte, 0, 48), int64(c.vbucket), 10)
+	id = strconv.AppendUint(append(id, '_'), c.seqno, 10)
+	return string(strconv.AppendUint(append(id, '_'), c.cas, 16))
+}
+
+// parseChangeID ignores what follows the id, such as the number of a part.
+func parseChangeID(id string) (_ changeID, ok bool) {
+	id, _, _ = strings.Cut(id, "-")
+	vbucketText, rest, _ := strings.Cut(id, "_")
+	seqnoText, casText, _ := strings.Cut(rest, "_")
+	vbucket, vbucketErr := strconv.ParseUint(vbucketText, 10, 16)
+	seqno, seqnoErr := strconv.ParseUint(seqnoText, 10, 64)
+	cas, casErr := strconv.ParseUint(casText, 16, 64)
+	return changeID{int(vbucket), seqno, cas}, errors.Join(vbucketErr, seqnoErr, casErr) == nil
 }

@@ -134,7 +134,7 @@ func (f *follower) passOn(ctx context.Context, events []event) error {
 		f.at.Version = versionAfter(f.at.Version, e.cas)
 		m := connector.Message{
 			Subject: f.subjects[name], Collection: name, Key: e.key, Op: e.op, Data: e.body,
-			ID: changeID(f.vbucket, e), Version: f.at.Version, Time: timeOf(f.at.Version),
+			ID: changeID{f.vbucket, e.seqno, e.cas}.String(), Version: f.at.Version, Time: timeOf(f.at.Version),
 		}
 		select {
 		case <-f.deliver(m, f.vbucket, f.at):

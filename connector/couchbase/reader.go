@@ -34,6 +34,7 @@ const (
 var (
 	_ connector.Reader   = (*reader)(nil)
 	_ connector.Refiller = (*reader)(nil)
+	_ connector.KeyedLog = (*reader)(nil)
 )
 
 // reader is one attempt.
@@ -169,6 +170,12 @@ func (r *reader) Origin() connector.Origin {
 // Fills implements [connector.Refiller]. If the flow has been filling another target, it goes back to its first start.
 func (r *reader) Fills(_ context.Context, target string) (again bool) {
 	return r.ledger.fill(r.settings.share.groups(), target)
+}
+
+// Repeats implements [connector.KeyedLog].
+func (r *reader) Repeats(id string) bool {
+	at, ok := parseChangeID(id)
+	return ok && at.seqno > r.ledger.position(at.vbucket).Seqno
 }
 
 // Read implements [connector.Reader].

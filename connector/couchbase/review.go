@@ -40,14 +40,15 @@ func compare(ctx context.Context, from keyspace, m *connector.Message) (connecto
 	if err != nil {
 		return connector.Unknown, err
 	}
-	switch cas, unreadable := casOf(m.ID); {
+	change, isOurs := parseChangeID(m.ID) // a mapping function may have replaced the ID
+	switch {
 	case present == nil && m.Op == connector.Delete:
 		return connector.Newest, nil
 	case present == nil:
 		return connector.Superseded, nil
-	case unreadable != nil, present.Cas == lockedCAS:
-		return connector.Unknown, nil //nolint:nilerr // a mapping function has replaced the ID
-	case cas == uint64(present.Cas):
+	case !isOurs, present.Cas == lockedCAS:
+		return connector.Unknown, nil
+	case change.cas == uint64(present.Cas):
 		return connector.Newest, nil
 	}
 	return connector.Superseded, nil

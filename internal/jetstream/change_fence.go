@@ -23,9 +23,12 @@ func (w *writer) changeCover() string {
 // fenceChanges fences off the earlier writers of a flow from a database. It leaves a
 // writer unfenced if the target cannot be read, or the source cannot be put in step with it.
 func (w *writer) fenceChanges(ctx context.Context, prefix string) error {
-	_, refills := w.from.(connector.Refiller)
-	_, isLog := w.from.(connector.ChangeLog)
-	if w.stream.Info == nil || w.env.DryRun || !refills && !isLog {
+	switch w.from.(type) {
+	case connector.Refiller, connector.ChangeLog, connector.KeyedLog:
+	default:
+		return nil
+	}
+	if w.stream.Info == nil || w.env.DryRun {
 		return nil
 	}
 	fence := &driver.ChangeFence{

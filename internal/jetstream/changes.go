@@ -48,6 +48,10 @@ type changeIDs struct {
 	// round ends the id of each change from before until.
 	round string
 	until time.Time
+
+	// A [connector.KeyedLog] has these in place of all the above but origin and attempt.
+	isKeyed bool
+	latest  latestCopies
 }
 
 // placeChanges tells a source that is not a stream what the target already has.
@@ -60,22 +64,30 @@ func (w *writer) placeChanges(ctx context.Context, attempt string) (*changeIDs, 
 		w.env.Logger.Warn(string(resume.TargetRecreated))
 		w.opts.Observer.Rewound()
 	}
-	source, ok := w.from.(connector.ChangeLog)
-	switch {
-	case !ok:
-		return ids, nil
-	case info == nil:
-		ids.doubt = usualWindow
-		return ids, nil
+	var err error
+	switch source := w.from.(type) {
+	case connector.ChangeLog:
+		err = w.placeInLog(ctx, source, ids)
+	case connector.KeyedLog:
+		ids.isKeyed = true
+		ids.latest, err = w.findLatestCopies(ctx, source)
 	}
-	certain, err := w.findLastChange(ctx, source, ids)
 	if err != nil && !errors.Is(err, natsconn.ErrDenied) {
 		return nil, fmt.Errorf("searching stream %s for the last change: %w", w.api.Name, err)
 	}
-	if !certain {
-		ids.doubt = info.Config.Duplicates
-	}
 	return ids, nil
+}
+
+func (w *writer) placeInLog(ctx context.Context, source connector.ChangeLog, ids *changeIDs) error {
+	if w.stream.Info == nil {
+		ids.doubt = usualWindow
+		return nil
+	}
+	certain, err := w.findLastChange(ctx, source, ids)
+	if !certain {
+		ids.doubt = w.stream.Info.Config.Duplicates
+	}
+	return err
 }
 
 // findLastChange reads the ids of the newest copies, and has the source go on before those. It is
@@ -153,6 +165,9 @@ func (h *heldChanges) add(m *connector.Message) error {
 
 // dropHeld confirms the repeats that the target holds, and returns the rest.
 func (c *changeIDs) dropHeld(msgs []*connector.Message, results connector.Results) []*connector.Message {
+	if len(c.latest) > 0 {
+		return c.latest.dropRepeats(c.origin, msgs, results)
+	}
 	if len(c.held) == 0 || c.lacks {
 		return msgs
 	}
@@ -179,7 +194,7 @@ func (c *changeIDs) id(m *connector.Message) string {
 	}
 	id := c.origin.ID(m)
 	switch {
-	case c.held[id]: // it has to come again, behind one that the target lacked
+	case c.isKeyed, c.held[id]: // one that is held has to come again, behind one that the target lacked
 		return id + roundMark + c.attempt
 	case c.round != "" && m.Time.Before(c.until):
 		return id + c.round
