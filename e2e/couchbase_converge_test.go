@@ -42,7 +42,7 @@ func (d *dealtCollection) Flow(address string, _ converge.Kind) (url string, set
 	if d.Cluster != nil {
 		d.Cluster.Advertise(address)
 	}
-	return strings.Replace(d.URL, d.Address(), address, 1), []string{"collections: [" + d.Name + "]", fmt.Sprint("partitions: ", d.partitions)}
+	return strings.Replace(d.URL, d.Address(), address, 1), append([]string{"collections: [" + d.Name + "]", fmt.Sprint("partitions: ", d.partitions)}, d.CheckpointSettings...)
 }
 
 func (d *dealtCollection) deal(random *rand.Rand) couchbasetest.Document {

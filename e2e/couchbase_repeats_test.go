@@ -31,7 +31,7 @@ func newBucketCopy(t *testing.T, stream jetstream.StreamConfig) bucketCopy {
 	c := bucketCopy{T: t, bucket: couchbasetest.Start(t, 1).Bucket("shop"), target: natstest.Server(t), state: t.TempDir(), saved: t.TempDir(), key: "order\n7 "}
 	stream.Name, stream.Subjects = "SHOP", []string{"SHOP.>"}
 	c.stream = c.target.Stream(batched(stream))
-	c.config = srtest.File(t, "sr.yaml", srtest.Config("EAST", srtest.Flow("SHOP", c.bucket.URL(), c.target.URL(), "checkpoint: {store: file}"))+"state_store: "+c.state+"\n")
+	c.config = srtest.File(t, "sr.yaml", srtest.Config("EAST", srtest.Flow("SHOP", c.bucket.URL(), c.target.URL()))+"state_store: "+c.state+"\n")
 	c.bucket.Set(c.key, "v0")
 	c.run()
 	natstest.Must(t, os.CopyFS(c.saved, os.DirFS(c.state)))

@@ -13,8 +13,10 @@ import (
 func TestCouchbasePartitionsSpreadOverTheFleet(t *testing.T) {
 	t.Parallel()
 	const partitions, each = 4, 200
-	bucket, target := couchbasetest.Start(t, 3).Bucket("shop"), natstest.Server(t)
-	config := srtest.Config("EAST", srtest.Flow("ORDERS", bucket.URL(), target.URL(), elected, fmt.Sprint("partitions: ", partitions))) + "election: {lease: 5s}\n"
+	cluster, target := couchbasetest.Start(t, 3), natstest.Server(t)
+	bucket := cluster.Bucket("shop")
+	flow := srtest.Flow("ORDERS", bucket.URL(), target.URL(), elected, fmt.Sprint("partitions: ", partitions), cluster.CheckpointSetting())
+	config := srtest.Config("EAST", flow) + "election: {lease: 5s}\n"
 	written := 0
 	settle := func(nodes ...*monitored) {
 		t.Helper()

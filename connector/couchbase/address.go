@@ -49,7 +49,7 @@ func parseAddress(raw string) (address, error) {
 		case err != nil || port == 0:
 			return address{}, errors.New("has a port that is not from 1 to 65535")
 		case port == 8091 || port == 18091:
-			return address{}, errors.New("has the port of the web console; leave it out, or give that of the data service, 11210 or with TLS 11207")
+			return address{}, errors.New("has the port of the web console; leave the port out, or use that of the data service (11210, or 11207 with TLS)")
 		}
 		at.login.Username = parsed.User.Username()
 		at.login.Password, _ = parsed.User.Password()

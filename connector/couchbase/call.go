@@ -23,7 +23,7 @@ const (
 
 var (
 	errNoAnswer = fmt.Errorf("%w: no answer in %s", connector.ErrUnreachable, requestTimeout)
-	errNoAccess = errors.New("the user has no access")
+	errNoAccess = errors.New("access denied")
 )
 
 // call waits for a request of Couchbase's client, which answers through a callback.

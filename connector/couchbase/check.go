@@ -28,9 +28,9 @@ func (s *source) Check(ctx context.Context) (findings []connector.Finding) {
 func remedyFor(err error) string {
 	switch {
 	case isUnreachable(err):
-		return "check the scheme and hosts in source_url, source_tls.ca, and that the data service of every node can be reached"
+		return "check source_url and source_tls.ca, and that this host can reach the data service on every node"
 	case errors.Is(err, connector.ErrLogin):
-		return "check the user in source_auth or source_url"
+		return "check the user and password in source_auth or source_url, and the user's roles"
 	}
 	return ""
 }
@@ -44,5 +44,5 @@ func (c *cluster) checkCheckpoints(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("write to %s: %w", c.store(), err)
 	}
 	behind, err := c.behind(ctx, start.seqno)
-	return fmt.Sprintf("can be read and written; at most %d changes are to be copied", behind), err
+	return fmt.Sprintf("can be read and written; at most %d changes are waiting to be copied", behind), err
 }

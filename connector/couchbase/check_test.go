@@ -29,8 +29,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		"scope":                 {func(s *scene) { s.settings.Scope, s.settings.Collections = "sale", []string{"a"} }, "no scope sale", nil},
 		"collection":            {func(s *scene) { s.settings.Collections = []string{"order"} }, "no collection order", nil},
 		"read only":             {inURL("//shop", "//reader"), "Data Writer", nil},
-		"checkpoint bucket":     {func(s *scene) { s.settings.Checkpoint.Bucket = "meta" }, "checkpoint.bucket: bucket meta does not exist", nil},
-		"checkpoint collection": {func(s *scene) { s.settings.Checkpoint.Collection = "meta" }, "checkpoint.collection", nil},
+		"checkpoint bucket":     {func(s *scene) { s.settings.Checkpoint.Bucket = "mesa" }, "checkpoint: bucket mesa does not exist", nil},
+		"checkpoint collection": {func(s *scene) { s.settings.Checkpoint.Collection = "meta" }, "checkpoint: scope _default of bucket meta has no collection meta", nil},
 		"unknown authority":     {func(s *scene) { s.url = s.bucket.SecureURL() }, "certificate", connector.ErrUnreachable},
 		"a server that hangs up": {func(s *scene) {
 			link := natstest.NewLink(s, 0, s.cluster.Address())
@@ -61,8 +61,8 @@ func TestACheckWritesNothing(t *testing.T) {
 	s := newScene(t)
 	s.bucket.Set("k", "1")
 	findings := s.source().Check(t.Context())
-	if last := findings[len(findings)-1]; !strings.Contains(last.Detail, "at most 1 changes") || s.bucket.Writes() > 0 {
-		t.Errorf("the check wrote %d documents, and found %+v", s.bucket.Writes(), findings)
+	if last := findings[len(findings)-1]; !strings.Contains(last.Detail, "at most 1 changes") || s.meta.Writes() > 0 {
+		t.Errorf("the check wrote %d documents, and found %+v", s.meta.Writes(), findings)
 	}
 }
 

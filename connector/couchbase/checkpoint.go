@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/streamreplicator/sr/connector"
 )
@@ -22,6 +23,8 @@ type checkpoint struct {
 	First     map[int]position `json:"first,omitempty"`
 	// Target names the incarnation of the stream that has the documents since then; "" for another kind of target.
 	Target string `json:"target,omitempty"`
+	// Sending says that the target may have versions above those in Positions. It stays set after a crash.
+	Sending bool `json:"sending,omitempty"`
 
 	// unsaved says that the store has none, or one for other collections.
 	unsaved bool
@@ -54,7 +57,21 @@ func (c *cluster) findStart(ctx context.Context) (*checkpoints, error) {
 			return nil, err
 		}
 	}
+	// If a CAS is out of order, its version depends on the changes before it, and a repeat may leave those out.
+	// It would then lose to the older state that the target has from before the crash.
+	now := versionAt(time.Now())
+	for _, vbucket := range c.own() {
+		if saved := &all[groupOf(vbucket)]; saved.Sending {
+			saved.raiseVersion(vbucket, now)
+		}
+	}
 	return &all, nil
+}
+
+func (c *checkpoint) raiseVersion(vbucket int, least uint64) {
+	at := c.Positions[vbucket]
+	at.Version = max(at.Version, least)
+	c.Positions[vbucket] = at
 }
 
 func readCheckpoint(ctx context.Context, from store, group int) (checkpoint, error) {
@@ -65,9 +82,9 @@ func readCheckpoint(ctx context.Context, from store, group int) (checkpoint, err
 	var saved checkpoint
 	switch err := json.Unmarshal(text, &saved); {
 	case saved.Format > formatVersion:
-		return saved, fmt.Errorf("%w: it is of version %d, and this release reads version %d; upgrade sr", connector.ErrFatal, saved.Format, formatVersion)
+		return saved, fmt.Errorf("%w: it has format version %d, and this release reads only version %d; upgrade sr", connector.ErrFatal, saved.Format, formatVersion)
 	case err != nil || saved.Format == 0 || saved.Positions == nil:
-		return saved, fmt.Errorf("%w: it is damaged; remove it, and its vBuckets start as they did the first time", connector.ErrFatal)
+		return saved, fmt.Errorf("%w: it is damaged; delete it, and the flow will read its vBuckets as it does at a first start", connector.ErrFatal)
 	}
 	return saved, nil
 }
@@ -78,7 +95,7 @@ func (c *cluster) fillMissing(ctx context.Context, all *checkpoints) (err error)
 	first := make([]position, c.vbuckets)
 	switch {
 	case len(missing) == 0:
-	case c.settings.Checkpoint.GoDCPGroup != "":
+	case c.settings.GoDCP.Group != "":
 		first, err = c.goDCPPositions(ctx)
 	case c.env.Flow.StartAtEnd:
 		first, err = c.presentEnds(ctx)
@@ -110,8 +127,8 @@ func (c *cluster) fitCollections(saved *checkpoint) error {
 	case c.settings.AllowReread:
 		saved.rewind()
 	default:
-		return fmt.Errorf("%w: collection %s has been added to the flow or created again, and its earlier documents have not been read; "+
-			"give it a flow of its own, or set allow_reread to go back to this flow's first start", connector.ErrFatal, c.collections[wanted[added]])
+		return fmt.Errorf("%w: collection %s has been added to the flow or created again, so the flow would skip its existing documents; "+
+			"give it a flow of its own, or set allow_reread to read every collection again", connector.ErrFatal, c.collections[wanted[added]])
 	}
 	saved.unsaved = saved.unsaved || !slices.Equal(saved.Collections, wanted)
 	saved.Collections = wanted

@@ -10,23 +10,26 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/streamreplicator/sr/internal/base/wake"
 	"github.com/streamreplicator/sr/internal/testkit/couchbasetest"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 )
 
 func TestSavingCostsWhatChanged(t *testing.T) {
 	s := newScene(t)
+	// In the source's own bucket, a checkpoint is a change too.
+	s.settings.Checkpoint.Bucket, s.settings.AllowReread = "shop", true
 	r := s.open()
-	if got := s.bucket.Writes(); got != groups {
-		t.Fatalf("the first start took %d writes", got)
-	}
 	s.bucket.Set("k", "1")
 	r.Take(1)
+	atStart := s.bucket.Writes()
+	if atStart != 2*groups {
+		t.Fatalf("the first start took %d writes", atStart)
+	}
 	r.Confirm()
-	s.await("a save", func() bool { return s.bucket.Writes() > groups })
-	// The flow reads its own checkpoint, which is no reason to save another.
+	s.await("a save", func() bool { return s.bucket.Writes() > atStart })
 	time.Sleep(2 * saveEvery)
-	if got := s.bucket.Writes() - groups; got != 1 {
+	if got := s.bucket.Writes() - atStart; got != 1 {
 		t.Errorf("one change took %d writes", got)
 	}
 	lag, err := r.Reader.(*reader).Lag(t.Context())
@@ -37,7 +40,6 @@ func TestSavingCostsWhatChanged(t *testing.T) {
 
 func TestLagCountsWhatIsNotConfirmed(t *testing.T) {
 	s := newScene(t)
-	s.keepCheckpointsApart()
 	for n := range 50 {
 		s.bucket.Set(fmt.Sprint(n), "1")
 	}
@@ -51,7 +53,7 @@ func TestLagCountsWhatIsNotConfirmed(t *testing.T) {
 func TestCheckpointsInFiles(t *testing.T) {
 	s := newScene(t)
 	s.url = strings.Replace(s.url, couchbasetest.User, couchbasetest.Reader, 1)
-	s.env.StateStore, s.settings.Checkpoint.Store = filepath.Join(t.TempDir(), "new"), inFile
+	s.useFiles()
 	s.bucket.Set("a", "1")
 	s.expect(s.drain(), "a=1")
 	s.bucket.Set("b", "1")
@@ -66,11 +68,11 @@ func TestCheckpointsInFiles(t *testing.T) {
 
 func TestTheStoredFormat(t *testing.T) {
 	s := newScene(t)
-	meta, keys := s.keepCheckpointsApart(), inOrder("a", "b")
+	keys := inOrder("a", "b")
 	s.bucket.Set(keys[0], "1")
 	uuid, _ := s.bucket.Position(0)
 	s.bucket.Set(keys[1], "1")
-	meta.Set("_connector:sr:cab503e090bb7fe0:0",
+	s.meta.Set("_connector:sr:cab503e090bb7fe0:0",
 		fmt.Sprintf(`{"v":1,"collections":[0],"positions":{"0":{"uuid":"%d","seqno":1,"snapshot_end":2,"settled":2,"version":1152921504606846976}}}`, uuid))
 	msgs := s.drain()
 	s.expect(msgs, keys[1]+"=1")
@@ -123,24 +125,26 @@ func TestARecreatedTargetIsFilledFromTheFirstStart(t *testing.T) {
 
 func TestTakingOverFromGoDCP(t *testing.T) {
 	s := newScene(t)
-	meta, keys := s.keepCheckpointsApart(), inOrder("done", "next")
+	keys := inOrder("done", "next")
 	s.bucket.Set(keys[0], "1")
 	uuid, seqno := s.bucket.Position(0)
 	s.bucket.Set(keys[1], "1")
 	unmet := couchbasetest.KeyIn(5, "unmet")
 	s.bucket.Set(unmet, "1")
 	for group, bucketUUID := range map[string]string{"search": s.bucket.UUID(), "older": "0123"} {
-		meta.Write(couchbasetest.Document{Key: "_connector:cbgo:" + group + ":checkpoint:0", Attributes: map[string]string{"cbgo": fmt.Sprintf(
+		s.meta.Write(couchbasetest.Document{Key: "_connector:cbgo:" + group + ":checkpoint:0", Attributes: map[string]string{"cbgo": fmt.Sprintf(
 			`{"checkpoint":{"snapshot":{"startSeqno":0,"endSeqno":%d},"vbuuid":%d,"seqno":%[1]d},"bucketUuid":%[3]q}`, seqno, uuid, bucketUUID)}})
 	}
+	s.settings.GoDCP.Bucket = "meta"
 	for group, want := range map[string]string{"serach": "no checkpoint of the go-dcp group serach", "older": "another bucket"} {
-		s.settings.Checkpoint.GoDCPGroup = group
+		s.settings.GoDCP.Group = group
 		if _, err := s.source().Open(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("group %s gave %v", group, err)
 		}
 	}
-	s.settings.Checkpoint.GoDCPGroup = "search"
+	s.settings.GoDCP.Group = "search"
 	s.expect(s.drain(), keys[1]+"=1", unmet+"=1")
+	s.settings.GoDCP.Bucket = "dropped-since"
 	s.expect(s.drain())
 }
 
@@ -181,4 +185,44 @@ func TestAPositionStopsBeforeTheFirstUnconfirmedMessage(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAFlushWhileTheFlowIsDownIsNoticedByDefault(t *testing.T) {
+	s := newScene(t)
+	s.useFiles()
+	s.bucket.Set("flushed", "1")
+	s.drain()
+	s.bucket.Flush()
+	s.expectFatal("allow_reread")
+}
+
+func TestAQuietCollectionKeepsAheadOfThePurge(t *testing.T) {
+	s := newScene(t)
+	s.bucket.CreateCollection("sales.busy")
+	keys := inOrder("a", "b", "other")
+	s.bucket.Set(keys[0], "1")
+	r := s.open()
+	r.Take(1)
+	r.Confirm()
+	s.bucket.Delete("sales.busy", keys[2])
+	_, end := s.bucket.Position(0)
+	reader := r.Reader.(*reader)
+	s.await("the position to pass the other collection's deletion", func() bool {
+		natstest.Must(t, reader.skipOtherCollections(t.Context()))
+		return reader.ledger.position(0).Seqno == end
+	})
+	r.Stop()
+	s.bucket.PurgeTombstones()
+	s.bucket.Set(keys[1], "1")
+	s.expect(s.drain(), keys[1]+"=1")
+}
+
+func TestAStreamSkipsNoChangeThatItHasYetToBring(t *testing.T) {
+	t.Parallel()
+	s := stream{received: 5, ready: wake.New()}
+	s.skip(6, 9)
+	s.skip(5, 4)
+	if len(s.events) > 0 {
+		t.Errorf("it skipped to %+v", s.events)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -109,7 +110,7 @@ func (c *cluster) reach(ctx context.Context) (string, error) {
 	if secure.RootCAs != nil { // a provider that gave nil would turn verification off
 		c.security.TLSRootCAProvider = func() *x509.CertPool { return secure.RootCAs }
 	}
-	return node + " takes connections", nil
+	return node + " accepts connections", nil
 }
 
 func (c *cluster) await(ctx context.Context, a agent) error {
@@ -149,10 +150,10 @@ func (c *cluster) openBucket(ctx context.Context) (_ string, err error) {
 		c.vbuckets, err = layout.NumVbuckets()
 	}
 	if err != nil {
-		return "", fmt.Errorf("bucket %s has no vBuckets: %w", c.address.bucket, err)
+		return "", fmt.Errorf("bucket %s has no vBuckets, so it cannot be read by DCP: %w", c.address.bucket, err)
 	}
 	if len(c.own()) == 0 {
-		return "", fmt.Errorf("bucket %s has only %d vBuckets, so partitions must be no more than that", c.address.bucket, c.vbuckets)
+		return "", fmt.Errorf("bucket %s has only %d vBuckets, so partitions must not be higher", c.address.bucket, c.vbuckets)
 	}
 	return fmt.Sprintf("logged in to %s; the flow reads %d of its %d vBuckets", c.address.bucket, len(c.own()), c.vbuckets), nil
 }
@@ -169,7 +170,7 @@ func (c *cluster) findCollections(ctx context.Context) (string, error) {
 	for i, id := range ids {
 		c.collections[id] = c.settings.Collections[i]
 	}
-	return fmt.Sprintf("scope %s has %v", c.settings.Scope, c.settings.Collections), nil
+	return fmt.Sprintf("found %s in scope %s", strings.Join(c.settings.Collections, ", "), c.settings.Scope), nil
 }
 
 func (c *cluster) openDCP(ctx context.Context) (string, error) {
@@ -195,29 +196,36 @@ func (c *cluster) openDCP(ctx context.Context) (string, error) {
 		err = c.await(ctx, c.dcp)
 	}
 	if errors.Is(err, errNoAccess) {
-		return "", fmt.Errorf("%w: the user needs the role Data DCP Reader on bucket %s", connector.ErrLogin, c.address.bucket)
+		return "", c.errNoDCPRole()
 	} else if err != nil {
 		return "", fmt.Errorf("open DCP on bucket %s: %w", c.address.bucket, err)
 	}
 	return fmt.Sprintf("open on %d nodes", nodes), nil
 }
 
-// findCheckpoints opens the collection that has the flow's checkpoints or go-dcp's, if either is needed.
+func (c *cluster) errNoDCPRole() error {
+	return fmt.Errorf("%w: the user needs the role Data DCP Reader on bucket %s", connector.ErrLogin, c.address.bucket)
+}
+
 func (c *cluster) findCheckpoints(ctx context.Context) (_ string, err error) {
-	at := c.settings.Checkpoint
-	if at.Store == inFile && at.GoDCPGroup == "" {
-		return c.store().String(), nil
+	if c.settings.Checkpoint.Bucket != "" {
+		if c.checkpoints, err = c.openKeyspace(ctx, c.settings.Checkpoint); err != nil {
+			return "", fmt.Errorf("checkpoint: %w", err)
+		}
 	}
+	return c.store().String(), nil
+}
+
+func (c *cluster) openKeyspace(ctx context.Context, at Keyspace) (_ keyspace, err error) {
 	bucket, agent := cmp.Or(at.Bucket, c.address.bucket), c.documents
 	if bucket != c.address.bucket {
 		if agent, err = c.openAgent(ctx, bucket); err != nil {
-			return "", fmt.Errorf("checkpoint.bucket: %w", err)
+			return keyspace{}, err
 		}
 	}
 	ids, err := collectionIDs(ctx, agent, at.Scope, at.Collection)
 	if err != nil {
-		return "", fmt.Errorf("checkpoint.collection: %w", err)
+		return keyspace{}, err
 	}
-	c.checkpoints = keyspace{agent: agent, id: ids[0], name: bucket + "." + at.Scope + "." + at.Collection}
-	return c.store().String(), nil
+	return keyspace{agent: agent, id: ids[0], name: bucket + "." + at.Scope + "." + at.Collection}, nil
 }

@@ -19,9 +19,13 @@ func TestContract(t *testing.T) {
 	keys := sync.OnceValue(func() []string { return couchbasetest.KeysIn(0, 5001) })
 	connectortest.Source(t, func(t *testing.T) connectortest.Store {
 		c := couchbasetest.NewCollection(t)
-		settings := Settings{Collections: []string{c.Name}, Checkpoint: Checkpoint{Collection: c.Checkpoints}}
+		settings := Settings{Collections: []string{c.Name}}
+		state := t.TempDir()
 		return connectortest.Store{
-			Source: func(env connector.Env) connector.Source { return newSource(t, c.URL, settings, env) },
+			Source: func(env connector.Env) connector.Source {
+				env.StateStore = state
+				return newSource(t, c.URL, settings, env)
+			},
 			Append: func(first, last int) {
 				for n := first; n <= last; n++ {
 					c.Set(keys()[n], fmt.Sprintf(`{"n":%d}`, n))

@@ -55,7 +55,7 @@ func (c *cluster) highSeqnos(ctx context.Context, filter *gocbcore.GetVbucketSeq
 			return highs, nil
 		}
 		if try == tries || backoff.Sleep(ctx, whileBusy.Delay(try)) != nil {
-			return nil, fmt.Errorf("vBucket %d is active on no node", missing)
+			return nil, fmt.Errorf("no node has an active copy of vBucket %d", missing)
 		}
 	}
 }

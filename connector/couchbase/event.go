@@ -55,7 +55,7 @@ func bodyOf(datatype uint8, value []byte) (_ []byte, err error) {
 		return value, nil
 	}
 	if len(value) < 4 || uint64(binary.BigEndian.Uint32(value)) > uint64(len(value)-4) {
-		return nil, errors.New("its extended attributes are longer than it is")
+		return nil, errors.New("its extended attributes are damaged")
 	}
 	return value[4+binary.BigEndian.Uint32(value):], nil
 }
@@ -77,6 +77,9 @@ func versionAfter(previous, cas uint64) uint64 {
 	millis, tick := nanos/1e6, nanos%1e6>>casCounterBits
 	return max(millis<<withinMilliBits|tick<<counterBits|min(counter, 1<<counterBits-1), previous+1)
 }
+
+// versionAt is above the version of any CAS up to t.
+func versionAt(t time.Time) uint64 { return uint64(t.UnixMilli()+1) << withinMilliBits }
 
 func timeOf(version uint64) time.Time { return time.UnixMilli(int64(version >> withinMilliBits)) }
 

@@ -2,6 +2,7 @@ package couchbase
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -80,6 +81,39 @@ func TestVersionsRiseWhenTheCASDoesNot(t *testing.T) {
 	s.bucket.Write(couchbasetest.Document{Key: "k", Body: "2", Written: time.Now().Add(-time.Hour)})
 	if second := s.drain()[0]; second.Version <= first.Version || second.Time.Before(first.Time) {
 		t.Errorf("%+v came after %+v", second, first)
+	}
+}
+
+// The target has the first state, and the repeat has only the second, whose CAS is lower.
+func TestVersionsRiseAboveWhatWasSentAndNotConfirmed(t *testing.T) {
+	for _, ending := range []string{"stop", "crash"} {
+		t.Run(ending, func(t *testing.T) {
+			s := newScene(t)
+			s.useFiles()
+			s.bucket.Set("k", "1")
+			r := s.open()
+			first := r.Take(1)[0]
+			if ending == "crash" {
+				left := t.TempDir()
+				natstest.Must(t, os.CopyFS(left, os.DirFS(s.env.StateStore)))
+				s.env.StateStore = left
+			}
+			r.Stop()
+			s.bucket.Write(couchbasetest.Document{Key: "k", Body: "2", Written: time.Now().Add(-time.Hour)})
+			if second := s.drain()[0]; second.Version <= first.Version {
+				t.Errorf("%+v came after %+v", second, first)
+			}
+		})
+	}
+}
+
+func TestAChangeKeepsItsTimeAfterAnOrderlyStop(t *testing.T) {
+	s := newScene(t)
+	s.drain()
+	written := time.Now().Add(-time.Hour)
+	s.bucket.Write(couchbasetest.Document{Key: "k", Body: "1", Written: written})
+	if got := s.drain()[0].Time; got.Sub(written).Abs() > time.Second {
+		t.Errorf("the time is %v, want %v", got, written)
 	}
 }
 

@@ -51,7 +51,6 @@ func TestAWriteThatAFailoverLosesIsNeverSent(t *testing.T) {
 // Events that wait for ever must not keep the end of their stream from being read.
 func TestAFailoverWithAFullBudget(t *testing.T) {
 	s := newScene(t)
-	s.keepCheckpointsApart()
 	s.bucket.PausePersistence(couchbasetest.Replica)
 	for n := range 200 {
 		s.bucket.Set(fmt.Sprint(n), strings.Repeat("x", 100_000))
@@ -90,7 +89,6 @@ func TestStreamsAreOpenedAgain(t *testing.T) {
 
 func TestARollbackIsFollowedAndCounted(t *testing.T) {
 	s := newScene(t)
-	s.keepCheckpointsApart()
 	key := inOrder("k")[0]
 	r := s.open()
 	s.bucket.Set(key, "1")
@@ -121,7 +119,6 @@ func TestARollbackToZeroStopsTheFlow(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
-			s.keepCheckpointsApart()
 			s.bucket.Set(keys[0], "1")
 			s.drain()
 			lose(s)
@@ -138,7 +135,6 @@ func TestARollbackToZeroStopsTheFlow(t *testing.T) {
 
 func TestAnInterruptedFirstPassStopsOnlyIfItMissedADeletion(t *testing.T) {
 	s := newScene(t)
-	s.keepCheckpointsApart()
 	keys := inOrder("a", "purged", "b")
 	s.bucket.Set(keys[0], "1")
 	s.bucket.Delete("", keys[1])
@@ -159,7 +155,6 @@ func TestAnInterruptedFirstPassStopsOnlyIfItMissedADeletion(t *testing.T) {
 // The rest of a snapshot may hold the only state of a document from before the run began.
 func TestASingleRunFinishesItsSnapshot(t *testing.T) {
 	s := newScene(t)
-	s.keepCheckpointsApart()
 	keys := inOrder("early", "late")
 	s.bucket.Set(keys[0], "1")
 	s.env.Once = true

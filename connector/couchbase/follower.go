@@ -45,6 +45,8 @@ func (f *follower) run(ctx context.Context) error {
 		switch rollback, mustRollBack := errors.AsType[gocbcore.DCPRollbackError](err); {
 		case errors.Is(err, errComplete) && f.end != endless:
 			return nil
+		case errors.Is(err, errNoAccess):
+			return f.errNoDCPRole()
 		case setbacks == mostSetbacks:
 		case mustRollBack:
 			err = f.rollBack(ctx, uint64(rollback.SeqNo))
@@ -77,11 +79,15 @@ func (f *follower) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.uuid = uuid
+	f.streams[f.vbucket].Store(s)
+	defer f.streams[f.vbucket].Store(nil)
+
 	// The server has found that all up to here is in its present history too.
-	if f.at.UUID != uuid {
-		if f.at.UUID = uuid; f.at.Seqno > 0 {
-			f.ledger.move(f.vbucket, f.at)
-		}
+	hasNewHistory := f.at.UUID != uuid && f.at.Seqno > 0
+	f.at.UUID = uuid
+	if hasNewHistory {
+		f.ledger.move(f.vbucket, f.at)
 	}
 	for safe := uint64(0); ; {
 		events, err := s.take(ctx)
@@ -95,14 +101,15 @@ func (f *follower) follow(ctx context.Context) error {
 		if err == nil {
 			err = f.passOn(ctx, events)
 		}
-		if f.budget.release(events); err != nil {
+		f.budget.release(events)
+		if err != nil {
 			return err
 		}
 	}
 }
 
 func (f *follower) newStream(ctx context.Context) *stream {
-	return &stream{attempt: ctx, budget: f.budget, collections: f.collections, ready: wake.New()}
+	return &stream{attempt: ctx, budget: f.budget, collections: f.collections, ready: wake.New(), received: f.at.Seqno}
 }
 
 // request opens a stream, and returns the UUID of the vBucket's present history.

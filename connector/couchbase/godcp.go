@@ -14,23 +14,27 @@ const goDCPName = "cbgo"
 // goDCPPositions reads a go-dcp group's checkpoints. It has none for a vBucket
 // in which it has met nothing, so only a lack of all shows a wrong name.
 func (c *cluster) goDCPPositions(ctx context.Context) ([]position, error) {
-	group := c.settings.Checkpoint.GoDCPGroup
+	group := c.settings.GoDCP.Group
+	metadata, err := c.openKeyspace(ctx, c.settings.GoDCP.Keyspace)
+	if err != nil {
+		return nil, fmt.Errorf("go_dcp: %w", err)
+	}
 	positions := make([]position, c.vbuckets)
 	var found atomic.Bool
-	err := forEach(ctx, share{}.vbuckets(c.vbuckets), func(ctx context.Context, vbucket int) error {
+	err = forEach(ctx, share{}.vbuckets(c.vbuckets), func(ctx context.Context, vbucket int) error {
 		key := fmt.Sprintf("%s%s:%s:checkpoint:%d", connectorPrefix, goDCPName, group, vbucket)
-		text, err := c.checkpoints.attribute(ctx, key, goDCPName)
+		text, err := metadata.attribute(ctx, key, goDCPName)
 		if text != nil {
 			found.Store(true)
 			positions[vbucket], err = parseGoDCP(text, c.uuid)
 		}
 		if err != nil {
-			return fmt.Errorf("read %s in %s: %w", key, c.checkpoints.name, err)
+			return fmt.Errorf("read %s in %s: %w", key, metadata.name, err)
 		}
 		return nil
 	})
 	if err == nil && !found.Load() {
-		err = fmt.Errorf("%s holds no checkpoint of the go-dcp group %s; check its name, and checkpoint.bucket, scope and collection", c.checkpoints.name, group)
+		err = fmt.Errorf("%s holds no checkpoint of the go-dcp group %s; check the group, bucket, scope and collection under go_dcp", metadata.name, group)
 	}
 	return positions, err
 }
@@ -51,7 +55,7 @@ func parseGoDCP(text []byte, bucketUUID string) (position, error) {
 	case err != nil || saved.Checkpoint == nil:
 		return position{}, errors.New("it is not a checkpoint of go-dcp")
 	case saved.BucketUUID != "" && saved.BucketUUID != bucketUUID:
-		return position{}, errors.New("it is for another bucket, or for an earlier one of this name")
+		return position{}, errors.New("it belongs to another bucket, or the bucket has been recreated")
 	}
 	c := saved.Checkpoint
 	at := position{UUID: c.UUID, Seqno: c.Seqno, SnapshotStart: min(c.Snapshot.Start, c.Seqno), SnapshotEnd: max(c.Snapshot.End, c.Seqno)}

@@ -24,7 +24,7 @@ type keyspace struct {
 // collectionIDs looks names up in the manifest of the agent's bucket.
 func collectionIDs(ctx context.Context, agent *gocbcore.Agent, scope string, names ...string) (ids []uint32, err error) {
 	if !agent.HasCollectionsSupport() {
-		return nil, errors.New("the server has no collections; it has to be Couchbase Server 7.0 or later")
+		return nil, errors.New("the server does not support collections; Couchbase Server 7.0 or later is required")
 	}
 	reply, err := call(ctx, func(answer func(*gocbcore.GetCollectionManifestResult, error)) (gocbcore.PendingOp, error) {
 		return agent.GetCollectionManifest(gocbcore.GetCollectionManifestOptions{}, answer)
@@ -38,13 +38,13 @@ func collectionIDs(ctx context.Context, agent *gocbcore.Agent, scope string, nam
 	}
 	found := slices.IndexFunc(manifest.Scopes, func(s gocbcore.ManifestScope) bool { return s.Name == scope })
 	if found < 0 {
-		return nil, fmt.Errorf("bucket %s has no scope %s that the user may read", agent.BucketName(), scope)
+		return nil, fmt.Errorf("bucket %s has no scope %s, or the user has no role on it", agent.BucketName(), scope)
 	}
 	collections := manifest.Scopes[found].Collections
 	for _, name := range names {
 		i := slices.IndexFunc(collections, func(c gocbcore.ManifestCollection) bool { return c.Name == name })
 		if i < 0 {
-			return nil, fmt.Errorf("scope %s of bucket %s has no collection %s that the user may read", scope, agent.BucketName(), name)
+			return nil, fmt.Errorf("scope %s of bucket %s has no collection %s, or the user has no role on it", scope, agent.BucketName(), name)
 		}
 		ids = append(ids, collections[i].UID)
 	}

@@ -106,6 +106,29 @@ func (l *ledger) fill(own []int, target string) (rewound bool) {
 	return rewound
 }
 
+// startSending marks the groups. They have to be saved before the first message.
+func (l *ledger) startSending(own []int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, group := range own {
+		l.confirmed[group].Sending, l.changes[group] = true, progressed
+	}
+}
+
+// stopSending puts the versions of the unconfirmed messages in the place of that mark.
+func (l *ledger) stopSending(own []int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.waiting {
+		l.confirmed[groupOf(e.vbucket)].raiseVersion(e.vbucket, e.at.Version)
+	}
+	for _, group := range own {
+		if l.confirmed[group].Sending {
+			l.confirmed[group].Sending, l.changes[group] = false, progressed
+		}
+	}
+}
+
 // takeUnsaved returns a group's checkpoint if it has changed at least so much, and counts it as saved.
 func (l *ledger) takeUnsaved(group int, least change) (_ checkpoint, found bool) {
 	l.mu.Lock()

@@ -48,6 +48,8 @@ type reader struct {
 	requesting *semaphore.Weighted
 	// readTo is the sequence number up to which each vBucket has been queued.
 	readTo []atomic.Uint64
+	// streams has each vBucket's open stream, or nil.
+	streams []atomic.Pointer[stream]
 	// delivering keeps the queue in the ledger's order.
 	delivering sync.Mutex
 
@@ -61,7 +63,8 @@ func newReader(c *cluster, start *checkpoints) *reader {
 	limit := int64(max(totalBudget/c.settings.share.partitions(), leastBudget))
 	return &reader{
 		cluster: c, ledger: newLedger(start), queue: handoff.New(), requesting: semaphore.NewWeighted(parallelRequests),
-		budget: budget{semaphore.NewWeighted(limit), limit}, readTo: make([]atomic.Uint64, c.vbuckets),
+		budget: budget{semaphore.NewWeighted(limit), limit},
+		readTo: make([]atomic.Uint64, c.vbuckets), streams: make([]atomic.Pointer[stream], c.vbuckets),
 	}
 }
 
@@ -82,10 +85,15 @@ func (r *reader) start(ctx context.Context, ends map[int]uint64) {
 	run(func(ctx context.Context) error { return cmp.Or(r.followAll(ctx, ends), connector.ErrEnd) })
 	run(r.keepSaving)
 	run(r.keepProbing)
+	run(r.keepSkipping)
 }
 
 // followAll returns nil at the end of a single run.
 func (r *reader) followAll(ctx context.Context, ends map[int]uint64) error {
+	r.ledger.startSending(r.settings.share.groups())
+	if err := r.save(ctx, progressed); err != nil {
+		return err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, vbucket := range r.own() {
 		f := &follower{reader: r, vbucket: vbucket, at: r.ledger.position(vbucket), end: endless}
@@ -196,6 +204,7 @@ func (r *reader) Close(ctx context.Context) error {
 	r.goroutines.Wait()
 	r.open.CompareAndSwap(r, nil)
 	defer r.close(ctx)
+	r.ledger.stopSending(r.settings.share.groups())
 	err := r.save(ctx, drifted)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("%w: %w", connector.ErrUnreachable, err)

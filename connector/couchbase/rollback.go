@@ -10,9 +10,9 @@ import (
 	"github.com/streamreplicator/sr/connector"
 )
 
-var errHistoryLost = fmt.Errorf("%w: the server has to send it again from the beginning, as after a flush, the loss of all its copies, "+
-	"or a purge of tombstones that the flow had not read. The target may keep documents that were deleted: "+
-	"empty it, or accept that, and set allow_reread", connector.ErrFatal)
+var errHistoryLost = fmt.Errorf("%w: Couchbase can only send it again from the beginning, so the target may keep documents that were deleted. "+
+	"The bucket was flushed, recreated or lost, or it purged tombstones that the flow had not read. "+
+	"For an exact copy, empty the target and give the flow a new name. To go on with the target as it is, set allow_reread", connector.ErrFatal)
 
 // rollBack goes back to where the server says that the two histories part.
 func (f *follower) rollBack(ctx context.Context, seqno uint64) error {
@@ -23,18 +23,19 @@ func (f *follower) rollBack(ctx context.Context, seqno uint64) error {
 		if harmless, err = f.couldResumeAt(ctx, settled); err != nil {
 			return err
 		}
-		if to.UUID = 0; harmless {
+		to.UUID = 0
+		if harmless {
 			to.Settled = settled
 		}
 	}
 	f.rollbacks.Inc()
 	switch log := f.env.Logger.With("vbucket", f.vbucket, "from", f.at.Seqno, "to", seqno); {
 	case harmless:
-		log.Debug("reading a vBucket again, since its snapshot was interrupted; no deletion was missed")
+		log.Debug("reading a vBucket again from the beginning, because its snapshot was interrupted; no deletion was missed")
 	case seqno == 0 && !f.settings.AllowReread:
 		return errHistoryLost
 	default:
-		log.Warn("rolled back; the target may keep changes that Couchbase no longer has")
+		log.Warn("Couchbase rolled a vBucket back; the target may keep changes that Couchbase no longer has")
 	}
 	f.at = to
 	f.ledger.move(f.vbucket, to)

@@ -19,7 +19,7 @@ const safetyTimeout = time.Minute
 
 var (
 	whileUnsafe   = backoff.Policy{Initial: 4 * time.Millisecond, Max: 250 * time.Millisecond}
-	errNewHistory = errors.New("it has moved or failed over")
+	errNewHistory = errors.New("the vBucket has moved or failed over")
 )
 
 // awaitSafe waits until every copy has a history up to needed, and returns how far they all have it.
@@ -33,7 +33,8 @@ func (c *cluster) awaitSafe(ctx context.Context, vbucket int, uuid, needed uint6
 		case err != nil:
 			return 0, fmt.Errorf("ask whether sequence number %d is %s: %w", needed, c.settings.HoldUntil, err)
 		default:
-			return 0, fmt.Errorf("sequence number %d was not %s on every copy in %s; an ephemeral bucket needs hold_until: %s",
+			return 0, fmt.Errorf("sequence number %d was not %s on the active copy and every replica within %s; "+
+				"check that the nodes are healthy, or for an ephemeral bucket set hold_until: %s",
 				needed, c.settings.HoldUntil, safetyTimeout, replicated)
 		}
 		if err := backoff.Sleep(ctx, whileUnsafe.Delay(try)); err != nil {
@@ -64,7 +65,7 @@ func (c *cluster) askCopies(ctx context.Context, vbucket int, uuid, needed uint6
 		case otherHistory && replica == 0:
 			return 0, errNewHistory
 		case otherHistory:
-			return 0, errors.New("a replica has another history")
+			return 0, errors.New("a replica has not caught up with a failover")
 		case err != nil:
 			return 0, err
 		case c.settings.HoldUntil == replicated:

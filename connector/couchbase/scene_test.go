@@ -3,6 +3,7 @@ package couchbase
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -20,8 +21,10 @@ import (
 // scene is a flow from a bucket of the stand-in.
 type scene struct {
 	*testing.T
-	cluster  *couchbasetest.Cluster
-	bucket   *couchbasetest.Bucket
+	cluster *couchbasetest.Cluster
+	bucket  *couchbasetest.Bucket
+	// meta has the checkpoints.
+	meta     *couchbasetest.Bucket
 	url      string
 	settings Settings
 	env      connector.Env
@@ -31,13 +34,15 @@ func newScene(t *testing.T) *scene {
 	t.Parallel()
 	cluster := couchbasetest.Start(t, 3)
 	bucket := cluster.Bucket("shop")
-	return &scene{T: t, cluster: cluster, bucket: bucket, url: bucket.URL(), env: connectortest.SourceEnv(t)}
+	return &scene{
+		T: t, cluster: cluster, bucket: bucket, meta: cluster.Bucket("meta"), url: bucket.URL(),
+		settings: Settings{Checkpoint: Keyspace{Bucket: "meta"}}, env: connectortest.SourceEnv(t),
+	}
 }
 
-// keepCheckpointsApart puts them in a bucket of their own, which it returns.
-func (s *scene) keepCheckpointsApart() *couchbasetest.Bucket {
-	s.settings.Checkpoint.Bucket = "meta"
-	return s.cluster.Bucket("meta")
+// useFiles keeps the checkpoints where they are by default.
+func (s *scene) useFiles() {
+	s.settings.Checkpoint, s.env.StateStore = Keyspace{}, filepath.Join(s.TempDir(), "new")
 }
 
 func newSource(t testing.TB, url string, settings Settings, env connector.Env) *source {

@@ -28,8 +28,10 @@ type Settings struct {
 	// HoldUntil is persisted (the default), or replicated for a bucket that has no disk.
 	HoldUntil string `yaml:"hold_until"`
 	// AllowReread lets the flow start again from the beginning, although the target may then keep deleted documents.
-	AllowReread bool       `yaml:"allow_reread"`
-	Checkpoint  Checkpoint `yaml:"checkpoint"`
+	AllowReread bool `yaml:"allow_reread"`
+	// Checkpoint is where the positions are kept. If it names no bucket, they are files in state_store.
+	Checkpoint Keyspace `yaml:"checkpoint"`
+	GoDCP      GoDCP    `yaml:"go_dcp"`
 	// Auth takes the place of a login in the URL.
 	Auth Auth `yaml:"source_auth"`
 
@@ -42,16 +44,18 @@ type Auth struct {
 	Password string `yaml:"password"`
 }
 
-// Checkpoint says where the positions are kept.
-type Checkpoint struct {
-	// Store is bucket (the default) or file.
-	Store string `yaml:"store"`
-	// Bucket, Scope and Collection default to the default collection of the source's bucket.
+// Keyspace names a collection. Scope and Collection default to _default.
+type Keyspace struct {
 	Bucket     string `yaml:"bucket"`
 	Scope      string `yaml:"scope"`
 	Collection string `yaml:"collection"`
-	// GoDCPGroup names a go-dcp group whose checkpoints, in that collection, give the flow's first start.
-	GoDCPGroup string `yaml:"go_dcp_group"`
+}
+
+// GoDCP names a go-dcp group whose checkpoints give the flow's first start.
+type GoDCP struct {
+	Group string `yaml:"group"`
+	// Keyspace is where they are. Its bucket defaults to the source's.
+	Keyspace `yaml:",inline"`
 }
 
 var (
@@ -65,9 +69,6 @@ const (
 
 	persisted  = "persisted"
 	replicated = "replicated"
-
-	inBucket = "bucket"
-	inFile   = "file"
 )
 
 var (
@@ -93,39 +94,64 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	s.Collections = slices.Compact(slices.Sorted(slices.Values(s.Collections)))
 	for _, name := range s.Collections {
 		if !collectionName.MatchString(name) {
-			mistake("collections", "%q is not a collection's name; write a list, such as [a, b], and their scope under scope", name)
+			mistake("collections", "%q is not a collection's name; list the names alone, such as [orders, users], and set scope to their scope", name)
 		}
 	}
-	if s.HoldUntil = cmp.Or(s.HoldUntil, persisted); s.HoldUntil != persisted && s.HoldUntil != replicated {
+	s.HoldUntil = cmp.Or(s.HoldUntil, persisted)
+	if s.HoldUntil != persisted && s.HoldUntil != replicated {
 		mistake("hold_until", "must be %s or %s", persisted, replicated)
 	}
 	if s.share.count > groups {
 		mistake("partitions", "must be at most %d for Couchbase", groups)
 	}
-	s.Checkpoint.validate(flow, mistake)
+	s.validateCheckpoint(flow, mistake)
+	s.GoDCP.validate(flow, mistake)
 	s.validateConnection(flow, mistake)
 }
 
 func validateName(key string, name *string, mistake config.Report) {
-	if *name = cmp.Or(*name, defaultName); !collectionName.MatchString(*name) {
-		mistake(key, "%q is not a name in Couchbase, which has letters, digits, _, - and %%", *name)
+	*name = cmp.Or(*name, defaultName)
+	if !collectionName.MatchString(*name) {
+		mistake(key, "%q is not a valid name; Couchbase allows letters, digits, _, - and %%", *name)
 	}
 }
 
-func (c *Checkpoint) validate(flow *config.Flow, mistake config.Report) {
-	switch c.Store = cmp.Or(c.Store, inBucket); {
-	case c.Store != inBucket && c.Store != inFile:
-		mistake("checkpoint.store", "must be %s or %s", inBucket, inFile)
-	case c.Store == inFile && flow.LeaderElectionName != "":
-		mistake("checkpoint.store", "must be %s in a flow with an election, since the next leader could not read this node's files", inBucket)
+func (k *Keyspace) validate(key string, mistake config.Report) {
+	if k.Bucket != "" && !bucketName.MatchString(k.Bucket) {
+		mistake(key+".bucket", "%q is not a valid bucket name", k.Bucket)
 	}
-	if c.Bucket != "" && !bucketName.MatchString(c.Bucket) {
-		mistake("checkpoint.bucket", "%q is not a bucket's name", c.Bucket)
+	validateName(key+".scope", &k.Scope, mistake)
+	validateName(key+".collection", &k.Collection, mistake)
+}
+
+func (k Keyspace) isDefaultCollection() bool {
+	return k.Scope == defaultName && k.Collection == defaultName
+}
+
+// validateCheckpoint keeps the checkpoints out of the source's bucket. A flush would
+// delete them, and the flow would then take its next start for the first.
+func (s *Settings) validateCheckpoint(flow *config.Flow, mistake config.Report) {
+	s.Checkpoint.validate("checkpoint", mistake)
+	source, _ := parseAddress(flow.SourceURL) // validateConnection reports a bad one
+	rereadsAfterFlush := s.AllowReread && !flow.StartAtEnd
+	switch bucket := s.Checkpoint.Bucket; {
+	case bucket == "" && flow.LeaderElectionName != "":
+		mistake("checkpoint.bucket", "is required in a flow with an election, since the next leader cannot read this node's files; name a bucket other than the source")
+	case bucket == "" && !s.Checkpoint.isDefaultCollection():
+		mistake("checkpoint.bucket", "is required with checkpoint.scope or checkpoint.collection")
+	case bucket != "" && bucket == source.bucket && !rereadsAfterFlush:
+		mistake("checkpoint.bucket", "must not be the source bucket: a flush would delete the checkpoints, "+
+			"and the flow could not tell that the target has stale documents; name another bucket")
 	}
-	validateName("checkpoint.scope", &c.Scope, mistake)
-	validateName("checkpoint.collection", &c.Collection, mistake)
-	if c.GoDCPGroup != "" && flow.StartAtEnd {
-		mistake("checkpoint.go_dcp_group", "and start_at_end both say where to start; keep one")
+}
+
+func (g *GoDCP) validate(flow *config.Flow, mistake config.Report) {
+	g.Keyspace.validate("go_dcp", mistake)
+	switch {
+	case g.Group == "" && (g.Bucket != "" || !g.isDefaultCollection()):
+		mistake("go_dcp.group", "is required")
+	case g.Group != "" && flow.StartAtEnd:
+		mistake("go_dcp.group", "and start_at_end both say where to start; keep one")
 	}
 }
 

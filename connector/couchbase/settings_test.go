@@ -34,8 +34,12 @@ func TestBadSettings(t *testing.T) {
 		"not a collection's name":         flow(exampleURL, "collections: [sales.orders]"),
 		"must be persisted or replicated": flow(exampleURL, "hold_until: never"),
 		"at most 64":                      flow(exampleURL, "partitions: 65"),
-		"with an election":                flow(exampleURL, "checkpoint: {store: file}", "leader_election_name: a"),
-		"both say where to start":         flow(exampleURL, "checkpoint: {go_dcp_group: g}", "start_at_end: true"),
+		"with an election":                flow(exampleURL, "leader_election_name: a"),
+		"must not be the source bucket":   flow(exampleURL, "checkpoint: {bucket: shop, collection: meta}"),
+		"a flush would delete":            flow(exampleURL, "checkpoint: {bucket: shop}", "allow_reread: true", "start_at_end: true"),
+		"required with checkpoint.scope":  flow(exampleURL, "checkpoint: {collection: meta}"),
+		"go_dcp.group: is required":       flow(exampleURL, "go_dcp: {bucket: meta}"),
+		"both say where to start":         flow(exampleURL, "go_dcp: {group: g}", "start_at_end: true"),
 		"the same Couchbase checkpoint":   flow(exampleURL, "partitions: 2") + flow(exampleURL),
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {

@@ -41,12 +41,12 @@ func (s *Settings) NewSource(env connector.Env) (connector.Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("source_url %w", err)
 	}
-	if s.Checkpoint.Store == inFile && env.StateStore == "" {
-		return nil, errors.New("checkpoint.store is file, which needs state_store")
+	if s.Checkpoint.Bucket == "" && env.StateStore == "" {
+		return nil, errors.New("the flow has nowhere to keep its checkpoints; set state_store, or set checkpoint.bucket to a bucket other than the source")
 	}
 	made := &source{settings: s, env: env, address: at, subjects: map[string]string{}, rollbacks: prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "couchbase_rollbacks_total",
-		Help: "Times that Couchbase told the flow to go back in a vBucket.",
+		Help: "Times that Couchbase told the flow to roll a vBucket back.",
 	})}
 	for _, name := range s.Collections {
 		made.subjects[name] = subjects.Token(env.Flow.Stream) + "." + subjects.Token(at.bucket) + "." + subjects.Token(name)

@@ -23,7 +23,7 @@ type store interface {
 }
 
 func (c *cluster) store() store {
-	if c.settings.Checkpoint.Store == inFile {
+	if c.settings.Checkpoint.Bucket == "" {
 		return fileStore{filepath.Join(c.env.StateStore, "couchbase-"+c.checkpointName())}
 	}
 	return bucketStore{c.checkpoints, connectorPrefix + "sr:" + c.checkpointName() + ":"}
@@ -54,7 +54,7 @@ func (s bucketStore) tryWriting(ctx context.Context) error {
 
 func withRemedy(err error) error {
 	if errors.Is(err, errNoAccess) {
-		return fmt.Errorf("%w; give it the roles Data Reader and Data Writer there, or choose another place under checkpoint", err)
+		return fmt.Errorf("%w; give the user the roles Data Reader and Data Writer on that collection", err)
 	}
 	return err
 }

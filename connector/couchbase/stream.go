@@ -35,8 +35,12 @@ type stream struct {
 	// collections has the names of those that were asked for, by id.
 	collections map[uint32]string
 	ready       wake.Signal
+	// uuid names the vBucket's history. It is set before the stream is in [reader.streams].
+	uuid uint64
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// received is the sequence number of the last event, or that of the request.
+	received uint64
 	snapshot gocbcore.DcpSnapshotMarker
 	events   []event
 	// ended is why no more will come. Later events are dropped.
@@ -112,8 +116,21 @@ func (s *stream) add(e event, datatype uint8, value []byte) {
 		return
 	}
 	e.snapshotStart, e.snapshotEnd = min(s.snapshot.StartSeqNo, e.seqno), max(s.snapshot.EndSeqNo, e.seqno)
-	s.events = append(s.events, e)
+	s.push(e)
+}
+
+func (s *stream) push(e event) {
+	s.events, s.received = append(s.events, e), e.seqno
 	s.ready.Raise()
+}
+
+// skip goes on to end, if the stream has brought the last change before that.
+func (s *stream) skip(lastChange, end uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended == nil && lastChange <= s.received && s.received < end {
+		s.push(event{seqno: end, snapshotStart: end, snapshotEnd: end})
+	}
 }
 
 func (s *stream) pass(seqno uint64) { s.add(event{seqno: seqno}, 0, nil) }
@@ -157,7 +174,7 @@ func (s *stream) lose(collection uint32, seqno uint64) {
 		s.pass(seqno)
 		return
 	}
-	s.end(fmt.Errorf("%w: collection %s has been dropped, and the target keeps its documents; take it out of collections", connector.ErrFatal, name))
+	s.end(fmt.Errorf("%w: collection %s has been dropped, and the target still has its documents; remove it from collections", connector.ErrFatal, name))
 }
 
 func (s *stream) SeqNoAdvanced(a gocbcore.DcpSeqNoAdvanced)             { s.pass(a.SeqNo) }

@@ -56,6 +56,11 @@ func (c *Cluster) Bucket(name string) *Bucket {
 	return b
 }
 
+// CheckpointSetting creates a bucket for checkpoints, and returns the line of a flow that uses it.
+func (c *Cluster) CheckpointSetting() string {
+	return "checkpoint: {bucket: " + c.Bucket("checkpoints").name + "}"
+}
+
 // URL has the account User.
 func (b *Bucket) URL() string {
 	return fmt.Sprintf("couchbase://%s:%s@%s/%s", User, Password, b.cluster.Address(), b.name)

@@ -26,8 +26,8 @@ type Collection struct {
 	// URL is its bucket's, and Address is the host and port in that.
 	URL, Address string
 	Name         string
-	// Checkpoints names a second new collection.
-	Checkpoints string
+	// CheckpointSettings are a flow's, to keep its checkpoints in Couchbase.
+	CheckpointSettings []string
 	// Cluster and Bucket are nil on a real cluster.
 	Cluster *Cluster
 	Bucket  *Bucket
@@ -64,7 +64,12 @@ func NewCollection(t testing.TB) *Collection {
 		options := gocbcore.WaitUntilReadyOptions{ServiceTypes: []gocbcore.ServiceType{gocbcore.MemdService}}
 		return c.agent.WaitUntilReady(deadline(), options, func(_ *gocbcore.WaitUntilReadyResult, err error) { done <- err })
 	})
-	c.Name, c.Checkpoints = c.create(bucket), c.create(bucket)
+	c.Name = c.create(bucket)
+	if c.Cluster != nil {
+		c.CheckpointSettings = []string{c.Cluster.CheckpointSetting()}
+	} else { // the tests have only one bucket there
+		c.CheckpointSettings = []string{fmt.Sprintf("checkpoint: {bucket: %q, collection: %s}", bucket, c.create(bucket)), "allow_reread: true"}
+	}
 	return c
 }
 

@@ -40,7 +40,8 @@ type stream struct {
 	collections []uint32
 	// read is the last sequence number that has been looked at, and told the last that the client has heard of.
 	read, told, snapshotEnd, end uint64
-	begun                        bool
+	// backfills says that the next snapshot comes from disk.
+	backfills bool
 	// ending is the reason, once the stream has only its end left to send.
 	ending *uint32
 }
@@ -96,6 +97,7 @@ func (p *producer) openStream(request packet) packet {
 	p.bucket.opened++
 	p.streams[request.vbucket] = &stream{
 		vbucket: request.vbucket, opaque: request.opaque, collections: collections, read: start, told: start, snapshotEnd: start, end: end,
+		backfills: start < v.high(),
 	}
 	return packet{value: v.failoverLog()}
 }
@@ -170,22 +172,37 @@ func (p *producer) next(s *stream) (message packet, found bool) {
 	case s.read == v.high():
 		return packet{}, false
 	}
-	start, flags := s.read+1, uint32(fromMemory)
-	if !s.begun {
-		start, flags, s.begun = s.read, fromDisk, true
+	start, flags := s.read, uint32(fromDisk)
+	if !s.backfills {
+		// From memory, the server says nothing of what the filter leaves out.
+		for s.read < v.high() && !s.selects(v.items[s.read]) {
+			s.read++
+		}
+		if s.read == v.high() {
+			return p.next(s)
+		}
+		start, flags = s.read+1, fromMemory
 	}
 	s.snapshotEnd = v.high()
 	if span := p.bucket.snapshotSpan; span > 0 && start > 0 {
 		s.snapshotEnd = min(s.snapshotEnd, s.read+span)
 	}
+	for !s.backfills && !s.selects(v.items[s.snapshotEnd-1]) {
+		s.snapshotEnd--
+	}
+	s.backfills = false
 	return packet{opcode: opSnapshot, extras: fields{}.u64(start).u64(s.snapshotEnd).u32(flags)}, true
+}
+
+func (s *stream) selects(it *item) bool {
+	return s.collections == nil || slices.Contains(s.collections, it.key.collection)
 }
 
 // wants leaves out what is filtered, purged, or replaced within the snapshot.
 func (s *stream) wants(it *item, v *vbucket) bool {
 	isTombstone := it.opcode == opDeletion || it.opcode == opExpiration
 	switch {
-	case s.collections != nil && !slices.Contains(s.collections, it.key.collection):
+	case !s.selects(it):
 		return false
 	case isTombstone && it.seqno <= v.purged:
 		return false
