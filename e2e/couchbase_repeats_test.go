@@ -31,7 +31,8 @@ func newBucketCopy(t *testing.T, stream jetstream.StreamConfig) bucketCopy {
 	c := bucketCopy{T: t, bucket: couchbasetest.Start(t, 1).Bucket("shop"), target: natstest.Server(t), state: t.TempDir(), saved: t.TempDir(), key: "order\n7 "}
 	stream.Name, stream.Subjects = "SHOP", []string{"SHOP.>"}
 	c.stream = c.target.Stream(batched(stream))
-	c.config = srtest.File(t, "sr.yaml", srtest.Config("EAST", srtest.Flow("SHOP", c.bucket.URL(), c.target.URL()))+"state_store: "+c.state+"\n")
+	c.config = srtest.File(t, "sr.yaml", srtest.Config("EAST", srtest.Flow("SHOP", c.bucket.URL(), c.target.URL(), "collections: [_default, users]"))+"state_store: "+c.state+"\n")
+	c.bucket.CreateCollection("_default.users")
 	c.bucket.Set(c.key, "v0")
 	c.run()
 	natstest.Must(t, os.CopyFS(c.saved, os.DirFS(c.state)))
@@ -110,8 +111,9 @@ func TestCouchbaseEndsOnTheNewestStateWhenARepeatHasMoreStates(t *testing.T) {
 func TestCouchbaseLeavesOutRepeatsThatTheStreamHolds(t *testing.T) {
 	const count = 3000
 	c := newBucketCopy(t, jetstream.StreamConfig{Duplicates: 100 * time.Millisecond})
-	for n := range count {
+	for n := range count / 2 {
 		c.bucket.Set(fmt.Sprint(n), "{}")
+		c.bucket.Write(couchbasetest.Document{Collection: "_default.users", Key: fmt.Sprint(n), Body: "{}"})
 	}
 	c.run()
 	c.bucket.Set("new", "{}")

@@ -165,7 +165,7 @@ func (h *heldChanges) add(m *connector.Message) error {
 
 // dropHeld confirms the repeats that the target holds, and returns the rest.
 func (c *changeIDs) dropHeld(msgs []*connector.Message, results connector.Results) []*connector.Message {
-	if len(c.latest) > 0 {
+	if len(c.latest.of) > 0 {
 		return c.latest.dropRepeats(c.origin, msgs, results)
 	}
 	if len(c.held) == 0 || c.lacks {

@@ -19,8 +19,14 @@ import (
 // So every attempt has ids of its own, and the writer leaves out a repeat only if
 // it has seen that this very change is the last message of its key.
 
-// latestCopies has the last message of some keys, by [keyInHeader]. A key that it lacks costs a duplicate, and nothing else.
-type latestCopies map[string]latestCopy
+// latestCopies has the last message of some documents. One that it lacks costs a duplicate, and nothing else.
+type latestCopies struct {
+	// bySubject says that a document keeps its subject, which then tells apart equal keys of two collections.
+	bySubject bool
+	of        map[document]latestCopy
+}
+
+type document struct{ subject, key string }
 
 type latestCopy struct {
 	seq uint64
@@ -30,8 +36,13 @@ type latestCopy struct {
 
 var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 
-// keyInHeader is what a header keeps of a key.
-func keyInHeader(key string) string { return strings.TrimSpace(lineBreaks.Replace(key)) }
+// document ignores what a header does not keep of a key.
+func (l latestCopies) document(subject, key string) document {
+	if !l.bySubject {
+		subject = ""
+	}
+	return document{subject, strings.TrimSpace(lineBreaks.Replace(key))}
+}
 
 // findLatestCopies reads back from the end of the stream, for as long as it meets changes that the source will repeat.
 func (w *writer) findLatestCopies(ctx context.Context, source connector.KeyedLog) (latestCopies, error) {
@@ -39,17 +50,18 @@ func (w *writer) findLatestCopies(ctx context.Context, source connector.KeyedLog
 	if info == nil || info.Config.Retention != js.LimitsPolicy { // a queue may have removed a key's last message, and kept an earlier one
 		return latestCopies{}, nil
 	}
-	search := latestSearch{source: source, prefix: w.origin.Identity + "-", found: latestCopies{}}
+	bySubject := info.Config.SubjectTransform == nil && !w.opts.Remapped
+	search := latestSearch{source: source, prefix: w.origin.Identity + "-", found: latestCopies{bySubject, map[document]latestCopy{}}}
 	err := streamlog.Backwards{
 		Filter: w.changeCover(), Low: info.State.FirstSeq, High: info.State.LastSeq, Stretch: streamlog.ShortStretch, Visit: search.add, Enough: search.endStretch,
 	}.Run(ctx, w.stream.Scan)
 	if err != nil {
-		return nil, err
+		return latestCopies{}, err
 	}
-	repeats := latestCopies{}
-	for key, last := range search.found {
+	repeats := latestCopies{bySubject, map[document]latestCopy{}}
+	for doc, last := range search.found.of {
 		if last.seq > search.lastBare && search.isRepeat(last.id) {
-			repeats[key] = last
+			repeats.of[doc] = last
 		}
 	}
 	return repeats, nil
@@ -81,9 +93,9 @@ func (s *latestSearch) add(m *connector.Message) error {
 	}
 	s.metCopy = s.metCopy || strings.HasPrefix(id, s.prefix)
 	s.metRepeat = s.metRepeat || s.isRepeat(id)
-	key := keyInHeader(header.Get(m.RawHeader, provenance.KeyHeader))
-	if m.Position.Seq > s.found[key].seq {
-		s.found[key] = latestCopy{seq: m.Position.Seq, id: id}
+	doc := s.found.document(m.Subject, header.Get(m.RawHeader, provenance.KeyHeader))
+	if m.Position.Seq > s.found.of[doc].seq {
+		s.found.of[doc] = latestCopy{seq: m.Position.Seq, id: id}
 	}
 	return nil
 }
@@ -100,9 +112,9 @@ func (l latestCopies) dropRepeats(origin connector.Origin, msgs []*connector.Mes
 	rest := make([]*connector.Message, 0, len(msgs))
 	var repeats []*connector.Message
 	for _, m := range msgs {
-		key := keyInHeader(m.Key)
-		last, known := l[key]
-		delete(l, key)
+		doc := l.document(m.Subject, m.Key)
+		last, known := l.of[doc]
+		delete(l.of, doc)
 		if known && last.id == origin.ID(m) {
 			repeats = append(repeats, m)
 		} else {
