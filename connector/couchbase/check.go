@@ -1,9 +1,14 @@
 package couchbase
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
+
+	"github.com/couchbase/gocbcore/v10"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/finding"
@@ -15,7 +20,7 @@ var _ connector.Checker = (*source)(nil)
 func (s *source) Check(ctx context.Context) (findings []connector.Finding) {
 	c := &cluster{source: s}
 	defer c.close(ctx)
-	for _, step := range append(c.steps(), step{"source checkpoints", c.checkCheckpoints}) {
+	for _, step := range append(c.steps(), step{"source checkpoints", c.checkCheckpoints}, step{"source durability", c.checkDurability}) {
 		found, err := step.run(ctx)
 		if err != nil {
 			return append(findings, finding.Failure(step.what, err, remedyFor(err)))
@@ -43,6 +48,50 @@ func (c *cluster) checkCheckpoints(ctx context.Context) (string, error) {
 	if err := c.store().tryWriting(ctx); err != nil {
 		return "", fmt.Errorf("write to %s: %w", c.store(), err)
 	}
+	if err := c.tryPositions(ctx, start); err != nil {
+		return "", err
+	}
 	behind, err := c.behind(ctx, start.seqno)
 	return fmt.Sprintf("can be read and written; at most %d changes are waiting to be copied", behind), err
+}
+
+// tryPositions fails if the server would refuse a stream, or roll one back so that the flow stops.
+func (c *cluster) tryPositions(ctx context.Context, start *checkpoints) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errNoAnswer)
+	defer cancel()
+	r := newReader(c, start)
+	return forEach(ctx, c.own(), func(ctx context.Context, vbucket int) error {
+		f := &follower{reader: r, vbucket: vbucket, at: start.position(vbucket)}
+		err := f.tryStreamAt(ctx, max(f.at.Seqno, f.at.Settled))
+		switch rollback, mustRollBack := errors.AsType[gocbcore.DCPRollbackError](err); {
+		case mustRollBack && rollback.SeqNo == 0 && !c.settings.AllowReread:
+			err = errHistoryLost
+		case err == nil, mustRollBack, hasMoved(err), isPassing(err):
+			return nil
+		case errors.Is(err, errNoAccess):
+			return c.errNoDCPRole()
+		}
+		return fmt.Errorf("vBucket %d: %w", vbucket, err)
+	})
+}
+
+// checkDurability waits for the last change of the busiest vBucket, as the flow would.
+func (c *cluster) checkDurability(ctx context.Context) (string, error) {
+	const timeout = 5 * time.Second
+	last, err := c.lastChanges(ctx)
+	if err != nil {
+		return "", err
+	}
+	vbucket := slices.MaxFunc(c.own(), func(a, b int) int { return cmp.Compare(last[a], last[b]) })
+	if last[vbucket] == 0 {
+		return "not tried, since there are no documents yet", nil
+	}
+	uuid, err := c.askHistory(ctx, vbucket)
+	if err == nil {
+		_, err = c.awaitSafe(ctx, vbucket, uuid, last[vbucket], timeout)
+	}
+	if err != nil {
+		return "", fmt.Errorf("vBucket %d: %w", vbucket, err)
+	}
+	return fmt.Sprintf("the last change of vBucket %d is %s on the active copy and every replica", vbucket, c.settings.HoldUntil), nil
 }

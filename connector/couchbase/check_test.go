@@ -61,8 +61,21 @@ func TestACheckWritesNothing(t *testing.T) {
 	s := newScene(t)
 	s.bucket.Set("k", "1")
 	findings := s.source().Check(t.Context())
-	if last := findings[len(findings)-1]; !strings.Contains(last.Detail, "at most 1 changes") || s.meta.Writes() > 0 {
+	if !strings.Contains(fmt.Sprint(findings), "at most 1 changes") || s.meta.Writes() > 0 {
 		t.Errorf("the check wrote %d documents, and found %+v", s.meta.Writes(), findings)
+	}
+}
+
+func TestACheckFindsThatABucketPersistsNothing(t *testing.T) {
+	s := newScene(t)
+	s.bucket.MakeEphemeral()
+	s.bucket.Set("k", "1")
+	for hold, want := range map[string]connector.Severity{persisted: connector.Failure, replicated: connector.OK} {
+		s.settings.HoldUntil = hold
+		findings := s.source().Check(t.Context())
+		if last := findings[len(findings)-1]; last.Severity != want || !strings.Contains(last.Detail, replicated) {
+			t.Errorf("with %s the check found %+v", hold, last)
+		}
 	}
 }
 

@@ -78,13 +78,8 @@ func (c *cluster) lastChanges(ctx context.Context) (map[int]uint64, error) {
 // presentEnds gives the positions at which start_at_end begins.
 func (c *cluster) presentEnds(ctx context.Context) ([]position, error) {
 	ends := make([]position, c.vbuckets)
-	err := forEach(ctx, c.own(), func(ctx context.Context, vbucket int) error {
-		log, err := call(ctx, func(answer func([]gocbcore.FailoverEntry, error)) (gocbcore.PendingOp, error) {
-			return c.dcp.GetFailoverLog(uint16(vbucket), answer)
-		})
-		if err == nil {
-			ends[vbucket].UUID, err = presentHistory(log)
-		}
+	err := forEach(ctx, c.own(), func(ctx context.Context, vbucket int) (err error) {
+		ends[vbucket].UUID, err = c.askHistory(ctx, vbucket)
 		return err
 	})
 	if err != nil {
@@ -95,6 +90,17 @@ func (c *cluster) presentEnds(ctx context.Context) ([]position, error) {
 		ends[vbucket] = ends[vbucket].at(highs[vbucket])
 	}
 	return ends, err
+}
+
+// askHistory gives the UUID of a vBucket's present history.
+func (c *cluster) askHistory(ctx context.Context, vbucket int) (uint64, error) {
+	log, err := call(ctx, func(answer func([]gocbcore.FailoverEntry, error)) (gocbcore.PendingOp, error) {
+		return c.dcp.GetFailoverLog(uint16(vbucket), answer)
+	})
+	if err != nil {
+		return 0, err
+	}
+	return presentHistory(log)
 }
 
 // behind counts the sequence numbers from where the flow stands in each vBucket to its last change.

@@ -125,6 +125,9 @@ func TestARollbackToZeroStopsTheFlow(t *testing.T) {
 			s.bucket.Set(keys[1], "1")
 			s.expectFatal("allow_reread")
 			s.expectFatal("allow_reread")
+			if findings := fmt.Sprint(s.source().Check(t.Context())); !strings.Contains(findings, "allow_reread") {
+				t.Errorf("the check found %s", findings)
+			}
 			s.settings.AllowReread = true
 			s.expect(s.drain(), keys[1]+"=1")
 			s.settings.AllowReread = false

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/couchbase/gocbcore/v10"
@@ -96,12 +97,12 @@ func (f *follower) follow(ctx context.Context) error {
 		}
 		// A snapshot leaves out what it replaces later, so a part of it is safe only when all of it is.
 		if needed := events[len(events)-1].snapshotEnd; needed > safe {
-			safe, err = f.awaitSafe(ctx, f.vbucket, uuid, needed)
+			safe, err = f.awaitSafe(ctx, f.vbucket, uuid, needed, safetyTimeout)
 		}
 		if err == nil {
 			err = f.passOn(ctx, events)
 		}
-		f.budget.release(events)
+		s.release(events)
 		if err != nil {
 			return err
 		}
@@ -129,7 +130,10 @@ func (f *follower) request(ctx context.Context, s *stream, from position, end ui
 	return presentHistory(log)
 }
 
+// passOn queues the events as messages. Followers take turns, so that only one waits for room in the queue.
 func (f *follower) passOn(ctx context.Context, events []event) error {
+	f.delivering.Lock()
+	defer f.delivering.Unlock()
 	for i := range events {
 		e := &events[i]
 		f.at = f.at.past(e)
@@ -139,14 +143,14 @@ func (f *follower) passOn(ctx context.Context, events []event) error {
 			continue
 		}
 		f.at.Version = versionAfter(f.at.Version, e.cas)
-		m := connector.Message{
+		number := f.ledger.add(f.vbucket, f.at)
+		err := f.queue.Put(ctx, connector.Message{
 			Subject: f.subjects[name], Collection: name, Key: e.key, Op: e.op, Data: e.body,
 			ID: changeID{f.vbucket, e.seqno, e.cas}.String(), Version: f.at.Version, Time: timeOf(f.at.Version),
-		}
-		select {
-		case <-f.deliver(m, f.vbucket, f.at):
-		case <-ctx.Done():
-			return ctx.Err()
+			Position: connector.Position{Token: strconv.FormatUint(number, 10)},
+		})
+		if err != nil {
+			return err
 		}
 	}
 	f.readTo[f.vbucket].Store(f.at.Seqno)

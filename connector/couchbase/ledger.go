@@ -10,9 +10,10 @@ type ledger struct {
 	mu        sync.Mutex
 	confirmed *checkpoints
 	changes   [groups]change
-	// waiting has an entry for each unconfirmed message. They are numbered from 1, and passed have gone before them.
-	waiting []entry
-	passed  uint64
+	// entries has one for each message, but for the first few, which are forgotten.
+	// Messages are numbered from 1, and those up to passed are confirmed.
+	entries           []entry
+	forgotten, passed uint64
 	// newest is the number of each vBucket's last message.
 	newest map[int]uint64
 }
@@ -48,8 +49,8 @@ func newLedger(start *checkpoints) *ledger {
 func (l *ledger) add(vbucket int, after position) (number uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.waiting = append(l.waiting, entry{vbucket, after})
-	number = l.passed + uint64(len(l.waiting))
+	l.entries = append(l.entries, entry{vbucket, after})
+	number = l.forgotten + uint64(len(l.entries))
 	l.newest[vbucket] = number
 	return number
 }
@@ -59,7 +60,7 @@ func (l *ledger) move(vbucket int, to position) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if number := l.newest[vbucket]; number > l.passed {
-		l.waiting[number-l.passed-1].at = to
+		l.entries[number-l.forgotten-1].at = to
 	} else {
 		l.set(entry{vbucket, to}, drifted)
 	}
@@ -70,10 +71,15 @@ func (l *ledger) confirm(number uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for ; l.passed < number; l.passed++ {
-		l.set(l.waiting[0], progressed)
-		l.waiting = l.waiting[1:]
+		l.set(l.waiting()[0], progressed)
+	}
+	if waiting := l.waiting(); len(waiting) <= len(l.entries)*3/4 { // the room is used again
+		l.entries, l.forgotten = append(l.entries[:0], waiting...), l.passed
 	}
 }
+
+// waiting returns the entries of the unconfirmed messages.
+func (l *ledger) waiting() []entry { return l.entries[l.passed-l.forgotten:] }
 
 func (l *ledger) set(e entry, how change) {
 	group := groupOf(e.vbucket)
@@ -119,7 +125,7 @@ func (l *ledger) startSending(own []int) {
 func (l *ledger) stopSending(own []int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, e := range l.waiting {
+	for _, e := range l.waiting() {
 		l.confirmed[groupOf(e.vbucket)].raiseVersion(e.vbucket, e.at.Version)
 	}
 	for _, group := range own {

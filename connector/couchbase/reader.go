@@ -106,14 +106,6 @@ func (r *reader) followAll(ctx context.Context, ends map[int]uint64) error {
 	return group.Wait()
 }
 
-// deliver queues a message. Wait on the result before delivering another.
-func (r *reader) deliver(m connector.Message, vbucket int, after position) (room <-chan struct{}) {
-	r.delivering.Lock()
-	defer r.delivering.Unlock()
-	m.Position.Token = strconv.FormatUint(r.ledger.add(vbucket, after), 10)
-	return r.queue.Add(m)
-}
-
 // keepProbing fails when a node stops answering. It also tells a sampling flow when it has caught up.
 func (r *reader) keepProbing(ctx context.Context) error {
 	interval := probeEvery

@@ -46,19 +46,25 @@ func (f *follower) rollBack(ctx context.Context, seqno uint64) error {
 // couldResumeAt reports whether the server still has the flow's history, and every tombstone after seqno.
 // It sends a client back to 0 from within any snapshot that began before a purged tombstone, however old.
 func (f *follower) couldResumeAt(ctx context.Context, seqno uint64) (bool, error) {
-	s := f.newStream(ctx)
-	defer s.abandon()
-	_, err := f.request(ctx, s, f.at.at(seqno), seqno)
+	err := f.tryStreamAt(ctx, seqno)
 	if _, mustRollBack := errors.AsType[gocbcore.DCPRollbackError](err); mustRollBack {
 		return false, nil
 	}
-	for err == nil { // a vBucket has one stream at a time, and this one ends where it begins
+	return err == nil, err
+}
+
+// tryStreamAt opens a stream that ends where it begins. It waits for that end, since a vBucket has one stream at a time.
+func (f *follower) tryStreamAt(ctx context.Context, seqno uint64) error {
+	s := f.newStream(ctx)
+	defer s.abandon()
+	_, err := f.request(ctx, s, f.at.at(seqno), seqno)
+	for err == nil {
 		var events []event
 		events, err = s.take(ctx)
-		f.budget.release(events)
+		s.release(events)
 	}
 	if errors.Is(err, errComplete) {
-		return true, nil
+		return nil
 	}
-	return false, err
+	return err
 }

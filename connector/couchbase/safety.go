@@ -23,19 +23,19 @@ var (
 )
 
 // awaitSafe waits until every copy has a history up to needed, and returns how far they all have it.
-func (c *cluster) awaitSafe(ctx context.Context, vbucket int, uuid, needed uint64) (safe uint64, err error) {
+func (c *cluster) awaitSafe(ctx context.Context, vbucket int, uuid, needed uint64, timeout time.Duration) (safe uint64, err error) {
 	for try, began := 0, time.Now(); ; try++ {
 		safe, err = c.askCopies(ctx, vbucket, uuid, needed)
 		switch {
 		case safe >= needed, errors.Is(err, errNewHistory), errors.Is(err, errNoAccess):
 			return safe, err
-		case time.Since(began) < safetyTimeout:
+		case time.Since(began) < timeout:
 		case err != nil:
 			return 0, fmt.Errorf("ask whether sequence number %d is %s: %w", needed, c.settings.HoldUntil, err)
 		default:
 			return 0, fmt.Errorf("sequence number %d was not %s on the active copy and every replica within %s; "+
 				"check that the nodes are healthy, or for an ephemeral bucket set hold_until: %s",
-				needed, c.settings.HoldUntil, safetyTimeout, replicated)
+				needed, c.settings.HoldUntil, timeout, replicated)
 		}
 		if err := backoff.Sleep(ctx, whileUnsafe.Delay(try)); err != nil {
 			return 0, err

@@ -49,12 +49,14 @@ type stream struct {
 
 var _ gocbcore.StreamObserver = (*stream)(nil)
 
-// take waits for events, whose weight the caller has to release. After the last it returns why the stream ended.
+// take waits for events, which the caller has to release. After the last it returns why the stream ended.
 func (s *stream) take(ctx context.Context) ([]event, error) {
 	for {
 		s.mu.Lock()
 		events, ended := s.events, s.ended
-		s.events = nil
+		if len(events) > 0 {
+			s.events = nil
+		}
 		s.mu.Unlock()
 		if len(events) > 0 {
 			return events, nil
@@ -66,6 +68,18 @@ func (s *stream) take(ctx context.Context) ([]event, error) {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
+	}
+}
+
+// release ends the use of what take returned.
+func (s *stream) release(events []event) {
+	const mostKept = 32 // for each of a thousand streams
+	s.budget.release(events)
+	clear(events)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.events == nil && cap(events) <= mostKept {
+		s.events = events[:0]
 	}
 }
 
