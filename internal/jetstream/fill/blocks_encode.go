@@ -36,10 +36,10 @@ type blockEncoder struct {
 	// last is the stream's last sequence, and added that of its last message so far.
 	last, added uint64
 
-	block []byte
-	index int
-	first uint64
-	sum   hash.Hash64
+	block   []byte
+	index   int
+	summary blockSummary
+	sum     hash.Hash64
 }
 
 func newBlockEncoder(w io.Writer, stream string, config json.RawMessage) *blockEncoder {
@@ -59,7 +59,7 @@ func (e *blockEncoder) add(m *message) error {
 	if size > maxRecord || len(m.subject) > maxSubject {
 		return fmt.Errorf("message %d is too large for file storage: %d bytes, with a subject of %d", m.seq, size, len(m.subject))
 	}
-	if len(e.block)+size > blockSize || m.seq-e.first >= blockSpan {
+	if len(e.block)+size > blockSize || m.seq-e.summary.first >= blockSpan {
 		if err := e.endBlock(); err != nil {
 			return err
 		}
@@ -72,8 +72,9 @@ func (e *blockEncoder) add(m *message) error {
 func (e *blockEncoder) append(m *message) {
 	if len(e.block) == 0 {
 		e.index++
-		e.first, e.sum = m.seq, blockChecksum(e.stream, e.index)
+		e.summary, e.sum = blockSummary{}, blockChecksum(e.stream, e.index)
 	}
+	e.summary.add(m)
 	e.block = appendRecord(e.block, m, e.sum)
 }
 
@@ -82,6 +83,9 @@ func (e *blockEncoder) endBlock() error {
 		return nil
 	}
 	err := e.file(fmt.Sprintf(blockFileName, e.index), e.block)
+	if summary := e.summary.encode(e.block); err == nil && summary != nil {
+		err = e.file(fmt.Sprintf(summaryFileName, e.index), summary)
+	}
 	e.block = e.block[:0]
 	return err
 }

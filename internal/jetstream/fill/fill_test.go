@@ -1,8 +1,11 @@
 package fill
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -132,6 +135,30 @@ func (s *scene) makeShapes(base js.StreamConfig) (names []string) {
 		natstest.Eventually(t, natstest.Patience, "the jobs to go", func() bool { return s.from.Count(name) == 37 })
 	}
 	return names
+}
+
+func TestATargetThatEncryptsKeepsNoPlainText(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, natstest.Server(t), natstest.Server(t, encrypted()))
+	s.from.Stream(js.StreamConfig{Name: "S", Subjects: []string{"s"}, Duplicates: 100 * time.Millisecond})
+	const secret = "a secret"
+	for range 2 { // each gets a block
+		s.from.Publish("s", nil, []byte(secret))
+		s.from.Fill("s", 1, 5, blockSize/5)
+	}
+	s.fill("S", func(*js.StreamConfig) {})
+
+	blocks, err := filepath.Glob(filepath.Join(s.to.Nodes[0].Dir, "jetstream/*/streams/S/msgs/*.blk"))
+	if err != nil || len(blocks) < 2 {
+		t.Fatalf("the target has the blocks %v: %v", blocks, err)
+	}
+	for _, block := range blocks {
+		content, err := os.ReadFile(block)
+		natstest.Must(t, err)
+		if bytes.Contains(content, []byte(secret)) {
+			t.Errorf("%s is in plain text", block)
+		}
+	}
 }
 
 func TestTimesToLive(t *testing.T) {

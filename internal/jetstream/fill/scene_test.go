@@ -102,6 +102,9 @@ func (s *scene) expectSameExtent(stream string) {
 		if got.Msgs != want.Msgs || got.LastSeq != want.LastSeq || want.Msgs > 0 && got.FirstSeq != want.FirstSeq {
 			return fmt.Errorf("it has %d messages from %d to %d, want %d from %d to %d", got.Msgs, got.FirstSeq, got.LastSeq, want.Msgs, want.FirstSeq, want.LastSeq)
 		}
+		if want.Msgs > 0 && !got.FirstTime.Equal(want.FirstTime) {
+			return fmt.Errorf("its first message is from %v, want %v", got.FirstTime, want.FirstTime)
+		}
 		return nil
 	})
 }
@@ -140,17 +143,24 @@ func (s *scene) expectNoStream(stream string) {
 // consumer makes one at the source.
 func (s *scene) consumer(stream string, cfg js.ConsumerConfig) js.Consumer {
 	s.t.Helper()
-	c, err := s.from.JS.CreateConsumer(s.t.Context(), stream, cfg)
-	natstest.Must(s.t, err)
+	var c js.Consumer
+	natstest.Retry(s.t, "making a consumer", func(ctx context.Context) (err error) {
+		c, err = s.from.JS.CreateConsumer(ctx, stream, cfg)
+		return err
+	})
 	return c
 }
 
 func (s *scene) acknowledge(c js.Consumer, count int) {
 	s.t.Helper()
 	for range count {
-		m, err := c.Next()
-		natstest.Must(s.t, err)
-		natstest.Must(s.t, m.DoubleAck(s.t.Context()))
+		var m js.Msg
+		// In a cluster, a new consumer answers before every server has a route to it.
+		natstest.Retry(s.t, "a message to acknowledge", func(ctx context.Context) (err error) {
+			m, err = c.Next(js.FetchContext(ctx))
+			return err
+		})
+		natstest.Retry(s.t, "acknowledging", m.DoubleAck)
 	}
 }
 
