@@ -36,8 +36,8 @@ func limitedSite(t *testing.T, limits string, options ...natstest.Option) (*nats
 	return site, withLogin(site.URL(), "app:app")
 }
 
-// tieredSite is a cluster whose account has only the tier R3. Only an operator's JWT can say that.
-func tieredSite(t *testing.T) (*natstest.Site, string) {
+// tieredSite is a cluster whose account has only the tier for as many replicas as it has servers. Only an operator's JWT can say that.
+func tieredSite(t *testing.T, servers int) (*natstest.Site, string) {
 	keys := func(pair nkeys.KeyPair, err error) (nkeys.KeyPair, string) {
 		natstest.Must(t, err)
 		public, err := pair.PublicKey()
@@ -54,14 +54,14 @@ func tieredSite(t *testing.T) (*natstest.Site, string) {
 	account, accountID := keys(nkeys.CreateAccount())
 	user, userID := keys(nkeys.CreateUser())
 	claims := jwt.NewAccountClaims(accountID)
-	claims.Limits.JetStreamTieredLimits["R3"] = jwt.JetStreamLimits{DiskStorage: 1 << 30, MemoryStorage: 1 << 20, Streams: -1, Consumer: -1}
+	claims.Limits.JetStreamTieredLimits[fmt.Sprint("R", servers)] = jwt.JetStreamLimits{DiskStorage: 1 << 30, MemoryStorage: 1 << 20, Streams: -1, Consumer: -1}
 	seed, err := user.Seed()
 	natstest.Must(t, err)
 	login, err := jwt.FormatUserConfig(sign(jwt.NewUserClaims(userID), account), seed)
 	natstest.Must(t, err)
 	file := srtest.File(t, "user.creds", string(login))
 
-	site := natstest.Cluster(t, 3, natstest.Client(nats.UserCredentials(file)), natstest.Config(fmt.Sprintf(
+	site := natstest.Cluster(t, servers, natstest.Client(nats.UserCredentials(file)), natstest.Config(fmt.Sprintf(
 		"operator: %q\nsystem_account: %q\nresolver: MEMORY\nresolver_preload {%q: %q, %q: %q}",
 		sign(jwt.NewOperatorClaims(operatorID), operator), systemID,
 		systemID, sign(jwt.NewAccountClaims(systemID), operator), accountID, sign(claims, operator))))
@@ -71,7 +71,7 @@ func tieredSite(t *testing.T) (*natstest.Site, string) {
 func TestCheckPredictsAnAccountWithOnlyAnR3Tier(t *testing.T) {
 	atEachEnd(t, func(t *testing.T, end string) {
 		t.Parallel()
-		tiered, url := tieredSite(t)
+		tiered, url := tieredSite(t, 3)
 		p, cfg := pairOf(t, natstest.Server(t), tiered), orders()
 		p.targetURL = url
 		if end == "source" {
@@ -88,6 +88,18 @@ func TestCheckPredictsAnAccountWithOnlyAnR3Tier(t *testing.T) {
 		p.fill(21, 30) // a second start reads the target
 		p.predicts(p.config(), 30)
 	})
+}
+
+func TestAReplicaTakesTheOnlyTierOfItsAccount(t *testing.T) {
+	t.Parallel()
+	tiered, url := tieredSite(t, 2)
+	p := pairOf(t, natstest.Server(t), tiered)
+	p.targetURL = url
+	p.source.Stream(orders())
+	p.fill(1, 20)
+	exits(t, 0, byFile(t, "check", p.config(asReplica)))
+	p.copyReplica(0)
+	p.expectSame()
 }
 
 func TestCheckPredictsTheLimitsOfAccountsAndServers(t *testing.T) {

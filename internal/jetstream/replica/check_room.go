@@ -19,7 +19,7 @@ import (
 func (w *writer) checkRoom(ctx context.Context, existing *existing) (planned js.StreamConfig, found []connector.Finding) {
 	site, conn := w.siteFor(existing), w.api.Conn
 	planned = w.settings
-	refusal := w.yielding(site, func(site Site) (err error) {
+	refusal := w.yielding(ctx, site, func(site Site) (err error) {
 		if planned, err = promotedConfig(w.state.Settings, site).Decode(); err != nil {
 			return err
 		}

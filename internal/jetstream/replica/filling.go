@@ -96,7 +96,7 @@ func (h *host) removeIfUnchanged(ctx context.Context, old *existing) error {
 // restore runs a fill, into a stream with the configuration that configure gives.
 func (h *host) restore(ctx context.Context, job fill.Job, site Site, configure func(Site) (jsapi.RawConfig, error)) error {
 	job.Target = h.api
-	return h.yielding(site, func(site Site) error {
+	return h.yielding(ctx, site, func(site Site) error {
 		raw, err := configure(site)
 		if err != nil {
 			return err
@@ -115,7 +115,7 @@ func (h *host) restore(ctx context.Context, job fill.Job, site Site, configure f
 }
 
 func (h *host) createEmpty(ctx context.Context, site Site) error {
-	return h.yielding(site, func(site Site) error {
+	return h.yielding(ctx, site, func(site Site) error {
 		cfg, err := StandbyConfig(h.state, site, newEpoch())
 		if err == nil {
 			_, err = h.api.CreateRaw(ctx, cfg)

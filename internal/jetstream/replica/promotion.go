@@ -91,7 +91,7 @@ func (p *Promotion) take(ctx context.Context, phase Phase, source *jsapi.Describ
 	p.claim = &Claim{Stream: p.api, Epoch: newEpoch(), Now: time.Now}
 	site := p.siteFor(found)
 	site.Replicas = cmp.Or(replicas, found.Config.Replicas) // a new server would have to be waited for
-	return p.yielding(site, func(site Site) error {
+	return p.yielding(ctx, site, func(site Site) error {
 		_, err := p.claim.Take(ctx, func(now *jsapi.Described) (jsapi.RawConfig, error) {
 			if _, err := StateOf(&now.Config); err != nil {
 				return nil, err
@@ -209,7 +209,7 @@ func (p *Promotion) complete(ctx context.Context, settings jsapi.RawConfig) (pro
 	}
 	site := p.siteFor(found)
 	site.Replicas = found.Config.Replicas
-	err = p.yielding(site, func(site Site) (err error) {
+	err = p.yielding(ctx, site, func(site Site) (err error) {
 		cfg := promotedConfig(settings, site)
 		if promoted, err = p.api.Configure(ctx, cfg); jsapi.IsNoRoom(err) { // a stream with no limit is better than none
 			cfg.Set("max_bytes", found.Config.MaxBytes)

@@ -2,6 +2,8 @@ package replica
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -61,7 +63,7 @@ func (h *host) siteFor(found *existing) Site {
 }
 
 // yielding calls try until the target accepts the site, or refuses it for a reason that nothing can be done about.
-func (h *host) yielding(site Site, try func(Site) error) error {
+func (h *host) yielding(ctx context.Context, site Site, try func(Site) error) error {
 	mayChooseReplicas, triedTiers := h.flow.TargetReplicas == 0, false
 	for {
 		err := try(site)
@@ -71,7 +73,11 @@ func (h *host) yielding(site Site, try func(Site) error) error {
 		case tooFewServers && mayChooseReplicas && site.Replicas > 1:
 			site.Replicas--
 		case jsapi.Is(err, jsapi.NoTier) && mayChooseReplicas && !triedTiers:
-			site.Replicas, triedTiers = otherTier(site.Replicas), true
+			account, unseen := jsapi.Account(ctx, h.api.Conn)
+			if unseen != nil {
+				return fmt.Errorf("%w; set target_replicas, since the account's tiers cannot be seen: %w", err, unseen)
+			}
+			site.Replicas, triedTiers = jsapi.NearestTier(account, site.Replicas), true
 		case jsapi.Is(err, jsapi.UnknownField) && site.Batches:
 			site.Batches = false
 		case jsapi.Is(err, jsapi.MaxBytesRequired) && !site.NeedsMaxBytes && h.settings.MaxBytes > 0:
@@ -82,11 +88,4 @@ func (h *host) yielding(site Site, try func(Site) error) error {
 			return err
 		}
 	}
-}
-
-func otherTier(replicas int) int {
-	if replicas == 3 {
-		return 1
-	}
-	return 3
 }

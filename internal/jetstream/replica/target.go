@@ -152,7 +152,7 @@ func (w *writer) takeOver(ctx context.Context, found *existing) error {
 			site.Window += time.Millisecond
 		}
 	}
-	err := w.yielding(site, func(site Site) error {
+	err := w.yielding(ctx, site, func(site Site) error {
 		_, err := w.claim.Take(ctx, func(now *jsapi.Described) (jsapi.RawConfig, error) {
 			if _, err := followableState(now); err != nil {
 				return nil, err
