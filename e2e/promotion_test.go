@@ -160,6 +160,36 @@ func TestAPromotionWithoutTheSourceHasToBeForced(t *testing.T) {
 	goesOnWith(t, p.target, "billing", 6)
 }
 
+func TestAMistypedPasswordIsNotAReasonToForceAPromotion(t *testing.T) {
+	p := pairWith(t, "source", natstest.Client(nats.UserInfo("sr", "right")), natstest.Config(`authorization {user: sr, password: right}`))
+	p.source.Stream(orders())
+	p.fill(1, 5)
+	p.sourceURL = withLogin(p.source.URL(), "sr:right")
+	p.copyReplica(0)
+
+	p.sourceURL = withLogin(p.source.URL(), "sr:wrong")
+	for _, stream := range []string{"ORDERS", "*"} {
+		sr := exits(t, 1, []string{"cutover", stream, "--from", p.sourceURL, "--to", p.targetURL, "--yes"}, "Mend the source's login")
+		if strings.Contains(sr.Output(), "--force") {
+			t.Errorf("it advises --force:\n%s", sr.Output())
+		}
+	}
+}
+
+func TestAPromotionWarnsOfAnApplicationThatStillListens(t *testing.T) {
+	p := ordersPair(t, 0)
+	addConsumer(t, p.source, jetstream.ConsumerConfig{Durable: "billing"})
+	billing, err := ordersOn(t, p.source).Consumer(t.Context(), "billing")
+	natstest.Must(t, err)
+	_, err = billing.Fetch(1, jetstream.FetchMaxWait(time.Hour))
+	natstest.Must(t, err)
+	natstest.Eventually(t, natstest.Patience, "the pull to wait", func() bool {
+		info, err := billing.Info(t.Context())
+		return err == nil && info.NumWaiting > 0
+	})
+	p.promote(0, "--yes "+brief, "warning: an application is still waiting for messages from consumer billing")
+}
+
 func TestAPromotionTakesNothingFromASourceThatWasRecreated(t *testing.T) {
 	p := ordersPair(t, 20)
 	p.copyReplica(0)

@@ -96,6 +96,17 @@ func (a *activity) lastAck() (last use) {
 	return last
 }
 
+// listeners names the consumers from which an application is waiting for messages.
+func (a *activity) listeners() (names []string) {
+	for name, c := range a.consumers {
+		if c.NumWaiting > 0 || c.PushBound {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 func lastAckOf(c *jsapi.WholeConsumer) time.Time {
 	last := c.AckFloor.Last
 	if c.Config.AckPolicy == js.AckNonePolicy {

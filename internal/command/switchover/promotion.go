@@ -9,9 +9,11 @@ import (
 
 	js "github.com/nats-io/nats.go/jetstream"
 
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
+	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
 
 // Promotion is the plan for making replicas the primaries, and then what has come of it.
@@ -62,6 +64,8 @@ func (j *Job) PlanPromotion(ctx context.Context, force bool) (*Promotion, error)
 	forEach(j, "streams looked at", p.candidates, func(c *candidate) { c.refuse(p.assess(ctx, c)) })
 	p.warnOfAbsentOrigins()
 	switch {
+	case isUnlisted && !force && isRefusal(unlisted.cause):
+		return p, unlisted
 	case isUnlisted && !force:
 		return p, fmt.Errorf("%w; sr cutover --force promotes the replicas that there are", unlisted)
 	case isUnlisted:
@@ -158,6 +162,9 @@ func (p *Promotion) assessFollowed(ctx context.Context, c *candidate) error {
 		return fmt.Errorf("source: %w", err)
 	}
 	c.lastUse = later(published, c.baseline.lastAck())
+	for _, name := range c.baseline.listeners() {
+		c.warn(fmt.Sprintf("an application is still waiting for messages from consumer %s at the source; it will get none there once the stream is promoted", name))
+	}
 	return nil
 }
 
@@ -198,6 +205,8 @@ func (p *Promotion) assessAlone(c *candidate, lost error) error {
 		stale = fmt.Sprintf("its last message is sequence %d, stored %v ago", held.LastSeq, age.Round(time.Second))
 	}
 	switch {
+	case !p.force && isRefusal(lost):
+		return fmt.Errorf("%w. Mend the source's login and run the command again. The source may still be running, and a forced promotion would then give two primaries", lost)
 	case !p.force && !errors.Is(lost, errUnreachable):
 		return fmt.Errorf("%w. The replica may be stale: %s. sr cutover --force promotes it as it is; if it is not wanted, delete it from the target", lost, stale)
 	case !p.force:
@@ -221,6 +230,11 @@ func (p *Promotion) assessAlone(c *candidate, lost error) error {
 		c.warn("the promotion will drop some of its messages, because " + why)
 	}
 	return c.checkSubjects(settings.Subjects)
+}
+
+// isRefusal tells a source that would not let the user in from one that is down.
+func isRefusal(err error) bool {
+	return errors.Is(err, connector.ErrLogin) || errors.Is(err, natsconn.ErrDenied)
 }
 
 // ErrBusy means that a source is still in use. Nothing has been promoted.
