@@ -99,7 +99,7 @@ type Refiller interface {
 	Fills(ctx context.Context, target string) (again bool)
 }
 
-// Snapshotter is a [Reader] that can read all its rows again for a target that has lost them.
+// Snapshotter is a [Reader] that can read everything again for a target that has lost it.
 type Snapshotter interface {
 	// WritesTo gives the incarnation of each place that the target writes to, or "" for one that
 	// does not exist yet. It is called before the first Read, and from any goroutine when
@@ -111,6 +111,13 @@ type Snapshotter interface {
 type Adder interface {
 	// OnlyAdds reports whether none does.
 	OnlyAdds() bool
+}
+
+// FieldTracker is [SourceSettings] whose source may let a target take its keys from the body.
+// A source without it is taken to give changes that tell no former value of a field.
+type FieldTracker interface {
+	// TracksField reports whether a document that loses its value at that gjson path always gets a deletion with that value.
+	TracksField(path string) bool
 }
 
 // Placer is [TargetSettings] whose target can take a document's place from its body.

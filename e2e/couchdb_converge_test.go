@@ -28,10 +28,12 @@ type dealtCouch struct {
 	couch    *servertest.CouchDB
 	settings []string
 	ids      []string
+	// routed says that an index places the documents by their field part.
+	routed bool
 }
 
 func newDealtCouch(t *testing.T, random *rand.Rand) converge.Source {
-	d := &dealtCouch{t: t, couch: servertest.StartCouchDB(t), settings: []string{
+	d := &dealtCouch{t: t, couch: servertest.StartCouchDB(t), routed: random.IntN(3) > 0, settings: []string{
 		"feed: " + []string{"continuous", "longpoll"}[random.IntN(2)],
 		fmt.Sprint("include_docs: ", random.IntN(2) == 0),
 		fmt.Sprint("page_size: ", []int{3, 50, 5000}[random.IntN(3)]),
@@ -44,7 +46,7 @@ func newDealtCouch(t *testing.T, random *rand.Rand) converge.Source {
 	d.couch.Do(t, http.MethodPut, "_node/_local/_config/couchdb/file_compression", "none")
 	d.couch.Do(t, http.MethodPut, fmt.Sprint("data?q=", 1+random.IntN(4)), nil)
 	d.couch.Do(t, http.MethodPut, "data/_design/views", map[string]any{})
-	t.Log(d.settings)
+	t.Log(d.settings, "routed:", d.routed)
 	return d
 }
 
@@ -55,8 +57,12 @@ func (d *dealtCouch) do(method, path string, body any) gjson.Result {
 
 func (d *dealtCouch) Address() string { return d.couch.Address }
 
-func (d *dealtCouch) Flow(address string, _ converge.Kind) (url string, settings []string) {
-	return strings.Replace(d.couch.URL("couchdb", "data"), d.couch.Address, address, 1), d.settings
+func (d *dealtCouch) Flow(address string, target converge.Kind) (url string, settings []string) {
+	settings = d.settings
+	if d.routed && target == converge.OpenSearch {
+		settings = append(settings, "routing_field: part")
+	}
+	return strings.Replace(d.couch.URL("couchdb", "data"), d.couch.Address, address, 1), settings
 }
 
 // Change edits, deletes and makes again some documents, and gives others a conflict.
@@ -90,7 +96,7 @@ func (d *dealtCouch) Change(random *rand.Rand) {
 // dealDocument repeats the id as name, since an index keeps no _id in a body.
 func dealDocument(random *rand.Rand, id string) map[string]any {
 	length := []int{0, 10, 10, 3000, 100_000}[random.IntN(5)]
-	doc := map[string]any{"_id": id, "name": id, "n": random.Uint64(), "text": strings.Repeat("é\n", length/2)}
+	doc := map[string]any{"_id": id, "name": id, "n": random.Uint64(), "part": random.IntN(5), "text": strings.Repeat("é\n", length/2)}
 	if random.IntN(8) == 0 {
 		doc["_attachments"] = map[string]any{"note": map[string]any{"content_type": "text/plain", "data": []byte(id)}}
 	}

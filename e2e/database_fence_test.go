@@ -26,6 +26,8 @@ type versioned struct {
 	name   string
 	target *natstest.Site
 	rev    string
+	// field is where a message has the version.
+	field string
 }
 
 func (v *versioned) write(version int) {
@@ -38,7 +40,7 @@ func (v *versioned) write(version int) {
 
 func (v *versioned) stored() (versions []int64) {
 	v.target.Each("SHOP", "SHOP.>", func(m *nats.Msg) {
-		if version := gjson.GetBytes(m.Data, "v"); version.Exists() {
+		if version := gjson.GetBytes(m.Data, v.field); version.Exists() {
 			versions = append(versions, version.Int())
 		}
 	})
@@ -66,7 +68,7 @@ func TestIntegrationCouchDBWriterThatWakesStoresNothingStale(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			v := &versioned{t: t, couch: couch, name: name, target: natstest.Server(t)}
+			v := &versioned{t: t, couch: couch, name: name, target: natstest.Server(t), field: "v"}
 			if c.replicas > 1 {
 				v.target = natstest.Cluster(t, 3)
 			}
@@ -124,4 +126,52 @@ func TestIntegrationCouchDBClearsALongRunOfRepeats(t *testing.T) {
 			t.Errorf("the stream holds %d of %d documents", target.Count("SHOP"), want)
 		}
 	}
+}
+
+func TestIntegrationPostgresWriterThatWakesStoresNothingStale(t *testing.T) {
+	t.Parallel()
+	for name, batches := range map[string]bool{"one_at_a_time": false, "batches": true} {
+		t.Run(name, func(t *testing.T) {
+			s, target := newShop(t, "wal_sender_timeout=0"), natstest.Server(t)
+			target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Duplicates: 100 * time.Millisecond, AllowBatchPublish: batches})
+			v := &versioned{t: t, target: target, field: "data.v"}
+			config := s.config(target.URL(), "no_target_create: true")
+
+			first := s.replicate(config)
+			s.sql("insert into orders values (1, 1)")
+			v.await(1)
+			s.awaitConfirmed()
+			first.Signal(syscall.SIGSTOP)
+			s.sql("update orders set v = 2")
+			s.await("the change to reach the frozen process", "select sent_lsn >= '%s' from pg_stat_replication", s.sql("select pg_current_wal_lsn()"))
+			// The server gives up on it, as wal_sender_timeout would make it.
+			s.sql("select pg_terminate_backend(pid, 30000) from pg_stat_replication")
+
+			s.sql("update orders set v = 3")
+			second := replicate(t, config)
+			v.await(3)
+			second.Stop()
+			awaitForgottenIDs(t, target)
+
+			first.Signal(syscall.SIGCONT)
+			s.sql("update orders set v = 4")
+			v.await(4)
+			if got := v.stored(); !slices.Equal(got, []int64{1, 2, 3, 4}) {
+				t.Errorf("the stream holds the versions %v", got)
+			}
+		})
+	}
+}
+
+// awaitForgottenIDs waits until the duplicate window has let go of every message so far, so that only a fence can stop a repeat.
+func awaitForgottenIDs(t *testing.T, target *natstest.Site) {
+	stored := 0
+	natstest.Eventually(t, natstest.Patience, "the duplicate window to pass", func() bool {
+		ack, err := target.JS.Publish(t.Context(), "SHOP.probe", nil, jetstream.WithMsgID("probe"))
+		natstest.Must(t, err)
+		if !ack.Duplicate {
+			stored++
+		}
+		return stored == 2
+	})
 }

@@ -6,8 +6,10 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/tidwall/gjson"
 
+	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/internal/testkit/servertest"
 	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
@@ -49,4 +51,40 @@ func TestIntegrationCheckAndCopyBothDatabasesToOpenSearch(t *testing.T) {
 	expect("docs", "n", `[["order/é 0",0],["order/é 2",2]]`)
 	expect("both", "data.v", `[["public.a:1",1],["public.b:1",2]]`)
 	expect("rows", "data.v", `[["4",0],["1",2]]`)
+}
+
+func TestIntegrationARecreatedIndexIsFilledAgain(t *testing.T) {
+	couch, _ := couchShop(t, 3)
+	search, site := servertest.StartOpenSearch(t), natstest.Server(t)
+	bucket, err := site.JS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "SHOP"})
+	natstest.Must(t, err)
+	for _, key := range []string{"a", "a", "b", "c"} {
+		_, err := bucket.PutString(t.Context(), key, "{}")
+		natstest.Must(t, err)
+	}
+	for index, source := range map[string]string{"couch": couch.URL("couchdb", "shop"), "bucket": site.URL()} {
+		t.Run(index, func(t *testing.T) {
+			config := srtest.Config("EAST", srtest.Flow("KV_SHOP", source, "opensearch://"+search.Address, "index: "+index))
+			filled := func() bool { return search.Count(index) == 3 }
+			// The first pass makes the index, the second has nothing to do, and the third finds it gone.
+			for pass := range 3 {
+				if pass == 2 {
+					search.Do(t, http.MethodDelete, index, "")
+				}
+				sr := exits(t, 0, byFile(t, "copy", config))
+				if refilled := sr.Line("recreated or replaced") != ""; !filled() || refilled != (pass == 2) {
+					t.Fatalf("pass %d left %d documents, and printed %s", pass, search.Count(index), sr.Output())
+				}
+			}
+
+			// And under a flow that has nothing to write.
+			sr := replicate(t, config)
+			for range 2 {
+				search.Do(t, http.MethodDelete, index, "")
+				search.Do(t, http.MethodPut, index, "")
+				natstest.Eventually(t, natstest.Patience, "the documents", filled)
+			}
+			sr.Stop()
+		})
+	}
 }

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2/maybe"
+
+	flowstate "github.com/streamreplicator/sr/connector/checkpoint"
 )
 
 // position is where a flow stands in its feed.
@@ -57,6 +59,8 @@ type history struct {
 	First string `json:"first,omitempty"`
 	// Target names the incarnation of the stream that has the documents since then; "" for another kind of target.
 	Target string `json:"target,omitempty"`
+	// Destinations are the indices or topics that have them.
+	Destinations flowstate.Destinations `json:"destinations,omitempty"`
 }
 
 // storedRecord is the part of a record that is read.

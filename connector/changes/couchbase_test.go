@@ -194,6 +194,17 @@ func TestResumingFromChangeStreamDB(t *testing.T) {
 	s.settings.Checkpoint = Checkpoint{JobID: "job::7"}
 	s.expect(s.drain(), "3")
 
+	// A target that is recreated has lost what the worker gave it too.
+	for incarnation, want := range [][]string{nil, {"1", "2", "3"}} {
+		r := s.open()
+		err := r.Reader.(*reader).WritesTo(t.Context(), map[string]string{"index": fmt.Sprint(incarnation)})
+		r.Stop()
+		if errors.Is(err, connector.ErrReopen) != (want != nil) {
+			t.Errorf("incarnation %d gave %v", incarnation, err)
+		}
+		s.expect(s.drain(), want...)
+	}
+
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if doc := g.locals[name]; doc["remote"] != "3" || doc["client_id"] != "changes_worker" || doc["initial_sync_done"] != true || doc["time"] == nil {

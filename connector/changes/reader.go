@@ -22,10 +22,7 @@ const (
 	lastSaveLimit = 5 * time.Second
 )
 
-var (
-	_ connector.Reader   = (*reader)(nil)
-	_ connector.Refiller = (*reader)(nil)
-)
+var _ connector.Reader = (*reader)(nil)
 
 // reader is one attempt.
 type reader struct {
@@ -38,34 +35,20 @@ type reader struct {
 	// live is true while the feed waits for changes.
 	live atomic.Bool
 
-	// The saving goroutine owns these, and then Close.
+	// saving guards these three.
+	saving     sync.Mutex
 	checkpoint *checkpoint
 	saved      position
 	savedAt    time.Time
 
 	mu        sync.Mutex
 	committed string
+	// rewound says that committed has gone back for the next attempt, and must stay there.
+	rewound bool
 }
 
 func newReader(s *source, c *checkpoint, database description, from position) *reader {
 	return &reader{source: s, database: database, checkpoint: c, saved: from, savedAt: time.Now(), committed: from.token()}
-}
-
-// Fills implements [connector.Refiller]. If the flow has been filling another
-// target, it goes back to its first start.
-func (r *reader) Fills(ctx context.Context, target string) (again bool) {
-	c := r.checkpoint
-	r.halt()
-	defer r.start(ctx)
-	if c.Target == target {
-		return false
-	}
-	again = c.Target != ""
-	if again {
-		r.Commit(&connector.Message{Position: connector.Position{Token: c.First}})
-	}
-	c.Target, r.saved = target, position{} // to be saved, even if the position ends where it was
-	return again
 }
 
 func (r *reader) halt() {
@@ -144,7 +127,9 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) { return
 func (r *reader) Commit(last *connector.Message) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.committed = cmp.Or(last.Position.Token, r.committed)
+	if !r.rewound {
+		r.committed = cmp.Or(last.Position.Token, r.committed)
+	}
 }
 
 func (r *reader) position() position {
@@ -164,6 +149,8 @@ func (r *reader) keepSaving(ctx context.Context) {
 }
 
 func (r *reader) save(ctx context.Context) error {
+	r.saving.Lock()
+	defer r.saving.Unlock()
 	at := r.position()
 	if at == r.saved && time.Since(r.savedAt) < renewEvery || r.source.env.DryRun {
 		return nil

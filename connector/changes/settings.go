@@ -62,6 +62,7 @@ type Checkpoint struct {
 
 var (
 	_ connector.SourceSettings = (*Settings)(nil)
+	_ connector.FieldTracker   = (*Settings)(nil)
 	_ config.Claimant          = (*Settings)(nil)
 )
 
@@ -126,6 +127,9 @@ func (s *Settings) Claim(flow *config.Flow) (key, position string) {
 	}
 	return "checkpoint", "document _local/" + k.workerCheckpoint(s.Checkpoint, s.Channels)
 }
+
+// TracksField implements [connector.FieldTracker]. Only the id is in a deletion, and never changes.
+func (s *Settings) TracksField(path string) bool { return path == "_id" }
 
 // validateFor refuses what the kind of server lacks.
 func (s *Settings) validateFor(k keyspace, mistake config.Report) {

@@ -101,6 +101,9 @@ func (s *source) findStart(ctx context.Context, c *checkpoint, database descript
 		c.history = history{}
 		return position{since: start}, nil
 	case saved.since != "":
+		if c.First == "" && !s.env.Flow.StartAtEnd {
+			c.First = string(start) // the checkpoint is a worker's, which has given the target the earlier documents
+		}
 		return saved, nil
 	case s.env.Flow.StartAtEnd && database.Latest == "":
 		return saved, errors.New("start_at_end needs the database's update_seq, which the server does not give")

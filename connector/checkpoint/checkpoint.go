@@ -66,6 +66,8 @@ type Checkpoint struct {
 	Followed string `json:"followed,omitempty"`
 	// Inbox is the flow's inbox prefix at the target, unless that is the default.
 	Inbox string `json:"inbox,omitempty"`
+	// Destinations are the indices or topics that have the messages from First to Floor.
+	Destinations Destinations `json:"destinations,omitempty"`
 
 	// UnrecordedFrom, unless it is 0, is the first sequence that only the durable consumer
 	// has passed. The consumer is moved more often than the checkpoint is saved.
@@ -149,6 +151,12 @@ func (c Checkpoint) String() string {
 // PassMessage moves the floor to a message.
 func (c *Checkpoint) PassMessage(message Point) {
 	c.Floor, c.Last, c.QuietFrom, c.Guessed = message.Seq, message, 0, false
+}
+
+// GoBack lowers the floor to seq, in a new epoch.
+func (c *Checkpoint) GoBack(seq uint64, epoch string) {
+	c.Floor, c.Last, c.Epoch = seq, Point{Seq: seq}, epoch
+	c.QuietFrom, c.UnrecordedFrom = 0, 0
 }
 
 // PassQuiet moves the floor to seq, where the flow has no message. newest is the

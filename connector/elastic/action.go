@@ -95,7 +95,7 @@ func (a *actions) appendAction(out []byte, item *lanes.Item) ([]byte, error) {
 	if !utf8.ValidString(id) {
 		return nil, fmt.Errorf("the document id %q is not UTF-8", id)
 	}
-	routing, err := a.routing(item.Message)
+	routing, err := a.routing(item)
 	if err != nil {
 		return nil, fmt.Errorf("the message has no routing: %w", err)
 	}
@@ -130,14 +130,20 @@ func appendAddress(out []byte, index, id, routing string) []byte {
 	return out
 }
 
-func (a *actions) routing(m *connector.Message) (string, error) {
-	if m.Route != nil && m.Route.Routing != "" {
-		return m.Route.Routing, nil
+func (a *actions) routing(item *lanes.Item) (string, error) {
+	if item.Route != nil && item.Route.Routing != "" {
+		return item.Route.Routing, nil
 	}
-	if selector := a.target.settings.routing(); selector.IsSet() && !m.Barrier {
-		return selector.Read(m)
+	selector := a.target.settings.routing()
+	if !selector.IsSet() || item.Barrier {
+		return "", nil
 	}
-	return "", nil
+	routing, err := selector.Read(item.Message)
+	if err != nil && item.Op == connector.Delete && a.leavesStrays && item.Route == nil {
+		// A deletion carries no document. Any routing serves, since the copies under all others are strays.
+		return a.keys.DocumentID(item), nil
+	}
+	return routing, err
 }
 
 // appendObject adds a JSON object on one line, without its member _id, and otherwise as it is.

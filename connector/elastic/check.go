@@ -17,7 +17,7 @@ import (
 
 // Check implements [connector.Checker].
 func (t *target) Check(ctx context.Context) []connector.Finding {
-	var findings []connector.Finding
+	findings := lanes.KeyFindings(t.unstableKey)
 	for _, name := range slices.Sorted(maps.Keys(t.clusters)) {
 		c := t.clusters[name]
 		connection := c.checkConnection(ctx)

@@ -8,7 +8,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/streamreplicator/sr/connector"
-	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
 // index is what a name in the settings stands for.
@@ -59,16 +58,4 @@ func (i index) refusal(destination string) error {
 	}
 	return fmt.Errorf("%w: the alias %s %s. Writes reach only its newest index, so an update would leave two documents, and a deletion would miss. "+
 		"Name an index, or an alias of one index that has no is_write_index and no rollover policy", connector.ErrFatal, destination, i.spread)
-}
-
-// replacesDocuments tells from the settings whether one of the flow's messages can replace or delete another.
-func replacesDocuments(s *Settings, env connector.Env) bool {
-	if s.hasKeySetting() {
-		return true
-	}
-	if source, ok := env.Flow.SourceSettings.(connector.Adder); ok {
-		return !source.OnlyAdds()
-	}
-	kind, _ := subjects.Bucket(env.Flow.Stream)
-	return env.Flow.SourceSettings != nil || kind == subjects.KeyValue
 }

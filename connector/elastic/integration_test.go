@@ -184,4 +184,10 @@ func (i *index) changingRouting() {
 	if hits := i.hits(); len(hits) != 2 || hits[0].Get("_routing").Str != "10" || hits[1].Get("_routing").Str != "10" {
 		i.t.Errorf("the index holds %v", hits)
 	}
+
+	// A deletion has no body to take the routing from.
+	unversioned := ct.Delete(31, "unversioned")
+	unversioned.Version = 0
+	a.Deliver(ct.Delete(30, "versioned"), unversioned)
+	i.expect(map[string]string{})
 }

@@ -103,10 +103,6 @@ func (s *Settings) routing() lanes.Selector {
 	return lanes.Selector{Name: "routing", Field: s.RoutingField, Header: s.RoutingHeader, Token: s.RoutingSubjectToken}
 }
 
-func (s *Settings) hasKeySetting() bool {
-	return s.KeyField != "" || s.KeyHeader != "" || s.KeySubjectToken != 0
-}
-
 // PlacingFields implements [connector.Placer].
 func (s *Settings) PlacingFields() (key, routing string) { return s.KeyField, s.RoutingField }
 

@@ -22,7 +22,7 @@ const idsPerSearch = 1000
 
 // mayLeaveStrays reports whether the settings and the source let a document's routing change untold.
 func (s *Settings) mayLeaveStrays(from connector.Origin) bool {
-	followsKey := s.RoutingSubjectToken != 0 && !s.hasKeySetting()
+	followsKey := s.RoutingSubjectToken != 0 && !s.HasKey()
 	return s.routing().IsSet() && !followsKey && !from.Retracts
 }
 
@@ -60,7 +60,7 @@ func (b *bulk) removeStrays(ctx context.Context, items []*lanes.Item) (clean []*
 			if item == nil {
 				continue
 			}
-			switch routing, err := b.actions.routing(item.Message); {
+			switch routing, err := b.actions.routing(item); {
 			case err != nil || routing == found.Routing:
 			case item.Stamp > 0 && messageOf(found.Version) > messageOf(item.Stamp):
 				newer[item] = max(newer[item], found.Version)

@@ -30,6 +30,8 @@ type target struct {
 	watches map[string]bool
 	// replaces says that a message can replace or delete another's document.
 	replaces bool
+	// unstableKey is why the flow must not start, or nil.
+	unstableKey error
 }
 
 var (
@@ -44,7 +46,8 @@ var (
 // NewTarget implements [connector.TargetSettings].
 func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	t := &target{settings: s, indices: s.Index.Chooser("index"), clusters: map[string]*cluster{}}
-	t.replaces = replacesDocuments(s, env)
+	t.replaces = s.ReplacesDocuments(&env.Flow)
+	t.unstableKey = s.RequireStableKey(&env.Flow)
 	t.watches = map[string]bool{}
 	for _, destination := range s.Index.Distinct() {
 		t.watches[destination] = true
@@ -69,6 +72,9 @@ func (s *Settings) NamesCollection(from connector.Origin) (names func(*connector
 }
 
 func (t *target) Open(ctx context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
+	if t.unstableKey != nil {
+		return nil, t.unstableKey
+	}
 	// Among several clusters, one that is down must not keep the others from starting.
 	if only := t.clusters[""]; len(t.clusters) == 1 {
 		if _, err := only.greet(ctx); err != nil {

@@ -34,7 +34,7 @@ type watch struct {
 
 func newWatch(t *target, from connector.Reader, results connector.Results) *watch {
 	w := &watch{target: t, results: results, indices: map[string]index{}, absentSince: map[string]time.Time{}}
-	w.source, _ = from.(connector.Snapshotter)
+	w.source = t.settings.Refiller(from)
 	return w
 }
 

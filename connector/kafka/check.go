@@ -29,7 +29,11 @@ func (t *target) Check(ctx context.Context) []connector.Finding {
 	for _, name := range t.settings.Topic.Distinct() {
 		findings = append(findings, checkTopic(ctx, client, name))
 	}
-	return findings
+	err = t.requireStableKey(ctx, client, false)
+	if errors.Is(err, errPolicyHidden) {
+		return append(findings, finding.Warning("target keys", err.Error(), policyRemedy))
+	}
+	return append(findings, lanes.KeyFindings(err)...)
 }
 
 func checkTopic(ctx context.Context, client *kgo.Client, name string) connector.Finding {
@@ -70,7 +74,7 @@ func describe(ctx context.Context, client *kgo.Client, name string, create bool)
 func (t *target) refuseCompacted(ctx context.Context, client *kgo.Client) error {
 	const remedy = "give each table a topic of its own, or set key_with_table: true to tell their keys apart, or false if no two are equal"
 	for _, topic := range t.settings.Topic.Shared() {
-		switch policy, err := cleanupPolicy(ctx, client, topic); {
+		switch policy, err := cleanupPolicy(ctx, client, topic, true); {
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
 			return fmt.Errorf("tables share the topic %s, and the user lacks DescribeConfigs to see whether it is compacted: grant that, or %s", topic, remedy)
 		case err != nil:
@@ -82,9 +86,35 @@ func (t *target) refuseCompacted(ctx context.Context, client *kgo.Client) error 
 	return nil
 }
 
-// cleanupPolicy lets the broker make a missing topic, as the first record would.
-func cleanupPolicy(ctx context.Context, client *kgo.Client, topic string) (string, error) {
-	if _, err := describe(ctx, client, topic, true); err != nil {
+var errPolicyHidden = errors.New("the user may not see whether the topics are compacted; in a compacted topic, a document whose key changes stays under its old key")
+
+const policyRemedy = "grant the user DescribeConfigs on the topics, or set key_never_changes: true if that is so"
+
+// requireStableKey fails if a compacted topic would keep a document under a key that it no longer has.
+// Any other topic is a log, in which the key only chooses the partition.
+func (t *target) requireStableKey(ctx context.Context, client *kgo.Client, create bool) error {
+	unstable := t.settings.RequireStableKey(&t.env.Flow)
+	if unstable == nil {
+		return nil
+	}
+	var hidden error
+	for _, topic := range t.settings.Topic.Distinct() {
+		switch policy, err := cleanupPolicy(ctx, client, topic, create); {
+		case errors.Is(err, kerr.TopicAuthorizationFailed):
+			hidden = errPolicyHidden
+		case errors.Is(err, kerr.UnknownTopicOrPartition): // it holds only its own keys
+		case err != nil:
+			return fmt.Errorf("topic %s: %w", topic, err)
+		case strings.Contains(policy, "compact"):
+			return fmt.Errorf("topic %s is compacted: %w", topic, unstable)
+		}
+	}
+	return hidden
+}
+
+// cleanupPolicy with create lets the broker make a missing topic, as the first record would.
+func cleanupPolicy(ctx context.Context, client *kgo.Client, topic string, create bool) (string, error) {
+	if _, err := describe(ctx, client, topic, create); err != nil {
 		return "", err
 	}
 	ctx, cancel := context.WithTimeout(ctx, askLimit)

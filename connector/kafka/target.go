@@ -58,6 +58,7 @@ var (
 	_ connector.Checker        = (*target)(nil)
 	_ connector.Writer         = (*writer)(nil)
 	_ connector.Sizer          = (*writer)(nil)
+	_ connector.Finisher       = (*writer)(nil)
 )
 
 // NewTarget implements [connector.TargetSettings].
@@ -91,9 +92,9 @@ func (t *target) Open(ctx context.Context, from connector.Reader, results connec
 		w.producers = append(w.producers, p)
 		idle <- p
 	}
-	err := t.ping(ctx, w.producers[0].client)
-	if err == nil && t.settings.MayCollide(from.Origin()) {
-		err = t.refuseCompacted(ctx, w.producers[0].client)
+	err := t.prepare(ctx, w.producers[0].client, from.Origin())
+	if source := t.settings.Refiller(from); source != nil && err == nil {
+		w.watch, err = t.startWatch(ctx, source, results)
 	}
 	if err != nil {
 		w.closeClients()
@@ -110,12 +111,40 @@ func (t *target) Open(ctx context.Context, from connector.Reader, results connec
 	return w, nil
 }
 
+// prepare fails if the brokers are out of reach, or a compacted topic would keep the wrong records.
+func (t *target) prepare(ctx context.Context, client *kgo.Client, from connector.Origin) error {
+	if err := t.ping(ctx, client); err != nil {
+		return err
+	}
+	if t.settings.MayCollide(from) {
+		return t.refuseCompacted(ctx, client)
+	}
+	err := t.requireStableKey(ctx, client, true)
+	if errors.Is(err, errPolicyHidden) {
+		t.env.Logger.Warn(err.Error(), "remedy", policyRemedy)
+		return nil
+	}
+	return err
+}
+
 type writer struct {
 	*lanes.Writer
 	producers []*producer
+	// watch is nil if the source cannot fill a topic again.
+	watch *watch
+}
+
+// Finish implements [connector.Finisher]. It records the topics that a short pass has just created.
+func (w *writer) Finish(ctx context.Context) {
+	if w.watch != nil {
+		w.watch.lookAgain(ctx)
+	}
 }
 
 func (w *writer) Close(ctx context.Context) error {
+	if w.watch != nil {
+		w.watch.close()
+	}
 	defer w.closeClients()
 	return w.Writer.Close(ctx)
 }

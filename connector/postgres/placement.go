@@ -21,6 +21,11 @@ func placementOf(env connector.Env) (p placement) {
 	return p
 }
 
+var _ connector.FieldTracker = (*Settings)(nil)
+
+// TracksField implements [connector.FieldTracker]. A table that does not send a column's old value is refused.
+func (s *Settings) TracksField(string) bool { return true }
+
 // keepsDocuments tells a target that holds one document for each row from one that holds a log of events.
 func keepsDocuments(env connector.Env) bool {
 	_, keeps := env.Flow.TargetSettings.(connector.Namer)

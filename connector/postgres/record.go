@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/streamreplicator/sr/connector/checkpoint"
 )
 
 // record is what the flow's slot was last set up to read, and for which target. As text it is a line
@@ -19,8 +21,8 @@ type record struct {
 	Tables map[string]recordedTable `json:"tables"`
 	// Placement is nil unless the target keeps documents.
 	Placement *placement `json:"placement,omitempty"`
-	// Destinations has the incarnation of each stream or index that is being filled.
-	Destinations map[string]string `json:"destinations,omitempty"`
+	// Destinations are the streams, indices or topics that are being filled.
+	Destinations checkpoint.Destinations `json:"destinations,omitempty"`
 	// SnapshotDue repeats the mark of the second slot, which does not survive a failover.
 	SnapshotDue bool `json:"snapshot_due,omitempty"`
 	// Floor is where documents were last moved to a new key. Earlier changes would bring back the former ids.

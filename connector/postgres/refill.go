@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"errors"
-	"maps"
 
 	"github.com/streamreplicator/sr/connector"
 )
@@ -35,13 +34,9 @@ func (r *reader) WritesTo(ctx context.Context, destinations map[string]string) e
 		return nil
 	}
 
-	replaced := replacedDestination(next.Destinations, destinations)
-	next.Destinations = map[string]string{}
-	if replaced == "" {
-		maps.Copy(next.Destinations, r.record.Destinations)
-	}
-	maps.Copy(next.Destinations, destinations)
-	if maps.Equal(next.Destinations, r.record.Destinations) {
+	var replaced string
+	next.Destinations, replaced = r.record.Destinations.With(destinations)
+	if next.Destinations == r.record.Destinations {
 		return nil
 	}
 	snapshotIsAhead := r.snapshot != nil && !r.hasBegun()
@@ -63,24 +58,12 @@ func (r *reader) WritesTo(ctx context.Context, destinations map[string]string) e
 
 	switch {
 	case refill:
-		s.env.Logger.Warn("the target is not the one that was filled, so the rows are read again", "destination", replaced)
+		s.env.Logger.Warn("the target was recreated or replaced, so the rows are read again", "destination", replaced)
 		return connector.ErrReopen
 	case replaced != "" && !s.settings.snapshots():
-		s.env.Logger.Warn("the target is not the one that was filled, and without snapshot it gets only later changes", "destination", replaced)
+		s.env.Logger.Warn("the target was recreated or replaced; without snapshot it gets only later changes", "destination", replaced)
 	}
 	return nil
-}
-
-// replacedDestination names one that cannot have what the flow has written so far, or is "".
-func replacedDestination(recorded, present map[string]string) string {
-	for name, incarnation := range present {
-		was, known := recorded[name]
-		isNew := !known && len(recorded) > 0
-		if isNew || was != "" && was != incarnation {
-			return name
-		}
-	}
-	return ""
 }
 
 func (r *reader) hasBegun() bool {

@@ -12,11 +12,12 @@ import (
 // Check implements [connector.Checker]. It sends a HEAD, since any write would be a change.
 func (t *target) Check(ctx context.Context) []connector.Finding {
 	defer t.client.Close()
+	findings := lanes.KeyFindings(t.unstableKey)
 	reply, err := t.head(ctx)
 	if err != nil {
-		return []connector.Finding{lanes.Failure(err)}
+		return append(findings, lanes.Failure(err))
 	}
-	return []connector.Finding{judgeHead(reply)}
+	return append(findings, judgeHead(reply))
 }
 
 // head returns the reply to a HEAD of target_url, whatever its status.

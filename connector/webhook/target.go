@@ -38,6 +38,8 @@ type target struct {
 	host   string
 	// setsAside says that a refused message becomes a dead letter.
 	setsAside bool
+	// unstableKey is why the flow must not start, or nil.
+	unstableKey error
 }
 
 var (
@@ -62,7 +64,7 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 	}
 	at.URL.RawQuery = strings.Trim(at.URL.RawQuery+"&"+params.Encode(), "&")
 
-	t := &target{settings: s, base: at.URL, setsAside: env.Flow.OnError == config.SetAside}
+	t := &target{settings: s, base: at.URL, setsAside: env.Flow.OnError == config.SetAside, unstableKey: s.RequireStableKey(&env.Flow)}
 	t.base.RawPath = strings.TrimSuffix(at.URL.EscapedPath(), "/") + "/"
 	t.base.Path, err = url.PathUnescape(t.base.RawPath)
 	if err != nil {
@@ -101,6 +103,9 @@ func (s *Settings) Documents(from connector.Origin) connector.Documents {
 
 // Open sends nothing: an endpoint need not answer any request but a message's.
 func (t *target) Open(_ context.Context, from connector.Reader, results connector.Results) (connector.Writer, error) {
+	if t.unstableKey != nil {
+		return nil, t.unstableKey
+	}
 	keys := t.settings.Keys(from.Origin(), lanes.Always)
 	w, presence := &writer{client: t.client}, &presence{}
 	w.Writer = lanes.Start(lanes.Config{

@@ -69,6 +69,8 @@ type reader struct {
 	began checkpoint.Checkpoint
 	// newest is the last message that Read has returned. Source.mu guards it.
 	newest checkpoint.Point
+	// settled says that Read has taken its start from the checkpoint. Source.mu guards it.
+	settled bool
 }
 
 func (r *reader) Origin() connector.Origin {
@@ -121,6 +123,9 @@ func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
 
 // begin starts reading, now that the position is settled.
 func (r *reader) begin(ctx context.Context) error {
+	r.mu.Lock()
+	r.settled = true
+	r.mu.Unlock()
 	if err := r.save(ctx, false); err != nil {
 		return err
 	}

@@ -14,3 +14,11 @@ func Failure(err error) connector.Finding {
 	}
 	return finding.Failure("target connection", err, "check target_url, target_tls, and that the server is up")
 }
+
+// KeyFindings reports the result of [Settings.RequireStableKey], if it is an error.
+func KeyFindings(err error) []connector.Finding {
+	if err == nil {
+		return nil
+	}
+	return []connector.Finding{finding.Failure("target keys", err, "")}
+}

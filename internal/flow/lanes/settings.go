@@ -27,6 +27,8 @@ type Settings struct {
 	KeyField        string `yaml:"key_field"`
 	KeyHeader       string `yaml:"key_header"`
 	KeySubjectToken int    `yaml:"key_subject_token"`
+	// KeyNeverChanges is the operator's word that no document ever gets another value in KeyField or KeyHeader.
+	KeyNeverChanges bool `yaml:"key_never_changes"`
 	// KeyWithTable puts the table's name before each key, or before none. Unless it is set,
 	// the name is there only where the rows of two tables could overwrite each other.
 	KeyWithTable *bool `yaml:"key_with_table"`
@@ -40,6 +42,9 @@ type Settings struct {
 // Check fills in the defaults, of which concurrency is the connector's, and reports every mistake.
 func (s *Settings) Check(flow *config.Flow, concurrency int, mistake config.Report) {
 	s.key().Validate(mistake)
+	if s.KeyNeverChanges && s.KeyField == "" && s.KeyHeader == "" {
+		mistake("key_never_changes", "has no effect without key_field or key_header")
+	}
 	if s.Concurrency = cmp.Or(s.Concurrency, concurrency); s.Concurrency < 1 || s.Concurrency > maxConcurrency {
 		mistake("concurrency", "must be from 1 to %d", maxConcurrency)
 	}
