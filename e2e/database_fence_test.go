@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -135,16 +136,21 @@ func TestIntegrationPostgresWriterThatWakesStoresNothingStale(t *testing.T) {
 			s, target := newShop(t, "wal_sender_timeout=0"), natstest.Server(t)
 			target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Duplicates: 100 * time.Millisecond, AllowBatchPublish: batches})
 			v := &versioned{t: t, target: target, field: "data.v"}
-			config := s.config(target.URL(), "no_target_create: true")
+			link, targetLink := natstest.NewLink(t, 0, s.pg.Address), target.Link(0)
+			config := s.config(targetLink.URL(), "no_target_create: true")
 
-			first := s.replicate(config)
+			first := s.replicate(strings.Replace(config, s.pg.Address, link.Addrs[0], 1))
 			s.sql("insert into orders values (1, 1)")
 			v.await(1)
 			s.awaitConfirmed()
 			first.Signal(syscall.SIGSTOP)
-			s.sql("update orders set v = 2")
-			s.await("the change to reach the frozen process", "select sent_lsn >= '%s' from pg_stat_replication", s.sql("select pg_current_wal_lsn()"))
-			// The server gives up on it, as wal_sender_timeout would make it.
+			const noteSize = 1500
+			before := link.Received()
+			s.sql("update orders set v = 2, note = repeat('y', %d)", noteSize)
+			natstest.Eventually(t, natstest.Patience, "the change to be sent", func() bool { return link.Received() > before+noteSize })
+			s.await("the commit to be sent", "select sent_lsn >= '%s' from pg_stat_replication", s.sql("select pg_current_wal_flush_lsn()"))
+			// The server gives up on the frozen process, which does not hear of that before it has written the change.
+			link.Hold()
 			s.sql("select pg_terminate_backend(pid, 30000) from pg_stat_replication")
 
 			s.sql("update orders set v = 3")
@@ -153,7 +159,10 @@ func TestIntegrationPostgresWriterThatWakesStoresNothingStale(t *testing.T) {
 			second.Stop()
 			awaitForgottenIDs(t, target)
 
+			before = targetLink.Sent()
 			first.Signal(syscall.SIGCONT)
+			natstest.Eventually(t, natstest.Patience, "the stale write", func() bool { return targetLink.Sent() > before+noteSize })
+			link.Heal()
 			s.sql("update orders set v = 4")
 			v.await(4)
 			if got := v.stored(); !slices.Equal(got, []int64{1, 2, 3, 4}) {

@@ -156,13 +156,20 @@ func FuzzAppendString(f *testing.F) {
 }
 
 func BenchmarkDecode(b *testing.B) {
-	d := testDecoder(b, describe(), begin(1))
-	message := insert(123456, "a name of a usual length, such as an address has")
-	b.ReportAllocs()
-	for b.Loop() {
-		if err := d.decode(message); err != nil || len(taken(d)) != 1 {
-			b.Fatal(err)
-		}
+	for name, value := range map[string]string{
+		"small": "a name of a usual length, such as an address has",
+		"100KB": strings.Repeat(`{"é": "0123456789abcdef0123456789abcdef"}, `, 2300),
+	} {
+		b.Run(name, func(b *testing.B) {
+			d := testDecoder(b, describe(), begin(1))
+			message := insert(123456, value)
+			b.ReportAllocs()
+			for b.Loop() {
+				if err := d.decode(message); err != nil || len(taken(d)) != 1 {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }
 

@@ -13,8 +13,10 @@ const (
 	wordSize = 8
 	// eachByte times a byte is a word that has it in every place.
 	eachByte = 0x0101010101010101
-	// wordRoom holds a word whose bytes all take the longest escape, and a word that is written past it.
-	wordRoom = wordSize*len(`\u0000`) + wordSize
+	// placeMask covers every place in a word whose bytes all take the longest escape, \u0000.
+	placeMask = 63
+	// wordRoom holds a word that is written at any of those places.
+	wordRoom = placeMask + wordSize
 )
 
 // appendString appends text as a JSON string, and replaces what is not UTF-8. Quoting is
@@ -42,20 +44,21 @@ func appendWords(dst, text []byte) (_, rest []byte) {
 			out = slices.Grow(out[:end], wordRoom)
 			out = out[:cap(out)]
 		}
+		room := (*[wordRoom]byte)(out[end:])
 		word := binary.LittleEndian.Uint64(text)
-		binary.LittleEndian.PutUint64(out[end:], word)
+		binary.LittleEndian.PutUint64(room[:], word)
 		// Each escape moves the bytes behind it along, so they are written again.
+		// The masks change no value. They spare the compiler its checks of bounds.
+		added := 0
 		for marks := needEscape(word); marks != 0; marks &= marks - 1 {
-			i := bits.TrailingZeros64(marks) / 8
-			if letter := escapeLetter(text[i]); letter != 0 {
-				out[end+i], out[end+i+1] = '\\', letter
-				end++
-			} else {
-				end = len(appendUnquoted(out[:end+i], text[i:i+1])) - i - 1
-			}
-			binary.LittleEndian.PutUint64(out[end+i+1:], word>>(8*i)>>8)
+			i := bits.TrailingZeros64(marks) / 8 & (wordSize - 1)
+			fromHere := word >> (8 * i)
+			e := &escapes[byte(fromHere)&0x7f]
+			binary.LittleEndian.PutUint64(room[(i+added)&placeMask:], e.text)
+			added += e.added
+			binary.LittleEndian.PutUint64(room[(i+added+1)&placeMask:], fromHere>>8)
 		}
-		end += wordSize
+		end += wordSize + added
 	}
 	// The last word may have ended within a character.
 	for len(text) > 0 && !utf8.RuneStart(text[0]) {
@@ -77,17 +80,18 @@ func needEscape(word uint64) uint64 {
 	return topBits &^ (word | notControl&notQuote&notBackslash)
 }
 
-// escapeLetter is what follows the backslash for the common characters that need one, and 0 for any other.
-func escapeLetter(c byte) byte {
-	switch c {
-	case '"', '\\':
-		return c
-	case '\n':
-		return 'n'
-	case '\r':
-		return 'r'
-	case '\t':
-		return 't'
-	}
-	return 0
+// escape is how JSON writes a character, as a word, and how many bytes longer that is than the character.
+type escape struct {
+	text  uint64
+	added int
 }
+
+// escapes has the library's form of each ASCII character.
+var escapes = func() (all [utf8.RuneSelf]escape) {
+	for c := range all {
+		var word [wordSize]byte
+		length := copy(word[:], appendUnquoted(nil, []byte{byte(c)}))
+		all[c] = escape{binary.LittleEndian.Uint64(word[:]), length - 1}
+	}
+	return all
+}()
