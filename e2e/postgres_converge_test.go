@@ -97,6 +97,11 @@ func (d *dealtDatabase) Faults() []converge.Fault {
 	return []converge.Fault{
 		{Name: "crash the server", Inflict: func(*converge.Scene) { d.pg.Restart(d.t) }},
 		{Name: "replay from an earlier position", Inflict: d.replay},
+		{Name: "attach partitions with rows in them", Inflict: func(*converge.Scene) {
+			for _, table := range d.tables {
+				d.sql(table.rebuildPartition())
+			}
+		}},
 		{Name: "widen a primary key", Inflict: func(s *converge.Scene) {
 			table := d.tables[s.Random.IntN(len(d.tables))]
 			d.sql(table.widen() + fmt.Sprintf("delete from %s where id %% 7 = %d", table.name, s.Random.IntN(7)))
@@ -210,6 +215,20 @@ func (t *dealtTable) widen() string {
 		}
 	}
 	return ""
+}
+
+// rebuildPartition returns statements that move a partition's rows to a new one, as pg_partman does. Only their deletion is published.
+func (t *dealtTable) rebuildPartition() string {
+	if !t.partitioned {
+		return "select"
+	}
+	identity := "default"
+	if t.full {
+		identity = "full"
+	}
+	return fmt.Sprintf(`create table fresh (like %[1]s including defaults); alter table fresh replica identity %[2]s;
+		insert into fresh select * from %[1]s_low; delete from %[1]s_low; set constraints all immediate; drop table %[1]s_low;
+		alter table fresh rename to %[1]s_low; alter table %[1]s attach partition %[1]s_low for values from (minvalue) to (%[3]d)`, t.name, identity, dealtIDs/2)
 }
 
 // dealText is an expression for a value that is null, short, or long enough to be stored out of line.

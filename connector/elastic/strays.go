@@ -53,7 +53,7 @@ func (b *bulk) removeStrays(ctx context.Context, items []*lanes.Item) (clean []*
 	for index, byID := range sought {
 		copies, err := b.cluster.findCopies(ctx, index, slices.Collect(maps.Keys(byID)))
 		if err != nil {
-			return nil, nil, fmt.Errorf("look for documents whose routing has changed, which takes leave to refresh and read index %s: %w", index, err)
+			return nil, nil, fmt.Errorf("search index %s for documents whose routing has changed (the user must be allowed to refresh and read it): %w", index, err)
 		}
 		for _, found := range copies {
 			item := byID[found.ID]

@@ -146,7 +146,7 @@ func (w *watch) wrote(ctx context.Context, destination, concrete string) error {
 	return err
 }
 
-var errNotInspected = errors.New("the cluster took the write, and then did not say what its index is")
+var errNotInspected = errors.New("the cluster took the write, but did not answer when asked whether the index is an alias")
 
 // requireOneIndex is all that can be done about an alias that the user may not look at.
 func (w *watch) requireOneIndex(destination, concrete string) error {

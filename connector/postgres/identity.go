@@ -102,7 +102,7 @@ const signatureOfC = `
 (with recursive members (oid) as (
     select c.oid union all select inhrelid from pg_inherits join members on inhparent = members.oid where c.relkind = 'p')
   select string_agg(distinct concat(m.oid = c.oid, m.relreplident, array(
-      select concat(attname, indimmediate) from pg_index join pg_attribute on attrelid = indrelid and attnum = any (indkey[0:indnkeyatts - 1])
+      select concat(attname, atttypid, indimmediate) from pg_index join pg_attribute on attrelid = indrelid and attnum = any (indkey[0:indnkeyatts - 1])
       where indrelid = m.oid and case m.relreplident when 'i' then indisreplident else indisprimary end order by attname)), ' ')
   from members join pg_class m using (oid))`
 

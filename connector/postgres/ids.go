@@ -56,8 +56,8 @@ func (s *source) requireSameIDs(v survey) error {
 	for _, form := range forms {
 		if other := (idForm{form.table, !form.withTable}); !asked && v.record.hasLine(other.String()) {
 			return fmt.Errorf("%w: the documents of table %s have ids such as %s, and would now get %s, so the present ones would never be updated or deleted. "+
-				"To keep the ids, set key_with_table: %t. Bare keys serve only if no two tables in one index or URL have equal ones; "+
-				"otherwise keep the tables apart, or set it to true and fill the target afresh",
+				"To keep the ids, set key_with_table: %t. With false, tables that share an index or URL must have no key in common. "+
+				"If they do, give each its own, or set it to true and fill the target afresh",
 				connector.ErrFatal, form.table, other.example(), form.example(), other.withTable)
 		}
 	}

@@ -55,9 +55,7 @@ func (r *reader) prepare(ctx context.Context) (slot string, err error) {
 	}
 	s.sawSlot.Store(true)
 	found.slot, err = s.findSlot(ctx, r.db)
-	if floor := r.record.Floor; floor <= found.slot.end {
-		found.slot.confirmed = max(found.slot.confirmed, floor)
-	}
+	found.slot.confirmed = max(found.slot.confirmed, r.record.Floor)
 	return s.slot, err
 }
 
@@ -67,8 +65,15 @@ func (r *reader) warnOfChanges() {
 	if r.found.slot.exists && len(unread) > 0 {
 		log.Warn("tables are new to the flow or its publication, and their earlier changes are not copied", "tables", fmt.Sprint(unread))
 	}
+	for _, t := range r.found.attached {
+		if t.wants.read {
+			log.Info("a partition was attached with rows in it, so the tables are read again", "table", t.String())
+		} else {
+			log.Warn("a partition was attached with rows in it; without snapshot those rows are not copied", "table", t.String())
+		}
+	}
 	if len(r.found.rekeyed) > 0 {
-		log.Warn("tables have a new key, and the events under the former one get no deletions", "tables", fmt.Sprint(r.found.rekeyed))
+		log.Warn("tables have a new key; no deletions are sent under the old one", "tables", fmt.Sprint(r.found.rekeyed))
 	}
 }
 
@@ -93,10 +98,10 @@ func (r *reader) publish(ctx context.Context) (err error) {
 		return nil
 	}
 	if _, err := r.db.Exec(ctx, statements); err != nil {
-		return fmt.Errorf("set up publication %s, which takes the owner of its tables with CREATE on the database: %w", s.publication, classify(err))
+		return fmt.Errorf("set up publication %s (the role must own its tables, and have CREATE on the database): %w", s.publication, classify(err))
 	}
 	if len(found.lapsed) > 0 {
-		s.env.Logger.Warn("the publication had stopped carrying these, so the rows are read again; those that have gone since get no deletions",
+		s.env.Logger.Warn("the publication had lost tables or operations, so the rows are read again; rows that were deleted meanwhile stay in the target",
 			"lapsed", strings.Join(found.lapsed, ", "))
 	}
 	s.env.Logger.Info("set up the publication", "publication", s.publication, "tables", fmt.Sprint(found.tables))

@@ -110,7 +110,7 @@ func (s *source) requireUnbroken(v survey) error {
 	if allRead || !slices.ContainsFunc(v.lapsed, func(name string) bool { return !isRead(name) }) {
 		return nil
 	}
-	return fmt.Errorf("%w: publication %s no longer carries %s: a table was replaced, or the publication altered, and changes since then have been missed. "+
+	return fmt.Errorf("%w: publication %s no longer carries %s. A table was replaced or the publication was altered, and the changes since then have been missed. "+
 		"To read the rows as they now are, set snapshot: true. To go on without those changes, run: %s",
 		connector.ErrFatal, s.publication, strings.Join(v.lapsed, ", "), s.publishStatements(v.publication, v.tables))
 }

@@ -145,10 +145,21 @@ func (r *reader) watch(ctx context.Context) error {
 		return err
 	}
 	p, err := r.source.findPublication(ctx, r.db)
-	if err == nil && !p.carriesAllOf(r.found.publication) {
-		err = fmt.Errorf("publication %s has been dropped or narrowed", r.source.publication)
+	switch {
+	case err != nil:
+		return err
+	case !p.carriesAllOf(r.found.publication):
+		return fmt.Errorf("publication %s has been dropped or narrowed", r.source.publication)
+	case r.source.env.DryRun || r.isSnapshotDue(): // a new attempt would start the snapshot over
+		return nil
 	}
-	return err
+	return r.db.requireSamePartitions(ctx, r.found.tables)
+}
+
+func (r *reader) isSnapshotDue() bool {
+	r.recording.Lock()
+	defer r.recording.Unlock()
+	return r.record.SnapshotDue
 }
 
 // settleSnapshot records the end of the snapshot, once the target has confirmed it.

@@ -25,7 +25,8 @@ type record struct {
 	Destinations checkpoint.Destinations `json:"destinations,omitempty"`
 	// SnapshotDue repeats the mark of the second slot, which does not survive a failover.
 	SnapshotDue bool `json:"snapshot_due,omitempty"`
-	// Floor is where documents were last moved to a new key. Earlier changes would bring back the former ids.
+	// Floor is where the last snapshot was taken. A slot that goes back must not repeat earlier
+	// changes: they would undo what only the snapshot told, such as a new key or an attached row.
 	Floor pglogrepl.LSN `json:"floor,omitempty"`
 }
 
@@ -33,6 +34,8 @@ type recordedTable struct {
 	OID uint32 `json:"oid"`
 	// Membership changes when the table is taken out of somebody else's publication and put back.
 	Membership uint32 `json:"membership,omitempty"`
+	// Attachments are as in [table].
+	Attachments []int64 `json:"attachments,omitempty"`
 	// Keys are those that its documents may have, the present one last.
 	Keys [][]keyColumn `json:"keys,omitempty"`
 }
@@ -68,11 +71,14 @@ func (r record) lacks(tables []table) []table {
 
 // recordOf is the record of an attempt that has found v.
 func (s *source) recordOf(v survey, snapshotDue bool) record {
-	r := record{Tables: map[string]recordedTable{}, Destinations: v.record.Destinations, SnapshotDue: snapshotDue, Floor: v.record.Floor}
+	r := record{Tables: map[string]recordedTable{}, Destinations: v.record.Destinations, SnapshotDue: snapshotDue}
+	if v.record.Floor <= v.slot.end { // otherwise it is from a history that a failover has undone
+		r.Floor = v.record.Floor
+	}
 	lines := s.settings.changes()
 	for _, t := range v.tables {
 		lines = append(lines, t.quoted())
-		entry := recordedTable{OID: t.oid, Membership: t.membership}
+		entry := recordedTable{OID: t.oid, Membership: t.membership, Attachments: t.attachments}
 		for _, key := range append(slices.Clone(t.formerKeys), t.key) {
 			if len(key) > 0 {
 				entry.Keys = append(entry.Keys, t.recordedKey(key))
@@ -97,11 +103,10 @@ func (r record) afterSnapshot(lsn pglogrepl.LSN) record {
 	for name, t := range r.Tables {
 		if len(t.Keys) > 1 {
 			t.Keys = t.Keys[len(t.Keys)-1:]
-			r.Floor = lsn
 		}
 		tables[name] = t
 	}
 	r.Tables = tables
-	r.SnapshotDue = false
+	r.SnapshotDue, r.Floor = false, lsn
 	return r
 }

@@ -16,6 +16,7 @@ func TestIntegrationRecord(t *testing.T) {
 	startHost(t).run(t, map[string]func(*database){
 		"a table added, with a file":    func(d *database) { addedUnderForeignPublication(d, d.TempDir()) },
 		"a table added, with no file":   func(d *database) { addedUnderForeignPublication(d, "") },
+		"attached partitions":           attachedPartitions,
 		"a recreated target":            recreatedTarget,
 		"the first release's comment":   releasedComment,
 		"the first release's slot file": releasedFile,
@@ -45,6 +46,44 @@ func addedUnderForeignPublication(d *database, stateStore string) {
 	if left := d.sql("select count(*) from pg_largeobject_metadata"); left != "0" {
 		d.Errorf("%s large objects are left", left)
 	}
+}
+
+func attachedPartitions(d *database) {
+	d.sql("create table t (id int primary key) partition by range (id); create table rest partition of t default; insert into t values (1)")
+	d.settings.Snapshot = true
+	d.drain()
+
+	// One that is attached empty costs no snapshot, whatever it gets later.
+	d.sql("create table tens (like t including all); alter table t attach partition tens for values from (10) to (20)")
+	d.sql("insert into t values (10)")
+	d.sql("create table twenties partition of t for values from (20) to (30); insert into t values (20)")
+	d.expect(d.drain(), `INSERT 10 {"id":10}`, `INSERT 20 {"id":20}`)
+	d.sql("drop table twenties")
+
+	// Rows are moved out of the default partition. Only their deletion is published.
+	slot := d.source().slot
+	d.sql("select pg_copy_logical_replication_slot('%s', '%[1]s_then')", slot)
+	r := d.open()
+	d.sql(`create table ones (like t including all); with moved as (delete from rest returning *) insert into ones select * from moved;
+		alter table t attach partition ones for values from (0) to (10)`)
+	if _, err := r.Rest(); !errors.Is(err, connector.ErrReopen) {
+		d.Fatalf("the running flow ended with %v", err)
+	}
+	r.Stop()
+	d.expect(d.drain(), `DELETE 1 {"id":1}`, `READ 1 {"id":1}`, `READ 10 {"id":10}`)
+
+	// A crash takes the slot back. The deletion must not come again, since no snapshot would follow it.
+	d.sql("select pg_drop_replication_slot('%s'), pg_copy_logical_replication_slot('%[1]s_then', '%[1]s')", slot)
+	d.expect(d.drain())
+
+	d.sql("alter table t detach partition tens; insert into tens values (11)")
+	d.sql("alter table t attach partition tens for values from (10) to (20)")
+	d.expect(d.drain(), `READ 1 {"id":1}`, `READ 10 {"id":10}`, `READ 11 {"id":11}`)
+
+	// An update that is rolled back makes a row look as if a later command had written it.
+	d.sql("drop table ones, tens; create table late (like t including all); insert into late values (30); alter table t attach partition late for values from (30) to (40)")
+	d.sql("begin; do $$ begin for i in 1..100 loop insert into t values (100 + i); end loop; end $$; update late set id = 31; rollback")
+	d.expect(d.drain(), `READ 30 {"id":30}`)
 }
 
 func recreatedTarget(d *database) {

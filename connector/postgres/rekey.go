@@ -24,13 +24,31 @@ const fillAfresh = "empty the target, run sr admin drop-slot for this flow, and 
 type keyColumn struct {
 	Name   string `json:"name"`
 	Number int    `json:"number"`
+	// Kind is the same for types that write a value alike.
+	Kind string `json:"kind"`
+}
+
+const (
+	numberKind = "number"
+	textKind   = "text"
+	// kindOfType is the kind of a row of pg_type. A domain has the output function of its base type.
+	kindOfType = `case typcategory when 'N' then '` + numberKind + `' when 'S' then '` + textKind + `' when 'E' then '` + textKind + `' else typoutput::text end`
+)
+
+// keepsText reports whether a key's text can have stayed the same, now that the column is of that kind.
+// Text can hold any value as it was, but in a key of several columns a number then gains quotes.
+func (c keyColumn) keepsText(kind string, alone bool) bool {
+	hasText := c.Kind == textKind || kind == textKind
+	hasNumber := c.Kind == numberKind || kind == numberKind
+	return c.Kind == kind || hasText && (alone || !hasNumber)
 }
 
 // recordedKey is how the record holds a key of the table.
 func (t table) recordedKey(names []string) []keyColumn {
 	key := make([]keyColumn, len(names))
 	for i, name := range names {
-		key[i] = keyColumn{name, t.keyNumbers[slices.Index(t.key, name)]}
+		at := slices.Index(t.key, name)
+		key[i] = keyColumn{name, t.keyNumbers[at], t.keyKinds[at]}
 	}
 	return key
 }
@@ -42,7 +60,7 @@ func (t table) withinKey(recorded []keyColumn, sameTable bool) (names []string, 
 		if i < 0 && sameTable {
 			i = slices.Index(t.keyNumbers, column.Number)
 		}
-		if i < 0 {
+		if i < 0 || !column.keepsText(t.keyKinds[i], len(recorded) == 1) {
 			return nil, false
 		}
 		names = append(names, t.key[i])
@@ -88,6 +106,10 @@ func keyChanged(t table, former []keyColumn, widened bool) error {
 	if widened {
 		remedy = "Set snapshot: true, and they are moved to their new ids"
 	}
-	return fmt.Errorf("%w: the key of table %s has changed from (%s) to (%s), so its documents would never be updated or deleted. %s",
-		connector.ErrFatal, t, was, strings.Join(t.key, ", "), remedy)
+	change := fmt.Sprintf("from (%s) to (%s)", was, strings.Join(t.key, ", "))
+	if slices.Equal(names, t.key) {
+		change = fmt.Sprintf("its type in (%s)", was)
+	}
+	return fmt.Errorf("%w: the key of table %s has changed %s, so its documents would never be updated or deleted. %s",
+		connector.ErrFatal, t, change, remedy)
 }

@@ -20,6 +20,7 @@ func TestIntegrationOneDocumentForEachRow(t *testing.T) {
 		"a key widened under the flow":  widenedWhileReading,
 		"a move that is interrupted":    interruptedMove,
 		"a key that is replaced":        replacedKey,
+		"a key of another type":         retypedKey,
 		"a partition's own identity":    partitionIdentity,
 	})
 }
@@ -116,6 +117,21 @@ func replacedKey(d *database) {
 	d.target = nil
 	d.sql("delete from t where code = 1")
 	d.expect(d.drain(), `DELETE 1 {"code":1}`)
+}
+
+func retypedKey(d *database) {
+	d.narrowTable("default")
+	for _, sameText := range []string{"int8", "text", "int4"} {
+		d.sql("alter table t alter id type %s using id::%[1]s", sameText)
+		d.expect(d.drain())
+	}
+	r := d.open()
+	d.sql("alter table t add new uuid not null default gen_random_uuid(); alter table t drop id; alter table t rename new to id; alter table t add primary key (id)")
+	if _, err := r.Rest(); !errors.Is(err, connector.ErrReopen) {
+		d.Fatalf("the running flow ended with %v", err)
+	}
+	r.Stop()
+	_ = d.refused("has changed its type in (id)")
 }
 
 func partitionIdentity(d *database) {

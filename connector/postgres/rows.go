@@ -73,7 +73,7 @@ func (d *decoder) update(r *relation) error {
 // vacate deletes the old row's document. The ID of its last message ends in suffix.
 func (d *decoder) vacate(r *relation, suffix string) error {
 	if !hasAll(d.old, r.key) && len(r.table.key) > 0 && len(r.table.partitions) > 0 && keepsDocuments(d.env) {
-		return fmt.Errorf("%w: a row of table %s was deleted or moved while its replica identity lacked the key, so its document cannot be named. To go on, %s",
+		return fmt.Errorf("%w: a row of table %s was deleted or moved while its replica identity lacked the key, so its document cannot be found. To go on, %s",
 			connector.ErrFatal, r.table, fillAfresh)
 	}
 	id := append(d.id, suffix...)

@@ -72,8 +72,8 @@ func (s *source) firstOrLost() error {
 		// The mark goes first, since a flow that is waiting starts as soon as it sees its slot.
 		statement = fmt.Sprintf("SELECT pg_create_physical_replication_slot(%s); %s", quoteText(s.slot+snapshotSuffix), statement)
 	}
-	return fmt.Errorf("slot %s does not exist, and publication %s is somebody else's, so nothing tells a first start from a lost slot, "+
-		"whose changes have been missed. To start from now on, run: %s", s.slot, s.publication, statement)
+	return fmt.Errorf("slot %s does not exist. Since sr did not make publication %s, it cannot tell whether this is the first start "+
+		"or the slot was lost with unread changes. To start from now on, run: %s", s.slot, s.publication, statement)
 }
 
 func (s *source) requireSlot(v slot) error {

@@ -95,7 +95,7 @@ func foreignPublication(d *database) {
 func unrecordedSlot(d *database) {
 	d.sql("create table t (id int primary key); insert into t values (1); create publication theirs for table t")
 	d.settings.Publication, d.settings.Snapshot = "theirs", true
-	_, remedy, _ := strings.Cut(d.refused("nothing tells a first start from a lost slot").Error(), "run: ")
+	_, remedy, _ := strings.Cut(d.refused("cannot tell whether this is the first start").Error(), "run: ")
 	d.sql("%s", remedy)
 	d.expect(d.drain(), `READ 1 {"id":1}`)
 	d.sql("insert into t values (2)")

@@ -22,7 +22,7 @@ const (
 	unlimitedRetention = "max_slot_wal_keep_size is unlimited, so the server keeps WAL for a stopped or stalled flow until its disk is full"
 	retentionRemedy    = "set max_slot_wal_keep_size to what the disk can spare, and alert on replicator_lag_bytes"
 
-	noRecord     = "on a standby, with somebody else's publication, the flow cannot record what it reads, so it does not notice an added table, a changed key or a recreated target"
+	noRecord     = "the flow has nowhere to record its tables, since the server is a standby and sr did not make the publication; it will not notice an added table, a changed key or a recreated target"
 	recordRemedy = "set state_store in a flow that is not elected, or read from the primary"
 )
 
@@ -114,6 +114,8 @@ type survey struct {
 	record record
 	// rekeyed are the tables whose events go on under a new key.
 	rekeyed []string
+	// attached are the tables that have a new partition which came with rows.
+	attached []table
 }
 
 func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
@@ -150,6 +152,10 @@ func (s *source) survey(ctx context.Context, db catalog) (v survey, err error) {
 		return v, s.firstOrLost()
 	}
 	err = cmp.Or(s.requireUnbroken(v), s.requireSameIDs(v), s.requireSamePlacement(v), s.followKeys(&v))
+	if err != nil {
+		return v, err
+	}
+	v.attached, err = db.withAttachedRows(ctx, v)
 	return v, err
 }
 
@@ -187,9 +193,9 @@ func (v survey) added() []table {
 }
 
 // wantsSnapshot is true for a new slot, after an interrupted snapshot, for a recreated target,
-// when a table has been added or its key widened, and after missed changes.
+// when a table or a partition with rows has been added or a key widened, and after missed changes.
 func (s *source) wantsSnapshot(v survey) bool {
-	added := slices.ContainsFunc(v.added(), func(t table) bool { return t.wants.read })
+	added := slices.ContainsFunc(slices.Concat(v.added(), v.attached), func(t table) bool { return t.wants.read })
 	widened := slices.ContainsFunc(v.tables, func(t table) bool { return len(t.formerKeys) > 0 })
 	due := v.slot.snapshotDue || v.record.SnapshotDue
 	return s.settings.snapshots() && (!v.slot.exists || due || added || widened || len(v.lapsed) > 0)

@@ -52,14 +52,17 @@ type table struct {
 	// partitions are those at any depth.
 	partitions []uint32
 	leaves     []leaf
+	// attachments are the transactions that made them partitions.
+	attachments []int64
 	// signature changes with its key and its replica identities.
 	signature string
 
 	// columns are those that logical replication sends, and generated those that it sends only if asked to.
 	columns, generated []string
-	// key names a row. keyNumbers are the catalog's for its columns.
+	// key names a row. keyNumbers are the catalog's for its columns, and keyKinds are as in [keyColumn].
 	key             []string
 	keyNumbers      []int
+	keyKinds        []string
 	keyIsDeferrable bool
 	// formerKeys are those that its documents have yet to be moved from, the narrowest first.
 	formerKeys [][]string
@@ -104,8 +107,8 @@ func (c catalog) tables(ctx context.Context, settings *Settings) ([]table, error
 		batch.Queue(tableQuery, name.schema.written, name.schema.folded, name.table.written, name.table.folded).QueryRow(func(row pgx.Row) error {
 			t := table{wants: setOf(settings.operationsOf(text))}
 			var isTable bool
-			err := row.Scan(&t.oid, &t.schema, &t.name, &isTable, &t.partitioned, &t.owned, &t.readable, &t.reachable, &t.secured, &t.partitions,
-				&t.columns, &t.generated, &t.selectable, &t.key, &t.keyNumbers, &t.keyIsDeferrable, &t.unique, &t.deferred, &t.leaves, &t.signature)
+			err := row.Scan(&t.oid, &t.schema, &t.name, &isTable, &t.partitioned, &t.owned, &t.readable, &t.reachable, &t.secured, &t.partitions, &t.attachments,
+				&t.columns, &t.generated, &t.selectable, &t.key, &t.keyNumbers, &t.keyKinds, &t.keyIsDeferrable, &t.unique, &t.deferred, &t.leaves, &t.signature)
 			switch earlier, twice := found[t.oid]; {
 			case errors.Is(err, pgx.ErrNoRows):
 				refusal = fmt.Errorf("table %s.%s does not exist in database %s", name.schema.written, name.table.written, c.Config().Database)
@@ -138,6 +141,7 @@ func (c catalog) tables(ctx context.Context, settings *Settings) ([]table, error
 const tableQuery = `
 select c.oid, n.nspname, c.relname, c.relkind in ('r', 'p'), c.relkind = 'p',
   pg_has_role(c.relowner, 'usage'), has_table_privilege(c.oid, 'select'), has_schema_privilege(n.oid, 'usage'), row_security_active(c.oid), family[2:],
+  array(select distinct xmin::text::int8 from pg_inherits where inhparent = any (family) and c.relkind = 'p' order by 1),
   attributes.*, key.*, uniques.*,
   (select coalesce(json_agg(json_build_object(
       'Name', leaf.oid::regclass::text, 'Full', leaf.relreplident = 'f', 'Logged', leaf.relpersistence = 'p', 'Toasts', leaf.reltoastrelid <> 0,
@@ -152,8 +156,9 @@ from pg_class c join pg_namespace n on n.oid = c.relnamespace,
       array_agg(attname::text) filter (where attgenerated <> ''),
       array_agg(attname::text) filter (where has_column_privilege(c.oid, attnum, 'select'))
     from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped) attributes,
-  lateral (select array_agg(attname::text order by attnum), array_agg(attnum order by attnum), coalesce(bool_or(not indimmediate), false)
-    from pg_index join pg_attribute on attrelid = indrelid and attnum = any (indkey[0:indnkeyatts - 1])
+  lateral (select array_agg(attname::text order by attnum), array_agg(attnum order by attnum), array_agg(` + kindOfType + ` order by attnum),
+      coalesce(bool_or(not indimmediate), false)
+    from pg_index join pg_attribute on attrelid = indrelid and attnum = any (indkey[0:indnkeyatts - 1]) join pg_type on pg_type.oid = atttypid
     where indrelid = c.oid and case c.relreplident when 'i' then indisreplident else indisprimary end) key,
   lateral (select array_agg(attname::text) filter (where indimmediate), array_agg(attname::text) filter (where not indimmediate)
     from pg_index join pg_attribute on attrelid = indrelid and attnum = indkey[0]

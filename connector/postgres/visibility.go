@@ -19,8 +19,8 @@ const alterLimit = time.Second
 // viewLife is far less than it takes a server to use up half of its transaction ids.
 const viewLife = 5 * time.Minute
 
-var errNotVisible = errors.New("a transaction is in the log, and other sessions still do not see it: " +
-	"it waits for a synchronous standby, which must not be sr; see synchronous_standby_names")
+var errNotVisible = errors.New("a row cannot be looked up, since its transaction still waits for a synchronous standby: " +
+	"check that the standby is up, and that synchronous_standby_names does not match sr")
 
 // view is which transactions a query sees.
 type view struct {
