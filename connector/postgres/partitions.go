@@ -65,11 +65,13 @@ func (c catalog) withAttachedRows(ctx context.Context, v survey) (grown []table,
 	return grown, nil
 }
 
-// olderRowsQuery gives, for each partition, a condition for its rows from a transaction or command before the attachment.
-// A row with an xmax counts too, since an update that was rolled back has overwritten its cmin.
+// olderRowsQuery gives, for each partition, a condition for the rows that may be from before its attachment.
 // The partition is read through its table, since that is what the role has been granted.
+//
+// Within the attaching transaction, cmin orders the commands. It proves nothing if it is 0, as
+// recovery leaves it, or if the row has an xmax: an update that was rolled back has overwritten it.
 const olderRowsQuery = `
-select format('(%s) and (age(xmin) > age(%L::xid) or xmin = %2$L::xid and (cmin::text::int8 < %s or xmax <> 0))',
+select format('(%s) and (age(xmin) > age(%L::xid) or xmin = %2$L::xid and not (%s > 0 and cmin::text::int8 > %3$s and xmax = 0))',
   coalesce(pg_get_partition_constraintdef(inhrelid), 'true'), xmin, cmin)
 from pg_inherits where inhparent = any ($1) and xmin::text::int8 = any ($2)`
 

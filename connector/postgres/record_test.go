@@ -86,6 +86,17 @@ func attachedPartitions(d *database) {
 	d.expect(d.drain(), `READ 30 {"id":30}`)
 }
 
+func TestIntegrationAnAttachmentIsNoticedAfterACrash(t *testing.T) {
+	h := startHost(t)
+	d := h.database(t)
+	d.sql("create table t (id int primary key) partition by range (id)")
+	d.settings.Snapshot = true
+	d.drain()
+	d.sql("create table ones (like t including all); insert into ones values (1); alter table t attach partition ones default")
+	h.Restart(t)
+	d.expect(d.drain(), `READ 1 {"id":1}`)
+}
+
 func recreatedTarget(d *database) {
 	d.sql("create table t (id int primary key); insert into t values (1)")
 	d.settings.Snapshot = true
