@@ -19,6 +19,7 @@ func TestIntegrationOneDocumentForEachRow(t *testing.T) {
 		"a key that is widened in full": func(d *database) { widenedKey(d, "full") },
 		"a key widened under the flow":  widenedWhileReading,
 		"a move that is interrupted":    interruptedMove,
+		"a key visited during a move":   visitDuringAMove,
 		"a key that is replaced":        replacedKey,
 		"a key of another type":         retypedKey,
 		"a partition's own identity":    partitionIdentity,
@@ -102,6 +103,28 @@ func interruptedMove(d *database) {
 	d.eventually("the slot to be free", "select not active from pg_replication_slots where slot_name = '%s'", d.source().slot)
 	d.sql("delete from t where id in (1, 3)")
 	d.expectHeld(held.apply(d.drain()), documents{"[2,0]": `{"id":2,"part":0}`})
+}
+
+// A stream drops a message whose ID it has seen, so the second snapshot must not have the first one's.
+func visitDuringAMove(d *database) {
+	d.sql("create table t (id int primary key deferrable, part int); alter table t replica identity full; insert into t values (1, 0), (2, 0)")
+	d.settings.Snapshot = true
+	msgs := d.drain()
+	d.sql(widen + " deferrable initially deferred")
+	r := d.open()
+	msgs = append(msgs, r.Take(4)...)
+	r.Abandon()
+	d.eventually("the slot to be free", "select not active from pg_replication_slots where slot_name = '%s'", d.source().slot)
+	d.sql("insert into t values (2, 0); delete from t where id = 2 and xmin = pg_current_xact_id()::xid")
+
+	held, seen := documents{}, map[string]bool{}
+	for _, m := range append(msgs, d.drain()...) {
+		if !seen[m.ID] {
+			held.apply([]*connector.Message{m})
+		}
+		seen[m.ID] = true
+	}
+	d.expectHeld(held, documents{"[1,0]": `{"id":1,"part":0}`, "[2,0]": `{"id":2,"part":0}`})
 }
 
 func replacedKey(d *database) {

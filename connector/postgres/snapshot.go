@@ -26,6 +26,8 @@ type snapshot struct {
 	tables []table
 	lsn    pglogrepl.LSN
 	time   time.Time
+	// followsAnother says that the target has had a whole snapshot before.
+	followsAnother bool
 }
 
 // beginSnapshot creates a slot, since only that ties a snapshot to a position. It is temporary if slot is "".
@@ -35,7 +37,7 @@ func (r *reader) beginSnapshot(ctx context.Context, slot string) error {
 		return err
 	}
 	tables := slices.DeleteFunc(slices.Clone(r.found.tables), func(t table) bool { return !t.wants.read })
-	r.snapshot = &snapshot{env: r.source.env, conn: conn, tables: tables, time: r.found.slot.now}
+	r.snapshot = &snapshot{env: r.source.env, conn: conn, tables: tables, time: r.found.slot.now, followsAnother: r.found.record.Floor != 0}
 	if err := conn.Exec(ctx, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").Close(); err != nil {
 		return fmt.Errorf("begin the snapshot: %w", classify(err))
 	}
@@ -118,6 +120,8 @@ type rowEncoder struct {
 	relation   *relation
 	formerKeys [][]int
 	token      string
+	// keepsIDs gives an unchanged row the ID that it had in an interrupted try, so that the target can drop the repeat.
+	keepsIDs bool
 
 	rows         int64
 	row          []value
@@ -128,6 +132,9 @@ type rowEncoder struct {
 
 func newRowEncoder(s *snapshot, r *relation, token string) *rowEncoder {
 	e := &rowEncoder{relation: r, formerKeys: r.formerKeys(), token: token, row: make([]value, len(r.columns))}
+	// A snapshot that mends something has to be stored whole: the changes before it may delete a row that an earlier try had brought.
+	mends := s.followsAnother || len(e.formerKeys) > 0
+	e.keepsIDs = len(r.key) > 0 && !mends
 	e.begin(s.time, s.lsn)
 	return e
 }
@@ -140,10 +147,9 @@ func (e *rowEncoder) add(values [][]byte) {
 	}
 	e.rows++
 
-	// A row that is unchanged keeps its ID in a repeated snapshot, if it has a key.
 	identity := append(strconv.AppendUint(e.identity[:0], uint64(r.table.oid), 10), ' ')
 	identity = append(append(identity, values[len(e.row)]...), ' ')
-	if len(r.key) == 0 {
+	if !e.keepsIDs {
 		identity = strconv.AppendInt(append(appendLSN(identity, e.lsn), ' '), e.rows, 10)
 	}
 	e.identity = r.appendKey(identity, r.key, e.row)
@@ -151,8 +157,7 @@ func (e *rowEncoder) add(values [][]byte) {
 	e.id = hex.AppendEncode(append(e.id[:0], 'r'), sum[:12])
 
 	for i, key := range e.formerKeys {
-		// The position is in the ID, since changes before a repeated snapshot may have brought the former id back.
-		id := fmt.Appendf(e.id, "k%d.%x", i, uint64(e.lsn))
+		id := strconv.AppendInt(append(e.id, 'k'), int64(i), 10)
 		e.emit(e.deletion(r, key, e.row, id))
 	}
 	e.emit(e.message(r, "READ", r.key, e.row, e.id))
