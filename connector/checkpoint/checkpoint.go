@@ -42,6 +42,8 @@ func (p Point) Compare(q Point) int {
 // Checkpoint is how far a flow has come in its source.
 type Checkpoint struct {
 	Version int `json:"v"`
+	// Owner is zero in a checkpoint of the first release.
+	Owner Owner `json:"owner,omitzero"`
 	// Source is the id of the stream that the sequences below belong to.
 	Source string `json:"source"`
 	// Formerly lists, with spaces between, ids that the same stream had before its creation time moved.
@@ -72,6 +74,15 @@ type Checkpoint struct {
 	// UnrecordedFrom, unless it is 0, is the first sequence that only the durable consumer
 	// has passed. The consumer is moved more often than the checkpoint is saved.
 	UnrecordedFrom uint64 `json:"-"`
+	// MadeBy is the site that made the consumer, which may have been renamed since. It is set only where no owner was recorded.
+	MadeBy string `json:"-"`
+}
+
+// Owner tells a flow from others of the same name.
+type Owner struct {
+	Site string `json:"site"`
+	// Kind is the kind of its target, as a URL scheme.
+	Kind string `json:"kind"`
 }
 
 // Confirmation is the last confirmed position. It bounds the search for the newest

@@ -49,6 +49,11 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 	var planned js.StreamConfig
 	var more []connector.Finding
 	info, err := e.api.Info(ctx)
+	if err == nil || jsapi.Is(err, jsapi.StreamNotFound) {
+		if err := e.checkOwnsQueue(ctx, info); err != nil {
+			return append(found, finding.Failure("source consumer", err, ""))
+		}
+	}
 	switch {
 	case flow.NoTargetCreate && (errors.Is(err, natsconn.ErrDenied) || jsapi.Is(err, jsapi.NotEnabled)):
 		found = append(found, finding.Warning("write path", "one message at a time, and the target cannot be read, so only its duplicate window prevents repeats",

@@ -50,6 +50,7 @@ func (r *reader) findFloor(ctx context.Context) error {
 		r.env.Logger.Warn("the source stream was recreated or restored", "was_at", was, "going_on_after", c.Floor)
 		r.missedTo = 0
 	}
+	c.Owner = durable.OwnerOf(r.env.Site, &r.env.Flow)
 	r.Amend(func(position *checkpoint.Checkpoint) { *position = c })
 	if overtaken && !wentBack && r.keepsDurable && r.how != byDurable {
 		r.overtakenAt = time.Now()
@@ -77,6 +78,9 @@ func (r *reader) loadStored(ctx context.Context) (stored resume.Stored, err erro
 		return stored, err
 	}
 	consumer := r.durable.Consumer
+	if err := durable.CheckOwner(durable.Position(consumer), r.env.Site, &r.env.Flow, r.stream.Info); err != nil {
+		return stored, err
+	}
 	if r.how != byDurable {
 		stored.Passed = durable.AckedThrough(consumer)
 	} else if consumer.NumWaiting > 0 { // two readers would each get a part of the queue
@@ -87,7 +91,7 @@ func (r *reader) loadStored(ctx context.Context) (stored resume.Stored, err erro
 }
 
 func errSecondReader(consumer string) error {
-	return fmt.Errorf("%w, or was until a few seconds ago: it reads consumer %s too", connector.ErrRival, consumer)
+	return fmt.Errorf("%w, or was until a few seconds ago: it reads consumer %s too. If it copies to another target, give this flow another name", connector.ErrRival, consumer)
 }
 
 // firstStart applies the start settings.

@@ -17,7 +17,6 @@ import (
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/jetstream/sweep"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
-	"github.com/streamreplicator/sr/internal/nats/natsurl"
 )
 
 // between describes a flow between two streams, to package resume.
@@ -28,7 +27,7 @@ func (e *ends) between(c checkpoint.Checkpoint) *resume.Flow {
 		Origin: provenance.NewIncarnation(e.source.Stream().Stream, c.Formerly), Returns: provenance.NewIncarnation(e.stream, c.Confirmed.Formerly),
 		First: c.First, HasStart: flow.StartSequence > 0 || flow.StartAtEnd || flow.StartDelta > 0 || !flow.StartTime.IsZero(),
 		Filter: flow.FilterSubject, Mapping: e.mapping,
-		Cover: e.cover(), Address: provenance.Digest(natsurl.Address(flow.TargetURL), flow.TargetStream),
+		Cover: e.cover(), Address: e.address(),
 		Selective: e.opts.Selective, Samples: flow.Samples(), KeepsIDs: flow.KeepMsgID,
 		Refills: e.stream.Info.Config.Retention == js.LimitsPolicy && (flow.Ephemeral || plan.SameKindOfBucket(flow)),
 	}

@@ -107,6 +107,11 @@ func (w *writer) prepare(ctx context.Context) error {
 	info, err := w.api.Info(ctx)
 	w.roundTrip = time.Since(asked)
 	w.demand.measured(w.roundTrip)
+	if err == nil || jsapi.Is(err, jsapi.StreamNotFound) {
+		if err := w.checkOwnsQueue(ctx, info); err != nil {
+			return err
+		}
+	}
 	switch {
 	case flow.NoTargetCreate && (errors.Is(err, natsconn.ErrDenied) || jsapi.Is(err, jsapi.NotEnabled)):
 		w.goBlind(err)

@@ -104,6 +104,10 @@ func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
 	if v.pair, err = v.job.openPair(ctx, flow); err != nil {
 		return err
 	}
+	// What that flow has taken off a queue would not show as missing.
+	if err := durable.CheckOwner(v.saved, v.site, &v.flow, v.source.info); err != nil && !v.job.AnyNames && v.source.info.Config.Retention != js.LimitsPolicy {
+		return err
+	}
 	if v.timeout == DefaultWait {
 		v.timeout = copyWait
 	}

@@ -24,6 +24,9 @@ func Parse(c *js.ConsumerInfo) (checkpoint.Checkpoint, error) {
 	if err != nil {
 		return saved, fmt.Errorf("the checkpoint in the metadata %s of consumer %s: %w", checkpoint.Key, c.Name, err)
 	}
+	if site, ok := strings.CutPrefix(c.Config.Description, description); ok && saved.Owner.Site == "" {
+		saved.MadeBy = site
+	}
 	return saved, nil
 }
 

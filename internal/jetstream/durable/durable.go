@@ -97,7 +97,7 @@ func (d *Durable) configure(base js.ConsumerConfig, c checkpoint.Checkpoint) js.
 func (d *Durable) fresh(name string, c checkpoint.Checkpoint) js.ConsumerConfig {
 	cfg := js.ConsumerConfig{
 		Name: name, Durable: name, AckPolicy: js.AckExplicitPolicy, MaxAckPending: 1,
-		Description: "position of Stream Replicator " + d.Site,
+		Description: description + d.Site,
 	}
 	if !d.IsRead && c.Floor > 0 {
 		cfg.DeliverPolicy, cfg.OptStartSeq = js.DeliverByStartSequencePolicy, c.Floor+1
@@ -105,9 +105,9 @@ func (d *Durable) fresh(name string, c checkpoint.Checkpoint) js.ConsumerConfig 
 	return d.configure(cfg, c)
 }
 
-// Create makes the consumer.
+// Create makes the consumer, and fails if another flow has just done so.
 func (d *Durable) Create(ctx context.Context, c checkpoint.Checkpoint) error {
-	consumer, err := d.Stream.PutConsumer(ctx, d.fresh(Name(d.Flow), c))
+	consumer, err := d.Stream.CreateConsumer(ctx, d.fresh(Name(d.Flow), c))
 	if err != nil {
 		return fmt.Errorf("making consumer %s: %w", Name(d.Flow), err)
 	}

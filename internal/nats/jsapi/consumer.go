@@ -111,6 +111,11 @@ func (s Stream) PutConsumer(ctx context.Context, cfg jetstream.ConsumerConfig) (
 	return s.putConsumer(ctx, cfg, "")
 }
 
+// CreateConsumer makes the consumer cfg.Name, and fails if it exists with other settings.
+func (s Stream) CreateConsumer(ctx context.Context, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	return s.putConsumer(ctx, cfg, "create")
+}
+
 // UpdateConsumer changes the consumer cfg.Name, and fails if it is gone.
 func (s Stream) UpdateConsumer(ctx context.Context, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
 	return s.putConsumer(ctx, cfg, "update")
