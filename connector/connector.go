@@ -46,8 +46,9 @@ type Env struct {
 	// and what is registered on it goes away with the flow.
 	Metrics prometheus.Registerer
 
-	// Lease is nil unless the flow has an election. It reads the clock, and returns an error once this
-	// node may write no more. A target that cannot fence earlier writers asks it before each write.
+	// Lease reads the clock, and returns an error once this attempt may write no more: its node has lost the
+	// election, or was frozen. It is nil if the source is a stream and there is no election.
+	// A target that cannot fence earlier writers asks it before each write.
 	Lease func() error
 
 	// DryRun forbids every change to either end, saving a position included.

@@ -91,6 +91,13 @@ type KeyedLog interface {
 	Repeats(id string) bool
 }
 
+// Holder is a [Reader] of a source that admits one reader at a time.
+type Holder interface {
+	// StillHolds reports whether the source confirms that no other has read it since this one was opened.
+	// It may be called from any goroutine.
+	StillHolds(ctx context.Context) bool
+}
+
 // Refiller is a [Reader] that holds the latest state of every key, and can give it again.
 type Refiller interface {
 	// Fills names the target's incarnation, and reports whether the reader has gone

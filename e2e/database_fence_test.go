@@ -20,12 +20,12 @@ import (
 	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
-// versioned is a database whose one document is written again and again, and the stream that it goes to.
+// versioned is a database whose one document is written again and again, and what its target has had.
 type versioned struct {
 	t      *testing.T
 	couch  *servertest.CouchDB
 	name   string
-	target *natstest.Site
+	bodies func() []string
 	rev    string
 	// field is where a message has the version.
 	field string
@@ -40,12 +40,26 @@ func (v *versioned) write(version int) {
 }
 
 func (v *versioned) stored() (versions []int64) {
-	v.target.Each("SHOP", "SHOP.>", func(m *nats.Msg) {
-		if version := gjson.GetBytes(m.Data, v.field); version.Exists() {
+	for _, body := range v.bodies() {
+		if version := gjson.Get(body, v.field); version.Exists() {
 			versions = append(versions, version.Int())
 		}
-	})
+	}
 	return versions
+}
+
+func (v *versioned) expect(versions ...int64) {
+	v.t.Helper()
+	if got := v.stored(); !slices.Equal(got, versions) {
+		v.t.Errorf("the target has had the versions %v, want %v", got, versions)
+	}
+}
+
+func shopBodies(target *natstest.Site) func() []string {
+	return func() (bodies []string) {
+		target.Each("SHOP", "SHOP.>", func(m *nats.Msg) { bodies = append(bodies, string(m.Data)) })
+		return bodies
+	}
 }
 
 func (v *versioned) await(version int64) {
@@ -69,18 +83,19 @@ func TestIntegrationCouchDBWriterThatWakesStoresNothingStale(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			v := &versioned{t: t, couch: couch, name: name, target: natstest.Server(t), field: "v"}
+			target := natstest.Server(t)
 			if c.replicas > 1 {
-				v.target = natstest.Cluster(t, 3)
+				target = natstest.Cluster(t, 3)
 			}
+			v := &versioned{t: t, couch: couch, name: name, bodies: shopBodies(target), field: "v"}
 			couch.Do(t, http.MethodPut, name, nil)
-			v.target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Replicas: c.replicas, AllowBatchPublish: c.batches})
+			target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Replicas: c.replicas, AllowBatchPublish: c.batches})
 			stranger := func() {
 				if c.shared {
-					v.target.Publish("SHOP."+name+"._default", nil, []byte("{}"))
+					target.Publish("SHOP."+name+"._default", nil, []byte("{}"))
 				}
 			}
-			config := srtest.Config("EAST", srtest.Flow("SHOP", couch.URL("couchdb", name), v.target.URL(), "no_target_create: true"))
+			config := srtest.Config("EAST", srtest.Flow("SHOP", couch.URL("couchdb", name), target.URL(), "no_target_create: true"))
 
 			v.write(1)
 			first := replicate(t, config)
@@ -104,9 +119,7 @@ func TestIntegrationCouchDBWriterThatWakesStoresNothingStale(t *testing.T) {
 			first.Signal(syscall.SIGCONT)
 			v.write(5)
 			v.await(5)
-			if got := v.stored(); !slices.Equal(got, []int64{1, 2, 4, 5}) {
-				t.Errorf("the stream holds the versions %v", got)
-			}
+			v.expect(1, 2, 4, 5)
 		})
 	}
 }
@@ -135,7 +148,7 @@ func TestIntegrationPostgresWriterThatWakesStoresNothingStale(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, target := newShop(t, "wal_sender_timeout=0"), natstest.Server(t)
 			target.Stream(jetstream.StreamConfig{Name: "SHOP", Subjects: []string{"SHOP.>"}, Duplicates: 100 * time.Millisecond, AllowBatchPublish: batches})
-			v := &versioned{t: t, target: target, field: "data.v"}
+			v := &versioned{t: t, bodies: shopBodies(target), field: "data.v"}
 			link, targetLink := natstest.NewLink(t, 0, s.pg.Address), target.Link(0)
 			config := s.config(targetLink.URL(), "no_target_create: true")
 
@@ -144,14 +157,7 @@ func TestIntegrationPostgresWriterThatWakesStoresNothingStale(t *testing.T) {
 			v.await(1)
 			s.awaitConfirmed()
 			first.Signal(syscall.SIGSTOP)
-			const noteSize = 1500
-			before := link.Received()
-			s.sql("update orders set v = 2, note = repeat('y', %d)", noteSize)
-			natstest.Eventually(t, natstest.Patience, "the change to be sent", func() bool { return link.Received() > before+noteSize })
-			s.await("the commit to be sent", "select sent_lsn >= '%s' from pg_stat_replication", s.sql("select pg_current_wal_flush_lsn()"))
-			// The server gives up on the frozen process, which does not hear of that before it has written the change.
-			link.Hold()
-			s.sql("select pg_terminate_backend(pid, 30000) from pg_stat_replication")
+			s.strandVersion2(link)
 
 			s.sql("update orders set v = 3")
 			second := replicate(t, config)
@@ -159,17 +165,29 @@ func TestIntegrationPostgresWriterThatWakesStoresNothingStale(t *testing.T) {
 			second.Stop()
 			awaitForgottenIDs(t, target)
 
-			before = targetLink.Sent()
+			before := targetLink.Sent()
 			first.Signal(syscall.SIGCONT)
 			natstest.Eventually(t, natstest.Patience, "the stale write", func() bool { return targetLink.Sent() > before+noteSize })
 			link.Heal()
 			s.sql("update orders set v = 4")
 			v.await(4)
-			if got := v.stored(); !slices.Equal(got, []int64{1, 2, 3, 4}) {
-				t.Errorf("the stream holds the versions %v", got)
-			}
+			v.expect(1, 2, 3, 4)
 		})
 	}
+}
+
+// noteSize sets a change apart from all else that crosses a link.
+const noteSize = 1500
+
+// strandVersion2 leaves a change with the frozen process at the end of link, and frees its slot.
+func (s shop) strandVersion2(link *natstest.Link) {
+	before := link.Received()
+	s.sql("update orders set v = 2, note = repeat('y', %d)", noteSize)
+	natstest.Eventually(s.t, natstest.Patience, "the change to be sent", func() bool { return link.Received() > before+noteSize })
+	s.await("the commit to be sent", "select sent_lsn >= '%s' from pg_stat_replication", s.sql("select pg_current_wal_flush_lsn()"))
+	// The server gives up on the frozen process, which does not hear of that before it has written the change.
+	link.Hold()
+	s.sql("select pg_terminate_backend(pid, 30000) from pg_stat_replication")
 }
 
 // awaitForgottenIDs waits until the duplicate window has let go of every message so far, so that only a fence can stop a repeat.

@@ -59,6 +59,8 @@ type flow struct {
 	elector atomic.Pointer[election.Elector]
 	// tenure is the [election.Tenure] of its latest term as leader.
 	tenure atomic.Pointer[context.Context]
+	// guard is that of its latest attempt, if it guards against freezes.
+	guard atomic.Pointer[freezeGuard]
 }
 
 func newFlow(spec flowSpec, s *shared) (*flow, error) {
@@ -103,7 +105,7 @@ func (f *flow) env() connector.Env {
 		Site: f.site, StateStore: f.stateStore, Flow: f.config, Logger: f.log, DryRun: f.dryRun, Once: f.once != nil,
 		Metrics: prometheus.WrapRegistererWith(labels, prometheus.WrapRegistererWithPrefix(metricPrefix, f.registry)),
 	}
-	if f.ballot.held() {
+	if f.ballot.held() || f.guardsFreezes() {
 		env.Lease = f.lease
 	}
 	return env
@@ -111,6 +113,9 @@ func (f *flow) env() connector.Env {
 
 // lease is [connector.Env.Lease].
 func (f *flow) lease() error {
+	if guard := f.guard.Load(); guard != nil {
+		return guard.check()
+	}
 	if tenure := f.tenure.Load(); tenure == nil || (*tenure).Err() != nil {
 		return election.ErrLost
 	}

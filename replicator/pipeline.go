@@ -48,12 +48,20 @@ func (f *flow) attempt(parent context.Context, source connector.Source, target c
 	a := &attempt{flow: f, fail: fail}
 	a.window = newWindow(f.share, a)
 	defer a.window.discard()
+	if f.guardsFreezes() {
+		guard := newFreezeGuard(f.log, fail, time.Now)
+		f.guard.Store(guard)
+		defer guard.start()()
+	}
 
 	a.reader, err = source.Open(ctx)
 	if err != nil {
 		return &endError{sourceEnd, err}
 	}
 	f.health.reached(sourceEnd)
+	if holder, ok := a.reader.(connector.Holder); ok && f.guardsFreezes() {
+		f.guard.Load().ask(ctx, holder)
+	}
 	closing, cancel := afterEnd(parent, readerGrace)
 	defer cancel()
 	defer func() {

@@ -21,6 +21,7 @@ const watchEvery = time.Second
 var (
 	_ connector.Reader    = (*reader)(nil)
 	_ connector.ChangeLog = (*reader)(nil)
+	_ connector.Holder    = (*reader)(nil)
 )
 
 // reader is one attempt. The stream's goroutine owns wal, and the watcher's owns db.
@@ -196,6 +197,17 @@ func (r *reader) Locate(id string) (isChange, repeated bool) {
 
 // ContinueAfter implements [connector.ChangeLog].
 func (r *reader) ContinueAfter(id string) { r.stored, _ = placeAfter(id) }
+
+// StillHolds implements [connector.Holder].
+func (r *reader) StillHolds(ctx context.Context) bool {
+	db, err := r.source.connect(ctx)
+	if err != nil {
+		return false
+	}
+	defer db.close()
+	v, err := r.source.findSlot(ctx, db)
+	return err == nil && v.reader == r.wal.PID()
+}
 
 // Read implements [connector.Reader].
 func (r *reader) Read(ctx context.Context) ([]connector.Message, error) {
