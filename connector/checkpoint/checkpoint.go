@@ -61,6 +61,8 @@ type Checkpoint struct {
 	// target has yet to be asked whether this is really the first start.
 	Guessed   bool         `json:"guessed,omitempty"`
 	Confirmed Confirmation `json:"anchor,omitzero"`
+	// Unemptied is kept for a bucket, to tell a key that was removed by itself from one that went with all the others.
+	Unemptied Unemptied `json:"unemptied,omitzero"`
 	// Reaches lists the ids of the streams that other flows carry the target's messages on to.
 	Reaches string `json:"reaches,omitempty"`
 	// Made is the id of a target that sr created, and Followed is a digest of the source's settings when that target last followed them.
@@ -76,6 +78,20 @@ type Checkpoint struct {
 	UnrecordedFrom uint64 `json:"-"`
 	// MadeBy is the site that made the consumer, which may have been renamed since. It is set only where no owner was recorded.
 	MadeBy string `json:"-"`
+}
+
+// Unemptied says that no message from sequence From on had gone in a purge of the whole source, when that ended at To.
+type Unemptied struct {
+	From uint64 `json:"from"`
+	To   uint64 `json:"to"`
+}
+
+// See takes in the source's present first and last sequences. A purge since the last look would have taken everything up to To.
+func (u *Unemptied) See(first, last uint64) {
+	if first > u.To || last < u.To {
+		u.From = first
+	}
+	u.To = last
 }
 
 // Owner tells a flow from others of the same name.

@@ -12,6 +12,7 @@ import (
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/checkpoint"
 	"github.com/streamreplicator/sr/internal/jetstream/durable"
+	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
 )
 
@@ -49,6 +50,9 @@ func (r *reader) findFloor(ctx context.Context) error {
 	if wentBack {
 		r.env.Logger.Warn("the source stream was recreated or restored", "was_at", was, "going_on_after", c.Floor)
 		r.missedTo = 0
+	}
+	if state := &r.stream.Info.State; plan.SameKindOfBucket(&r.env.Flow) {
+		c.Unemptied.See(state.FirstSeq, state.LastSeq)
 	}
 	c.Owner = durable.OwnerOf(r.env.Site, &r.env.Flow)
 	r.Amend(func(position *checkpoint.Checkpoint) { *position = c })

@@ -76,7 +76,7 @@ func (w *writer) resumeStream(ctx context.Context) error {
 	if isBucket && !w.stream.Info.Config.DenyPurge {
 		buckets := sweep.Buckets{
 			Flow: flow, RestoredTo: decision.Checkpoint.Confirmed.RestoredTo, Floor: func() uint64 { return w.source.Checkpoint().Floor },
-			Purge: w.api.Purge, Onward: w.loops.Onward, Log: w.env.Logger,
+			Amend: w.source.Amend, Purge: w.api.Purge, Onward: w.loops.Onward, Log: w.env.Logger,
 		}
 		if w.refill, err = sweep.PrepareRefill(ctx, buckets, decision.Checkpoint); err != nil {
 			return err

@@ -272,6 +272,9 @@ func (w *writer) Close(ctx context.Context) error {
 	}
 	w.driver.Close()
 	natslink.AwaitEnd(ctx, w.api.Conn, w.cancel, &w.writing, &w.background)
+	if w.sweeper != nil {
+		w.sweeper.Close(ctx)
+	}
 	w.unwritten = w.overflow
 	return nil
 }

@@ -9,8 +9,11 @@ import (
 	"strings"
 	"time"
 
+	js "github.com/nats-io/nats.go/jetstream"
+
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
@@ -35,9 +38,11 @@ func (v *verifier) openBucket() {
 	if v.target.info.Config.MaxMsgsPerSubject < 1 {
 		v.Unfit = append(v.Unfit, noBucket)
 	}
-	if v.head != nil {
+	_, bucket := subjects.Bucket(v.flow.Stream)
+	v.doubted, v.sourceHead = map[string]bool{}, kind+"."+bucket+"."
+	if v.head != nil { // a mirror has its origin's subjects
 		if tokens := strings.SplitAfterN(v.head.Subject, ".", 3); len(tokens) == 3 {
-			v.doubted, v.sourceHead = map[string]bool{}, tokens[0]+tokens[1]
+			v.sourceHead = tokens[0] + tokens[1]
 		}
 	}
 }
@@ -60,6 +65,9 @@ func (v *verifier) noteKey(ctx context.Context, m *connector.Message, compared b
 // compareKeys reads the doubted keys at both ends. One that differs may have a write on its way, so it is read again until the wait is over.
 func (v *verifier) compareKeys(ctx context.Context) error {
 	for began := time.Now(); len(v.doubted) > 0; {
+		if err := v.refresh(ctx); err != nil { // keys expire meanwhile
+			return err
+		}
 		names := slices.Sorted(maps.Keys(v.doubted))
 		found := make([]*Difference, len(names))
 		err := each(reading, len(names), func(i int) (err error) {
@@ -97,7 +105,10 @@ func (v *verifier) compareKey(ctx context.Context, subject string) (*Difference,
 	if err != nil {
 		return nil, fmt.Errorf("source: %w", err)
 	}
-	if original == nil || original.Position.Seq > v.Through || original.Position.Seq < v.first || v.missing.has(original.Position.Seq) {
+	if original == nil {
+		return v.compareRemovedKey(ctx, subject)
+	}
+	if original.Position.Seq > v.Through || original.Position.Seq < v.first || v.missing.has(original.Position.Seq) {
 		return nil, nil
 	}
 	if selective := v.flow.Samples() || v.flow.MaxAge > 0 || v.unsure; selective && !v.held.has(original.Position.Seq) {
@@ -112,6 +123,28 @@ func (v *verifier) compareKey(ctx context.Context, subject string) (*Difference,
 	}
 	return &Difference{
 		Kind: Altered, SourceSeq: original.Position.Seq, TargetSeq: newest.Position.Seq, Subject: subject, Detail: "the key has another value at the target",
+	}, nil
+}
+
+// compareRemovedKey finds fault with a key that the source has no trace of, if the flow's copy still gives it a value and no expiry explains that.
+func (v *verifier) compareRemovedKey(ctx context.Context, subject string) (*Difference, error) {
+	newest, err := v.target.Last(ctx, subject)
+	if err != nil {
+		return nil, fmt.Errorf("target: %w", err)
+	}
+	if newest == nil || deletesKey(newest) || header.Get(newest.RawHeader, js.MsgTTLHeader) != "" {
+		return nil, nil
+	}
+	hop, how, err := v.identify(ctx, newest)
+	if err != nil || how == foreign {
+		return nil, err
+	}
+	if hop.Seq < v.source.info.State.FirstSeq && resume.MayHaveExpired(v.source.info, hop.Millis) {
+		return nil, nil
+	}
+	return &Difference{
+		Kind: Extra, SourceSeq: hop.Seq, TargetSeq: newest.Position.Seq, Subject: subject,
+		Detail: "the source no longer has this key; restart the flow, and if the key stays, purge it at the target",
 	}, nil
 }
 

@@ -75,6 +75,13 @@ func AtLimit(info *js.StreamInfo) bool {
 		(cfg.MaxMsgs > 0 && state.Msgs >= uint64(cfg.MaxMsgs) || cfg.MaxBytes > 0 && state.Bytes >= uint64(cfg.MaxBytes)/2)
 }
 
+// MayHaveExpired reports whether a stream's limits can have removed a message that it stored at this Unix time, in ms.
+func MayHaveExpired(info *js.StreamInfo, millis int64) bool {
+	cfg := &info.Config
+	dropsOldest := cfg.Discard == js.DiscardOld && (cfg.MaxMsgs > 0 || cfg.MaxBytes > 0)
+	return dropsOldest || cfg.MaxAge > 0 && info.TimeStamp.Sub(time.UnixMilli(millis)) >= cfg.MaxAge
+}
+
 // Removed counts the messages that a stream has had and has no more.
 func Removed(info *js.StreamInfo) uint64 { return info.State.LastSeq - info.State.Msgs }
 

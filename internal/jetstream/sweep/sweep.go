@@ -13,6 +13,7 @@ import (
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/jetstream/provenance"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/nats/subjects"
 )
 
@@ -27,6 +28,8 @@ const (
 type comparison struct {
 	*Sweeper
 	source *js.StreamInfo
+	// unemptiedFrom is the first sequence that cannot have gone in a purge of the whole source.
+	unemptiedFrom uint64
 	// atSource is the chunks that the source has, and strays the subjects that it has not, both as the target names them.
 	atSource map[string]bool
 	strays   map[string]bool
@@ -85,7 +88,7 @@ func (s *comparison) findStrays(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("source: listing stream %s: %w", s.Flow.Source.Name(), err)
 	}
-	s.source, err = s.Flow.Source.Current(ctx)
+	s.source, s.unemptiedFrom, err = s.look(ctx)
 	return err
 }
 
@@ -152,8 +155,7 @@ func (s *comparison) purgeGhosts(ctx context.Context) error {
 		// In a loop, the source may have renamed an object that the target stored. A link may name no chunks.
 		later := newest[e.chunks]
 		renamed := s.isStore() && subjects.Literal(e.chunks) && later.seq > e.seq && (ours(e) || ours(later))
-		// Emptying a stream, and its limits, take everything older as well.
-		singly := ours(e) && e.copy.Seq > s.source.State.FirstSeq && s.source.State.Msgs > 0
+		singly := ours(e) && s.wentSingly(e.copy)
 		if renamed || singly && !s.atSource[e.chunks] {
 			ghosts[name] = e
 		}
@@ -165,6 +167,16 @@ func (s *comparison) purgeGhosts(ctx context.Context) error {
 		delete(s.names, name)
 	}
 	return err
+}
+
+// wentSingly reports whether a copy's original, which is gone, was taken neither by a limit nor by emptying the source.
+func (s *comparison) wentSingly(c *provenance.Copy) bool {
+	state := &s.source.State
+	if state.Msgs == 0 {
+		return false
+	}
+	// Both would have taken everything older as well.
+	return c.Seq > state.FirstSeq || c.Seq >= s.unemptiedFrom && !resume.MayHaveExpired(s.source, c.Millis)
 }
 
 // purgeChunks removes the stray chunks that no object on the target has.

@@ -2,7 +2,7 @@
 //
 // A bucket's clients remove some things by purging: the chunks of an object that is overwritten, deleted or
 // abandoned, the old name of one that is renamed, and a key's record of its deletion. A purge is not a
-// message, so the two streams are compared. That needs no saved state, and so makes up for any
+// message, so the two streams are compared. That makes up for any
 // sweep that a crash cut short. Only this flow's copies are purged, and what those have replaced or renamed.
 package sweep
 
@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/checkpoint"
@@ -34,6 +36,8 @@ const (
 	// A sweep takes time in proportion to the bucket, and is followed by a rest this many times as long.
 	restFactor = 10
 	maxRest    = 10 * time.Minute
+	// lastLookTime is how long a stop waits for the source.
+	lastLookTime = 500 * time.Millisecond
 )
 
 // Buckets is a flow from one bucket to another of its kind.
@@ -43,6 +47,8 @@ type Buckets struct {
 	RestoredTo uint64
 	// Floor is the source sequence up to which all is copied.
 	Floor func() uint64
+	// Amend changes the flow's checkpoint.
+	Amend func(func(*checkpoint.Checkpoint))
 	// Purge removes the target's messages on a subject, up to a sequence.
 	Purge func(ctx context.Context, subject string, last uint64) error
 	// Onward gives the checkpoints of the flows that read the target.
@@ -94,7 +100,10 @@ type Sweeper struct {
 	// size is how many subjects the target was last seen to have.
 	size atomic.Uint64
 
-	// sweeping makes sweeps take turns, and guards swept.
+	// unseen says that copies were confirmed since the source was last looked at.
+	unseen atomic.Bool
+
+	// sweeping makes sweeps and looks take turns, and guards swept.
 	sweeping sync.Mutex
 	// swept is how many messages each end had lost when the last sweep began.
 	swept [2]uint64
@@ -126,7 +135,39 @@ func (t *Sweeper) Confirmed(subject string, bare bool) {
 	if bare && t.isChunk(subject) {
 		t.claim(subject)
 	}
+	t.unseen.Store(true)
 	t.wake.Raise()
+}
+
+// look asks for the source's state, and notes in the checkpoint whether it has been emptied.
+// No message from sequence unemptiedFrom on went that way.
+func (t *Sweeper) look(ctx context.Context) (source *js.StreamInfo, unemptiedFrom uint64, err error) {
+	t.unseen.Store(false)
+	if source, err = t.Flow.Source.Current(ctx); err != nil {
+		t.unseen.Store(true)
+		return nil, 0, fmt.Errorf("source: %w", err)
+	}
+	t.Amend(func(c *checkpoint.Checkpoint) {
+		c.Unemptied.See(source.State.FirstSeq, source.State.LastSeq)
+		unemptiedFrom = c.Unemptied.From
+	})
+	return source, unemptiedFrom, nil
+}
+
+// lookIfCopied keeps the checkpoint fit for the next start's sweep.
+func (t *Sweeper) lookIfCopied(ctx context.Context) {
+	t.sweeping.Lock()
+	defer t.sweeping.Unlock()
+	if t.unseen.Load() {
+		_, _, _ = t.look(ctx) // without it, that sweep only purges less
+	}
+}
+
+// Close is for the end of an attempt, once Run has returned.
+func (t *Sweeper) Close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lastLookTime)
+	defer cancel()
+	t.lookIfCopied(ctx)
 }
 
 // Run sweeps a store whenever either end has lost messages. Keys are swept
@@ -139,6 +180,9 @@ func (t *Sweeper) Run(ctx context.Context, singlePass bool) {
 	if !t.isStore() {
 		if !singlePass {
 			t.warn(ctx, t.sweep(ctx, t.awaitCopies))
+		}
+		for backoff.Sleep(ctx, idleInterval) == nil {
+			t.lookIfCopied(ctx)
 		}
 		return
 	}
@@ -196,9 +240,9 @@ func (t *Sweeper) awaitCopies(ctx context.Context, seq uint64) error {
 func (t *Sweeper) sweep(ctx context.Context, await catchUp) error {
 	t.sweeping.Lock()
 	defer t.sweeping.Unlock()
-	source, err := t.Flow.Source.Current(ctx)
+	source, _, err := t.look(ctx)
 	if err != nil {
-		return fmt.Errorf("source: %w", err)
+		return err
 	}
 	if err := await(ctx, source.State.LastSeq); err != nil {
 		return err
@@ -212,8 +256,9 @@ func (t *Sweeper) sweep(ctx context.Context, await catchUp) error {
 	if lost == t.swept || target.State.Msgs == 0 {
 		return nil
 	}
-	// Every overwrite removes a message from a bucket of keys, so that is no sign there.
-	if t.isStore() || source.State.NumSubjects != target.State.NumSubjects {
+	// Every overwrite removes a message from a bucket of keys. A first fill is spared the comparison for that.
+	justFilled := t.Flow.Target.Info.State.Msgs == 0 && source.State.NumSubjects == target.State.NumSubjects
+	if t.isStore() || lost[0] > 0 && !justFilled {
 		if err := (&comparison{Sweeper: t}).run(ctx, await); err != nil {
 			return err
 		}
