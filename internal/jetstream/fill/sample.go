@@ -24,7 +24,7 @@ const (
 // A snapshot then saves nothing, and its window is too small for a long link.
 func isFasterByScan(ctx context.Context, stream jsapi.Stream, info *js.StreamInfo) bool {
 	state := &info.State
-	average := state.Bytes / max(state.Msgs, 1)
+	average := averageSize(state)
 	if info.Config.Retention != js.LimitsPolicy || state.Bytes < 4*snapshot.MaxWindow || average < largeMessage {
 		return false
 	}
@@ -46,3 +46,5 @@ func isFasterByScan(ctx context.Context, stream jsapi.Stream, info *js.StreamInf
 	sample := bytes.Join(bodies, nil)
 	return len(sample) > 0 && !isWorthIt(len(s2.Encode(nil, sample)), len(sample))
 }
+
+func averageSize(state *js.StreamState) uint64 { return state.Bytes / max(state.Msgs, 1) }

@@ -237,9 +237,12 @@ func (s *source) openFeed(ctx context.Context, rest connector.Range) (*streamrea
 	if err != nil {
 		return nil, err
 	}
-	ahead := s.ahead * 2 / 3 // the rest is for the garbage that a feed leaves
+	ahead, reuse := s.ahead*2/3, 0 // the rest is for the garbage that small messages leave
+	if averageSize(&s.info.State) >= largeMessage {
+		ahead, reuse = s.ahead*15/16, s.ahead // the rest is for the messages that are being encoded
+	}
 	return streamread.NewFeed(ctx, s.stream, rest, streamread.Options{
-		Ahead: func(bool) (int, bool) { return ahead, true }, RoundTrip: roundTrip,
+		Ahead: func(bool) (int, bool) { return ahead, true }, RoundTrip: roundTrip, Reuse: reuse,
 		Heartbeat: 100 * time.Millisecond, // which alone shows the end, if the last message has been deleted
 	})
 }

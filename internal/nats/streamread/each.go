@@ -50,7 +50,18 @@ func (f *Feed) visitUpTo(ctx context.Context, last uint64, visit func(*connector
 		}
 	})
 	defer stopListening()
-	return drain(ctx, f.Next, last, visit)
+
+	var visited uint64
+	return drain(ctx, func(ctx context.Context) ([]connector.Message, error) {
+		f.mu.Lock()
+		f.payloads.reused.takeBack(visited)
+		f.mu.Unlock()
+		msgs, err := f.Next(ctx)
+		if len(msgs) > 0 {
+			visited = msgs[len(msgs)-1].Position.Seq
+		}
+		return msgs, err
+	}, last, visit)
 }
 
 // drain visits what next gives, up to sequence last.

@@ -52,6 +52,9 @@ type Options struct {
 	Gap func(first, last, waiting uint64)
 	// Unparsable hears of a delivery whose metadata cannot be read, which ends the feed.
 	Unparsable func()
+	// Reuse is the size of a buffer that the messages share, so that they leave no garbage.
+	// It is for [Feed.Each], whose visit must then keep no part of a message.
+	Reuse int
 
 	// until is the last sequence that is wanted, or 0 for all.
 	until uint64
@@ -97,6 +100,7 @@ func (f *Feed) start(dseq, seq, waiting uint64) (*Feed, error) {
 	f.dseq, f.counted, f.seq, f.waiting, f.heard = dseq, dseq, seq, waiting, time.Now()
 	f.inbox, f.ready = f.stream.Conn.Inbox(), wake.New()
 	f.pulls.roundTrip, f.started = f.opts.RoundTrip, time.Now()
+	f.payloads.reused.size = f.opts.Reuse
 
 	var err error
 	f.unsubscribe, err = f.stream.Conn.SubscribeRaw(f.inbox+".*", f.receive)
@@ -279,7 +283,7 @@ func (f *Feed) deliver(msg *natsconn.Delivery) error {
 	f.seq, f.waiting = d.seq, d.waiting
 	m := f.add()
 	m.Subject = string(msg.Subject)
-	m.RawHeader, m.Data = f.payloads.keep(msg.Header, msg.Body, f.waiting)
+	m.RawHeader, m.Data = f.payloads.keep(d.seq, msg.Header, msg.Body, f.waiting)
 	m.Time, m.Position = time.Unix(0, d.nanos), connector.Position{Seq: d.seq}
 	if !f.ephemeral {
 		m.Position.Token = string(msg.Reply)
