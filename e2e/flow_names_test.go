@@ -103,3 +103,62 @@ func TestAFlowKeepsItsQueuesConsumerWhenItsTargetChanges(t *testing.T) {
 		})
 	}
 }
+
+func TestARenamedFlowDoesNotCopyEverythingAgain(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		site     string
+		settings []string
+	}{
+		"flow":           {"EAST", []string{"name: new"}},
+		"site":           {"WEST", nil},
+		"ephemeral flow": {"WEST", []string{"ephemeral: true"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := ordersPair(t, 10)
+			exits(t, 0, byFile(t, "copy", p.config()))
+			p.fill(11, 15)
+			renamed := func(more ...string) string {
+				return srtest.Config(c.site, srtest.Flow("ORDERS", p.sourceURL, p.targetURL, append(more, c.settings...)...))
+			}
+			const refusal = "copies by flow EAST/EAST.*would repeat.*start_sequence: 11"
+			exits(t, 1, byFile(t, "check", renamed()), refusal)
+			exits(t, 1, byFile(t, "copy", renamed()), refusal)
+			p.expect(1, 10)
+
+			for _, command := range []string{"check", "copy", "verify"} {
+				exits(t, 0, byFile(t, command, renamed("start_sequence: 11")))
+			}
+			p.expect(1, 15)
+		})
+	}
+}
+
+func TestARenamedFlowIsRefusedThoughTheNewestCopyHasNoOriginal(t *testing.T) {
+	p := ordersPair(t, 10)
+	exits(t, 0, byFile(t, "copy", p.config()))
+	natstest.Must(t, ordersOn(t, p.source).DeleteMsg(t.Context(), 10))
+	exits(t, 1, byFile(t, "copy", p.config("name: new")), "would repeat.*start_sequence: 11")
+}
+
+func TestAFlowIsRefusedTheOldToolsCopiesUnderAnotherName(t *testing.T) {
+	p := ordersPair(t, 2)
+	p.target.Stream(orders())
+	p.oldCopy(1)
+	exits(t, 1, byFile(t, "copy", p.config("name: new")), "would repeat.*start_sequence: 2")
+}
+
+func TestFlowsThatRepeatNothingShareASourceAndATarget(t *testing.T) {
+	p := ordersPair(t, 5)
+	p.source.Fill("orders.paid", 6, 8, 10)
+	for _, settings := range [][]string{
+		{"name: new", "filter_subject: orders.new"},
+		{"name: paid", "filter_subject: orders.paid"},
+		{"name: all", "target_subject_prefix: east"},
+	} {
+		exits(t, 0, byFile(t, "check", p.config(settings...)))
+		exits(t, 0, byFile(t, "copy", p.config(settings...)))
+	}
+	p.target.Expect("ORDERS", "orders.>", 1, 8)
+	p.target.Expect("ORDERS", "east.>", 1, 8)
+}

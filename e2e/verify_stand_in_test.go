@@ -187,12 +187,14 @@ func TestVerifyFindsTheSameMessageUnderAnotherName(t *testing.T) {
 		"by the old tool": func(p *pair) {
 			p.target.Stream(orders())
 			p.storeAgain(count, asTheOldTool("OLD OLD"))
-			p.copies()
+			exits(p.t, 0, p.byFlags("copy", "--name", "EAST"))
 			p.verifies(1, nil, repeated, "OLD/OLD has copied it too")
 		},
 		"by another flow of the file": func(p *pair) {
 			config := p.config() + srtest.Flow("ORDERS", p.sourceURL, p.targetURL, "name: twin")
-			exits(p.t, 0, byFile(p.t, "copy", config))
+			exits(p.t, 0, byFile(p.t, "check", config), "WARN.*ORDERS/twin.*same messages as ORDERS/EAST")
+			p.copies()
+			exits(p.t, 0, p.byFlags("copy", "--name", "EAST/twin"))
 			exits(p.t, 1, byFile(p.t, "verify", config), repeated)
 		},
 		"in a stream with a limit for each subject": func(p *pair) {

@@ -77,7 +77,7 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 		planned, more = e.checkFollowing(ctx)
 		followed := *info
 		followed.Config = planned
-		found = slices.Concat(found, more, plan.CheckRoom(&followed, e.sureLoad()), e.checkRoomOfSubjects(&planned), e.checkRestored(ctx), e.checkListening(ctx))
+		found = slices.Concat(found, more, plan.CheckRoom(&followed, e.sureLoad()), e.checkRoomOfSubjects(&planned), e.checkRestored(ctx), e.checkFirstStart(ctx), e.checkListening(ctx))
 	}
 	if e.keepsNothing() {
 		found = append(found, finding.Warning("target retention", flow.TargetStream+" "+nothingKept, makeConsumers))

@@ -28,6 +28,8 @@ func (r *reader) findFloor(ctx context.Context) error {
 	remembered, consumer := r.Checkpoint(), r.durable.Consumer
 	c, overtaken := resume.Newer(stored, remembered)
 	switch {
+	case c.Guessed && r.env.Flow.StartSequence > c.First: // the first start was refused, and this is the remedy
+		c, err = r.firstStart(ctx)
 	case c.Source != "":
 	case consumer != nil:
 		c, err = r.takeOver(ctx)

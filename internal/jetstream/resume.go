@@ -39,7 +39,11 @@ func (e *ends) between(c checkpoint.Checkpoint) *resume.Flow {
 
 // resumeStream settles where a flow between two streams goes on.
 func (w *writer) resumeStream(ctx context.Context) error {
-	facts, err := w.gather(ctx)
+	var end resume.EndBatch
+	if (w.stream.Info.Config.AllowBatchPublish || jsapi.Level(w.stream.Info) >= jsapi.LevelBatches) && !w.env.DryRun {
+		end = w.endBatch
+	}
+	facts, err := w.gather(ctx, end)
 	if err != nil {
 		return err
 	}
@@ -86,29 +90,25 @@ func (w *writer) resumeStream(ctx context.Context) error {
 	return nil
 }
 
-func (w *writer) gather(ctx context.Context) (resume.Facts, error) {
-	c := w.source.Checkpoint()
-	flow := w.between(c)
-	if w.env.Flow.NoTargetCreate { // learn now whether the account may read
-		if _, err := w.stream.Last(ctx, flow.Cover); err != nil {
+// gather reads the facts. end is as for [resume.Flow.Gather].
+func (e *ends) gather(ctx context.Context, end resume.EndBatch) (resume.Facts, error) {
+	c := e.source.Checkpoint()
+	flow := e.between(c)
+	if e.env.Flow.NoTargetCreate { // learn now whether the account may read
+		if _, err := e.stream.Last(ctx, flow.Cover); err != nil {
 			return resume.Facts{}, fmt.Errorf("%w: %w", resume.ErrSearch, err)
 		}
 	}
-	var end resume.EndBatch
-	if (w.stream.Info.Config.AllowBatchPublish || jsapi.Level(w.stream.Info) >= jsapi.LevelBatches) && !w.env.DryRun {
-		end = w.endBatch
+	others := newOthersCopies(flow)
+	flow.Foreign = e.oneOffs.watch(flow)
+	if c.Guessed && !e.opts.Transient && !e.opts.Remapped { // a one-off has made a check of its own
+		flow.Foreign = others.see
 	}
-
-	partial := partialCopies{}
-	flow.Foreign = w.oneOffs.watch(flow)
-	if c.Guessed && !w.opts.Transient && !w.opts.Remapped { // a one-off has made a check of its own
-		flow.Foreign = partial.see(flow.Source.Name())
-	}
-	facts, err := flow.Gather(ctx, c, &w.history, end)
+	facts, err := flow.Gather(ctx, c, &e.history, end)
 	if err != nil || facts.Newest != nil {
 		return facts, err
 	}
-	return facts, partial.check(ctx, flow)
+	return facts, others.check(ctx)
 }
 
 // rewindIfSampled is for what seems a first start. If sampling remembers

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,7 +72,35 @@ func (j *Job) Check(ctx context.Context) []Finding {
 		j.done.Add(1)
 		return nil
 	})
-	return slices.Concat(found, slices.Concat(byFlow...), checkPlans(flows, planned))
+	return slices.Concat(found, slices.Concat(byFlow...), checkPlans(flows, planned), checkTwins(flows))
+}
+
+// checkTwins looks for two flows that would store one message twice, on one subject.
+func checkTwins(flows []config.Flow) (found []Finding) {
+	type route struct{ sourceURL, stream, targetURL, targetStream, prefix, remove string }
+	byRoute := map[route][]int{}
+	for i := range flows {
+		if f := &flows[i]; betweenStreams(f) {
+			r := route{f.SourceURL, f.Stream, f.TargetURL, f.TargetStream, f.TargetSubjectPrefix, f.TargetSubjectRemove}
+			byRoute[r] = append(byRoute[r], i)
+		}
+	}
+	twinOf := map[int]int{}
+	for _, group := range byRoute {
+		var filters []string
+		for _, i := range group {
+			filters = append(filters, cmp.Or(flows[i].FilterSubject, ">"))
+		}
+		for a, b := range subjects.Overlapping(filters) {
+			twinOf[group[max(a, b)]] = group[min(a, b)]
+		}
+	}
+	for _, i := range slices.Sorted(maps.Keys(twinOf)) {
+		detail := fmt.Sprintf("it selects some of the same messages as %s, for the same subjects; a new flow stops if it finds the other's copies, and otherwise both store them",
+			nameOf(&flows[twinOf[i]]))
+		found = append(found, About(nameOf(&flows[i]), finding.Warning("target messages", detail, "give them filters that do not overlap, or set target_subject_prefix"))...)
+	}
+	return found
 }
 
 // checkPlans looks for two streams that are both yet to be created, with subjects that only one can have.

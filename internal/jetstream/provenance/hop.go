@@ -132,6 +132,12 @@ func HasBeenIn(block []byte, streamID string) bool {
 	return false
 }
 
+// MayBeFrom is a quick test that is false for most messages whose last hop was not out of the stream with this id.
+func MayBeFrom(block []byte, streamID string) bool {
+	ids := header.Last(block, CopyHeader)
+	return len(ids) < idsLen || string(ids[:streamIDLen]) == streamID // the old tool's copies have no ids
+}
+
 // leftEarlier reports whether a message has been copied out of a stream with this id.
 // Its last hop does not count: a restored stream may have the id of its original.
 func leftEarlier(block []byte, streamID string) bool {

@@ -1,13 +1,11 @@
 package provenance
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"strings"
 
 	"github.com/streamreplicator/sr/config"
-	"github.com/streamreplicator/sr/internal/nats/header"
 )
 
 // OneOffSite is the site of a copy that is given on the command line, with no names.
@@ -29,11 +27,6 @@ func selection(filter string, flow *config.Flow) string {
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", filter, prefix, flow.TargetSubjectRemove))
 	return fmt.Sprintf("copy-%x", sum[:4])
-}
-
-// ByOneOff is a quick test of whether a one-off made a message's last hop.
-func ByOneOff(block []byte) bool {
-	return bytes.Contains(header.Last(block, SourceHeader), []byte(" "+OneOffSite+" copy"))
 }
 
 // AfterOneOffs is n, taking for its own the copies of any one-off that has
