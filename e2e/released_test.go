@@ -15,6 +15,33 @@ import (
 	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
+// endings are the ways in which a program's turn ends.
+var endings = []string{"killed", "stopped"}
+
+func releasedSR(t *testing.T) string {
+	path := os.Getenv("RELEASED_SR")
+	if path == "" {
+		t.Fatal("RELEASED_SR must be the path of the last released sr; make integration builds and sets it")
+	}
+	return path
+}
+
+// endAt ends sr once the trap has sprung, and lets the target have what was on the link.
+func endAt(t *testing.T, trap *natstest.Trap, sr *srtest.Process, ending string) {
+	t.Helper()
+	trap.Wait(t)
+	if ending == "killed" {
+		sr.Kill()
+	} else {
+		sr.Signal(syscall.SIGTERM)
+		trap.Release()
+		if status := sr.Wait(); status != 0 {
+			t.Fatalf("exit status %d after SIGTERM, want 0", status)
+		}
+	}
+	trap.Drain(t)
+}
+
 // handover is a flow that the released sr and this one take turns at.
 type handover struct {
 	retention jetstream.RetentionPolicy
@@ -28,10 +55,7 @@ type handover struct {
 
 func TestIntegrationTakesTurnsWithTheReleasedProgram(t *testing.T) {
 	t.Parallel()
-	released := os.Getenv("RELEASED_SR")
-	if released == "" {
-		t.Fatal("RELEASED_SR must be the path of the last released sr; make integration builds and sets it")
-	}
+	released := releasedSR(t)
 	for name, h := range map[string]handover{
 		"plain":              {size: 2000, perTurn: 400},
 		"filtered":           {size: 2000, perTurn: 400, unselected: true, settings: []string{"filter_subject: orders.new.*"}},
@@ -40,7 +64,7 @@ func TestIntegrationTakesTurnsWithTheReleasedProgram(t *testing.T) {
 		"bucket":             {size: 2000, perTurn: 400, bucket: true},
 		"full-size messages": {size: fullSize, perTurn: 10},
 	} {
-		for _, ending := range []string{"killed", "stopped"} {
+		for _, ending := range endings {
 			t.Run(name+", "+ending, func(t *testing.T) {
 				t.Parallel()
 				h.run(t, ending, released, programs.SR(t), released, programs.SR(t))
@@ -78,17 +102,7 @@ func (h handover) run(t *testing.T, ending string, turns ...string) {
 		}
 		trap := link.HoldRepliesAt(natstest.Payload(last-h.perTurn/2, h.size))
 		sr := srtest.Start(t, nil, program, byFile(t, "replicate", config)...)
-		trap.Wait(t)
-		if ending == "killed" {
-			sr.Kill()
-		} else {
-			sr.Signal(syscall.SIGTERM)
-			trap.Release()
-			if status := sr.Wait(); status != 0 {
-				t.Fatalf("exit status %d after SIGTERM, want 0", status)
-			}
-		}
-		trap.Drain(t)
+		endAt(t, trap, sr, ending)
 	}
 
 	p.target.Expect(stream, "", 1, last)
