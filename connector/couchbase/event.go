@@ -40,14 +40,31 @@ func bodySize(datatype uint8, value []byte) int {
 	if memd.DatatypeFlag(datatype)&memd.DatatypeFlagCompressed == 0 {
 		return len(value)
 	}
-	size, _ := snappy.DecodedLen(value) // bodyOf reports a damaged one
+	size, _ := decodedSize(value) // bodyOf reports a damaged one
 	return size
+}
+
+// decodedSize refuses a length that Snappy cannot reach, so that a damaged one costs no memory.
+func decodedSize(compressed []byte) (int, error) {
+	const mostGrowth = 22 // three bytes stand for at most 64
+	size, err := snappy.DecodedLen(compressed)
+	if err != nil || size/mostGrowth > len(compressed) {
+		return 0, snappy.ErrCorrupt
+	}
+	return size, nil
+}
+
+func decompress(value []byte) ([]byte, error) {
+	if _, err := decodedSize(value); err != nil {
+		return nil, err
+	}
+	return snappy.Decode(nil, value)
 }
 
 // bodyOf decompresses a value, and cuts off its extended attributes.
 func bodyOf(datatype uint8, value []byte) (_ []byte, err error) {
 	if memd.DatatypeFlag(datatype)&memd.DatatypeFlagCompressed != 0 && len(value) > 0 {
-		if value, err = snappy.Decode(nil, value); err != nil {
+		if value, err = decompress(value); err != nil {
 			return nil, fmt.Errorf("decompress it: %w", err)
 		}
 	}
