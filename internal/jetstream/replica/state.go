@@ -31,6 +31,8 @@ const (
 	Promoting Phase = "promoting"
 )
 
+func (p Phase) isKnown() bool { return p == Filling || p == Standby || p == Promoting }
+
 // State is what a replica keeps in its own metadata. It is stored data, so its JSON names never change.
 type State struct {
 	Version int   `json:"v"`
@@ -58,7 +60,7 @@ func StateOf(cfg *js.StreamConfig) (State, error) {
 	switch {
 	case s.Version > stateVersion:
 		return State{}, fmt.Errorf("its metadata %s is of version %d, and this release reads version %d; upgrade sr", stateKey, s.Version, stateVersion)
-	case err != nil || s.Source == "" || len(s.Settings) == 0:
+	case err != nil || !s.Phase.isKnown() || s.Source == "" || len(s.Settings) == 0:
 		return State{}, fmt.Errorf("its metadata %s is damaged", stateKey)
 	}
 	return s, nil
