@@ -1,11 +1,10 @@
 package migrate
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
 
 	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats-server/v2/server/archive"
@@ -31,7 +30,7 @@ func readArchive(ctx context.Context, stream jsapi.Stream, window int, visit fun
 func decodeArchive(entries *archive.Reader, visit func(*connector.Message) error) error {
 	const maxEntry = 1 << 30
 	var m connector.Message
-	var payload []byte
+	var buffer bytes.Buffer // it grows only as bytes arrive, so a damaged length costs no memory
 	for {
 		entry, err := entries.Next()
 		switch {
@@ -44,11 +43,11 @@ func decodeArchive(entries *archive.Reader, visit func(*connector.Message) error
 		case entry.HeaderSize+entry.PayloadSize > maxEntry:
 			return errors.New("the snapshot is damaged")
 		}
-		size := int(entry.HeaderSize + entry.PayloadSize)
-		payload = slices.Grow(payload[:0], size)[:size]
-		if _, err := io.ReadFull(entries, payload); err != nil {
+		buffer.Reset()
+		if _, err := buffer.ReadFrom(entries); err != nil {
 			return fmt.Errorf("the snapshot is incomplete: %w", err)
 		}
+		payload := buffer.Bytes()
 		m.Subject, m.Position.Seq = entry.Name, entry.Sequence
 		m.RawHeader, m.Data = payload[:entry.HeaderSize], payload[entry.HeaderSize:]
 		if err := visit(&m); err != nil {
