@@ -97,7 +97,8 @@ func (a *Advisor) Run(ctx context.Context) {
 		switch err := a.deliver(ctx, events); {
 		case err == nil:
 			a.table.Delivered(events[len(events)-1].Number)
-			if failures = 0; !warnedAt.IsZero() {
+			failures = 0
+			if !warnedAt.IsZero() {
 				a.Logger.Info("advisories are being delivered again")
 				warnedAt = time.Time{}
 			}

@@ -102,7 +102,8 @@ func (a *Advisor) noteStored(msgID string, from time.Time) {
 	if err != nil || !bytes.HasPrefix(id.Payload(), a.flow[:flowTagSize]) || id.Time().Before(from) {
 		return
 	}
-	if a.stored[id] = struct{}{}; id.Time().After(a.storedUntil) {
+	a.stored[id] = struct{}{}
+	if id.Time().After(a.storedUntil) {
 		a.storedUntil = id.Time()
 	}
 }

@@ -96,7 +96,8 @@ func (a *Advisor) storeWave(ctx context.Context, wave []outgoing) (failure error
 		cancel()
 		if err != nil {
 			a.Failed(wave[len(wave)-awaited].Kind)
-			if failure = cmp.Or(failure, fmt.Errorf("no stream stored it: %w", err)); !errors.Is(err, nats.ErrNoResponders) {
+			failure = cmp.Or(failure, fmt.Errorf("no stream stored it: %w", err))
+			if !errors.Is(err, nats.ErrNoResponders) {
 				break
 			}
 		} else if i, err := strconv.Atoi(strings.TrimPrefix(answer.Subject, inbox)); err == nil && i >= 0 && i < len(wave) {

@@ -45,7 +45,8 @@ func (a *alarms) snooze(at Time) { a.sink(alarm{at, a.heap[0].slot}) }
 // dismiss removes the first alarm.
 func (a *alarms) dismiss() {
 	last := a.heap[len(a.heap)-1]
-	if a.heap = a.heap[:len(a.heap)-1]; len(a.heap) > 0 {
+	a.heap = a.heap[:len(a.heap)-1]
+	if len(a.heap) > 0 {
 		a.sink(last)
 	}
 }

@@ -59,7 +59,8 @@ func (f *follower) run(ctx context.Context) error {
 	for {
 		select {
 		case msg := <-rounds.messages:
-			if f.hearRound(msg); f.behind && time.Now().After(f.retryAt) {
+			f.hearRound(msg)
+			if f.behind && time.Now().After(f.retryAt) {
 				if done := f.fetchAsStandby(ctx); done != nil {
 					f.catchUp(ctx, rounds, done)
 				}
@@ -101,7 +102,8 @@ func (f *follower) noteFrame() {
 func (f *follower) apply(a *assembly, whole bool) error {
 	state, entries, err := decodeState(a.data)
 	to := a.first.to
-	if *a = (assembly{}); err != nil {
+	*a = (assembly{})
+	if err != nil {
 		return err
 	}
 	f.mu.Lock()
@@ -153,7 +155,8 @@ func (f *follower) fetchAsStandby(ctx context.Context) (catchUp chan struct{}) {
 	})
 	if err := f.fetch(ctx, frameTimeout, standbyTimeout); err != nil && ctx.Err() == nil {
 		f.retryAt = time.Now().Add(backoff.Policy{Initial: roundInterval, Max: standbyTimeout}.Delay(f.misses))
-		if f.misses++; f.misses > 1 {
+		f.misses++
+		if f.misses > 1 {
 			f.Logger.Warn("cannot fetch the table of senders from the leader", "subject", f.fetches, "error", err)
 		}
 	}
@@ -198,7 +201,8 @@ func (f *follower) fetch(ctx context.Context, forAnswer, forFrame time.Duration)
 				continue
 			}
 			f.noteFrame()
-			if limit.Reset(forFrame); msg.Reply != "" {
+			limit.Reset(forFrame)
+			if msg.Reply != "" {
 				_ = msg.Respond(nil) // without it the frames stop, and the limit passes
 			}
 			if frame.last {

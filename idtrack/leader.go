@@ -21,7 +21,8 @@ func (g *Gossip) speak(ctx context.Context) {
 		select {
 		case <-beat.C:
 			g.sendRound(&rounds)
-			if beats++; beats%roundsPerAnnouncement == 0 {
+			beats++
+			if beats%roundsPerAnnouncement == 0 {
 				g.announce(&entries)
 			}
 			beat.Reset(untilBeat())

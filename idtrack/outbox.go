@@ -32,8 +32,9 @@ func (o *outbox) add(e Event) (merged int) {
 		close(o.arrival)
 		o.arrival = nil
 	}
+	o.events = append(o.events, e)
 	// Waiting for twice the survivors keeps the cost of merging constant for each event.
-	if o.events = append(o.events, e); len(o.events) > max(o.bound, 2*o.survivors) {
+	if len(o.events) > max(o.bound, 2*o.survivors) {
 		return o.merge()
 	}
 	return 0
@@ -62,7 +63,8 @@ func (o *outbox) after(number uint64) []Event {
 
 func (o *outbox) settle(number uint64) {
 	o.delivered = max(o.delivered, number)
-	if o.events = o.events[len(o.events)-len(o.after(number)):]; len(o.events) == 0 {
+	o.events = o.events[len(o.events)-len(o.after(number)):]
+	if len(o.events) == 0 {
 		o.events, o.survivors = nil, 0
 	}
 }

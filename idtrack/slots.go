@@ -88,7 +88,8 @@ func (j *journal) take(limit int, from *slots) []Entry {
 			entries = append(entries, e)
 		}
 	}
-	if j.queue = j.queue[count:]; len(j.queue) == 0 {
+	j.queue = j.queue[count:]
+	if len(j.queue) == 0 {
 		j.queue = nil
 	}
 	return entries

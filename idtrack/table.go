@@ -107,7 +107,8 @@ func (t *Table) Observe(sightings ...Sighting) {
 			t.mark.Seq = s.Seq
 		}
 		t.allowForGap(s)
-		if t.advance(s.At, true); s.Name != "" && !t.forgotten(s.At) {
+		t.advance(s.At, true)
+		if s.Name != "" && !t.forgotten(s.At) {
 			t.observe(s)
 		}
 	}

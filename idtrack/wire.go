@@ -67,7 +67,8 @@ func decodeFrame(b []byte) (frame, error) {
 		from: position{in.number(), in.number()}, to: position{in.number(), in.number()},
 		sender: in.number(), part: in.number(), last: in.number() == 1,
 	}
-	if f.data = in.rest; in.garbled || version != wireVersion {
+	f.data = in.rest
+	if in.garbled || version != wireVersion {
 		return frame{}, errGarbled
 	}
 	return f, nil
@@ -171,7 +172,8 @@ func (a *assembly) add(f frame) bool {
 	if f.part != a.parts || f.to != a.first.to || f.sender != a.first.sender {
 		return false
 	}
-	if a.tooLarge = len(f.data) > maxTransfer-len(a.data); a.tooLarge {
+	a.tooLarge = len(f.data) > maxTransfer-len(a.data)
+	if a.tooLarge {
 		return false
 	}
 	a.parts++

@@ -102,7 +102,8 @@ func (l *Limiter) judge(s *idtrack.Sighting, eligible, forced bool) Verdict {
 	sender, pending := l.ahead[s.Name]
 	if !pending {
 		var standing idtrack.Standing
-		switch sender.Entry, standing = l.table.Lookup(*s, l.newcomers); standing {
+		sender.Entry, standing = l.table.Lookup(*s, l.newcomers)
+		switch standing {
 		case idtrack.Known:
 		case idtrack.Unknown:
 			sender.Name, sender.newcomer = strings.Clone(s.Name), true

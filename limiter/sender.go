@@ -59,7 +59,8 @@ func token(subject string, n int) string {
 		return subject
 	}
 	for token := range strings.SplitSeq(subject, ".") {
-		if n--; n == 0 {
+		n--
+		if n == 0 {
 			return token
 		}
 	}

@@ -68,7 +68,8 @@ func samplingSources(path string) ([]config.Endpoint, error) {
 	for _, flow := range cfg.Streams {
 		source := flow.Source()
 		if flow.SourceSettings != nil {
-			if source = cfg.ElectionEndpoint(&flow); flow.LeaderElectionName == "" {
+			source = cfg.ElectionEndpoint(&flow)
+			if flow.LeaderElectionName == "" {
 				continue
 			}
 		}
@@ -102,7 +103,8 @@ func connectLasting(ctx context.Context, endpoint config.Endpoint, log *slog.Log
 	// A lasting connection would keep trying, where a mistyped address or password should end the command.
 	trial := natsconn.NewPool("sr admin", nil)
 	_, err := trial.Get(ctx, endpoint)
-	if trial.Close(); err != nil {
+	trial.Close()
+	if err != nil {
 		return nil, err
 	}
 	conn, err := natsconn.Lasting(ctx, endpoint, "sr admin", log)

@@ -59,7 +59,8 @@ func (s *stateSearch) run(ctx context.Context, w io.Writer, now time.Time) error
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if unread = errors.Join(unread, err); err != nil {
+		unread = errors.Join(unread, err)
+		if err != nil {
 			continue
 		}
 		for e := range senders {
@@ -100,7 +101,8 @@ func stateFiles(root string) (files []string, unread error) {
 		if errors.Is(err, fs.ErrNotExist) { // a running flow's drafts come and go
 			return nil
 		}
-		if unread = errors.Join(unread, err); err == nil && !d.IsDir() && filepath.Ext(path) == ".json" {
+		unread = errors.Join(unread, err)
+		if err == nil && !d.IsDir() && filepath.Ext(path) == ".json" {
 			files = append(files, path)
 		}
 		return nil

@@ -136,7 +136,8 @@ func (c *cutover) moveConsumers(ctx context.Context, cfg *config.Config, plan *c
 	if err != nil {
 		return err
 	}
-	if plan.Cutover = moves; c.act {
+	plan.Cutover = moves
+	if c.act {
 		job.ApplyCutover(ctx, moves)
 	}
 	return moves.Err()

@@ -72,7 +72,8 @@ func (c *cli) handleLetters(cmd *fisk.CmdClause, run func(ctx context.Context, j
 func listLetters(ctx context.Context, job *migrate.Job, ids []string, asJSON bool) error {
 	count := 0
 	err := job.Letters(ctx, ids, func(_ *config.Flow, l deadletter.Letter) error {
-		if count++; !asJSON {
+		count++
+		if !asJSON {
 			place := fmt.Sprintf("sequence %d", l.Position.Seq)
 			if l.Position.Seq == 0 {
 				place = "key " + l.Key

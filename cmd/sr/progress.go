@@ -56,7 +56,8 @@ func showStages(measure func() (unit string, done, total uint64)) (stop func()) 
 					fmt.Fprintln(os.Stderr, line)
 					continue
 				}
-				if line = bar(done, total) + " " + line; width > 1 {
+				line = bar(done, total) + " " + line
+				if width > 1 {
 					line = line[:min(len(line), width-1)] // one that wraps cannot be drawn over
 				}
 				fmt.Fprint(os.Stderr, "\r", line, "\x1b[K\r")

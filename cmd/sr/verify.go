@@ -116,7 +116,8 @@ func printReport(r *migrate.Report) {
 		if d.TargetSeq > 0 {
 			line += fmt.Sprintf(", target sequence %d", d.TargetSeq)
 		}
-		if line += ", on " + d.Subject; d.Detail != "" {
+		line += ", on " + d.Subject
+		if d.Detail != "" {
 			line += ": " + d.Detail
 		}
 		say("  ", "%s", line)

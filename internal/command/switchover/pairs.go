@@ -104,7 +104,8 @@ func (j *Job) findPairs(ctx context.Context, wanted func(*js.StreamConfig) bool)
 			if err != nil {
 				return err
 			}
-			if bySource[i], errs[i] = j.findAtSource(ctx, &flows[i], s); flows[i].Discovers() {
+			bySource[i], errs[i] = j.findAtSource(ctx, &flows[i], s)
+			if flows[i].Discovers() {
 				// Without the source, any stream may be one that has been promoted already.
 				byTarget[i], err = findAtTarget(&flows[i], s, func(cfg *js.StreamConfig) bool { return errs[i] != nil || wanted(cfg) })
 			}

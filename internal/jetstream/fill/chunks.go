@@ -61,7 +61,8 @@ func newChunkSender(conn *natsconn.Conn, subject string, fail func(error)) (*chu
 		conn: conn, subject: subject, inbox: conn.Inbox() + ".", fail: fail,
 		frames: conn.Frames(), moved: make(chan struct{}, 1), outcome: make(chan []byte, 1),
 	}
-	if c.window = clusterWindow; conn.Lone() {
+	c.window = clusterWindow
+	if conn.Lone() {
 		c.window = loneWindow
 	}
 	unsubscribe, err := conn.SubscribeRaw(c.inbox+">", c.receive)

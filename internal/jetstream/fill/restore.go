@@ -118,7 +118,10 @@ func (r *restore) Write(p []byte) (int, error) {
 		var err error
 		if size == r.frameSize {
 			err = r.send(rest[:size])
-		} else if r.data = append(r.data, rest[:size]...); len(r.data) == r.frameSize {
+		} else {
+			r.data = append(r.data, rest[:size]...)
+		}
+		if len(r.data) == r.frameSize {
 			err = r.flush()
 		}
 		if err != nil {

@@ -130,7 +130,8 @@ func (s *source) readMessages(ctx context.Context) error {
 	}
 	before := s.to.seq
 	err := s.readSnapshot(ctx)
-	if s.vainSnapshots++; s.to.seq > before {
+	s.vainSnapshots++
+	if s.to.seq > before {
 		s.vainSnapshots = 0
 	}
 	if s.to.err == nil && isRefusal(err) {

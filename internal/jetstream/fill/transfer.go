@@ -57,7 +57,8 @@ func (t *transfer) add(ctx context.Context, m *message) error {
 	}
 	t.seq, t.time = m.seq, m.time
 	t.count++
-	if t.progress.add(m.seq, size); t.job.Pace != nil {
+	t.progress.add(m.seq, size)
+	if t.job.Pace != nil {
 		t.progress.flush()
 	}
 	return nil
@@ -130,7 +131,8 @@ func (p *progress) add(seq uint64, size int) {
 	}
 	p.seq = seq
 	p.messages++
-	if p.bytes += uint64(size); p.bytes >= progressStep {
+	p.bytes += uint64(size)
+	if p.bytes >= progressStep {
 		p.flush()
 	}
 }

@@ -63,7 +63,8 @@ func (t *turns) take(ctx context.Context, s step) (done func(), err error) {
 func (t *turns) give() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.count--; t.count == 0 {
+	t.count--
+	if t.count == 0 {
 		close(t.over)
 	}
 }

@@ -69,7 +69,8 @@ func (r *Remover) scanForSurplus(ctx context.Context, v View) (surplus []uint64,
 	for held, err := range sequences(ctx, r.replicaLog(v), span, last) {
 		for err == nil && original < held {
 			var more bool
-			if original, err, more = nextOriginal(); !more {
+			original, err, more = nextOriginal()
+			if !more {
 				original = open
 			}
 		}

@@ -56,7 +56,8 @@ func (p publish) ack(ack jsapi.Ack) { p.reply(ingest.Reply{Ack: ack}) }
 func (p publish) refuse(err error)  { p.reply(ingest.Reply{Err: err}) }
 
 func (p publish) reply(reply ingest.Reply) {
-	if reply.Ref = p.ref; p.inbox != nil {
+	reply.Ref = p.ref
+	if p.inbox != nil {
 		p.inbox(reply)
 	}
 }

@@ -95,7 +95,8 @@ func (ts *tasks) schedule(t *task) {
 			ts.schedule(t)
 		default:
 			ts.running = t
-			if t.resume(); t.err != nil {
+			t.resume()
+			if t.err != nil {
 				ts.end(t.err)
 			}
 		}
@@ -155,7 +156,8 @@ type signal struct {
 }
 
 func (s *signal) raise() {
-	if s.raised = true; s.wake != nil {
+	s.raised = true
+	if s.wake != nil {
 		s.wake()
 	}
 }

@@ -37,7 +37,8 @@ func read[T any](l remoteLog, look func() T) (none T, err error) {
 	var found T
 	answered := false
 	err = l.tasks.call(l.conn, func() {
-		if answered = l.stream.hasLeader(); answered {
+		answered = l.stream.hasLeader()
+		if answered {
 			found = look()
 		}
 		if l.stream != l.tasks.source {

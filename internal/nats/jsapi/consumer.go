@@ -92,7 +92,8 @@ func listConsumers[Info any](ctx context.Context, s Stream) (all []*Info, incomp
 			incomplete = fmt.Errorf("%w: %v", ErrIncomplete, missing)
 		}
 		listed := len(page.Consumers) + len(page.Missing)
-		if all, offset = append(all, page.Consumers...), offset+listed; offset >= page.Total || listed == 0 {
+		all, offset = append(all, page.Consumers...), offset+listed
+		if offset >= page.Total || listed == 0 {
 			return all, incomplete
 		}
 	}

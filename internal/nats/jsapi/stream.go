@@ -37,7 +37,8 @@ func (s Stream) Subjects(ctx context.Context, filter string) (map[string]uint64,
 			return nil, err
 		}
 		maps.Copy(all, page.State.Subjects)
-		if offset += len(page.State.Subjects); offset >= page.Total || len(page.State.Subjects) == 0 {
+		offset += len(page.State.Subjects)
+		if offset >= page.Total || len(page.State.Subjects) == 0 {
 			return all, nil
 		}
 	}

@@ -103,10 +103,12 @@ func (c *Conn) watch(unused func() bool) {
 			return
 		case <-tick.C:
 		}
-		if silent++; c.socket.link.moved.Swap(false) {
+		silent++
+		if c.socket.link.moved.Swap(false) {
 			silent = 0
 		}
-		if c.still.Store(silent > 0); silent >= silentSeconds {
+		c.still.Store(silent > 0)
+		if silent >= silentSeconds {
 			c.Abort(fmt.Errorf("nothing has arrived for %d s", silentSeconds))
 		} else if unused() {
 			c.Abort(errors.New("closed while unused"))

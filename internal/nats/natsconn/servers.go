@@ -79,7 +79,8 @@ func connectNamed(ctx context.Context, name string, opts nats.Options, via *tran
 			}
 		})
 	}
-	if trying.Wait(); named.Load() == nil {
+	trying.Wait()
+	if named.Load() == nil {
 		return nil, fmt.Errorf("%w: no URL leads to server %s", connector.ErrUnreachable, name)
 	}
 	return named.Load(), nil

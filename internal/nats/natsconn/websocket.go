@@ -71,7 +71,8 @@ func (s *webSocket) Write(p []byte) (int, error) {
 	frame, written := int(max(s.frame.Load(), safeFrame)), 0
 	for written < len(p) {
 		n, err := s.Conn.Write(p[written:min(len(p), written+frame)])
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

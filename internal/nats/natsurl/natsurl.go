@@ -98,7 +98,8 @@ func parseServers(urls string, options map[string]string) ([]*url.URL, error) {
 	}
 	var servers []*url.URL
 	for _, entry := range entries {
-		if entry = strings.TrimSpace(entry); entry == "" {
+		entry = strings.TrimSpace(entry)
+		if entry == "" {
 			continue
 		}
 		if !leadingScheme.MatchString(entry) {

@@ -26,7 +26,8 @@ func parseDelivery(reply []byte) (d delivery, ok bool) {
 			return d, false
 		}
 		for _, c := range reply[start:end] {
-			if c -= '0'; c > 9 {
+			c -= '0'
+			if c > 9 {
 				return d, false
 			}
 			numbers[i] = numbers[i]*10 + uint64(c)

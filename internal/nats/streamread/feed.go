@@ -117,7 +117,8 @@ func (f *Feed) Next(ctx context.Context) ([]connector.Message, error) {
 	var silence *time.Timer
 	for {
 		msgs, err := f.take()
-		if f.Refill(); len(msgs) > 0 || err != nil {
+		f.Refill()
+		if len(msgs) > 0 || err != nil {
 			return msgs, err
 		}
 		timeout := 2*f.opts.Heartbeat + time.Second

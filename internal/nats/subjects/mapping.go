@@ -20,7 +20,8 @@ type Mapping struct {
 // target_subject_prefix, target_subject_remove, stream and target_stream.
 func NewMapping(prefix, remove, stream, targetStream string) Mapping {
 	m := Mapping{remove: remove}
-	if prefix = collapse(prefix); prefix != "" {
+	prefix = collapse(prefix)
+	if prefix != "" {
 		m.prefix = prefix + "."
 	}
 	if strings.HasPrefix(remove, ".") && strings.HasSuffix(remove, ".") {
@@ -199,7 +200,8 @@ func (m Mapping) Patterns(sourcePatterns []string) []string {
 		if !spelledOut {
 			pattern = m.widen(pattern)
 		}
-		if pattern = m.removeFrom(pattern); Valid(pattern) {
+		pattern = m.removeFrom(pattern)
+		if Valid(pattern) {
 			listen = addDisjoint(listen, pattern)
 		}
 	}

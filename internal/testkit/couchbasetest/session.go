@@ -109,7 +109,8 @@ func (s *session) answer(request packet) packet {
 		return s.login.finish(request)
 	case opSelectBucket:
 		// A bucket that does not exist looks like one that is forbidden.
-		if s.bucket = s.cluster.buckets[string(request.key)]; s.bucket == nil || s.login.user == "" {
+		s.bucket = s.cluster.buckets[string(request.key)]
+		if s.bucket == nil || s.login.user == "" {
 			s.bucket = nil
 			return packet{status: statusNoAccess}
 		}

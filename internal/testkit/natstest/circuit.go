@@ -102,7 +102,8 @@ func (c *circuit) collect(from net.Conn, packets chan<- packet, free <-chan []by
 			departure = departure.Add(time.Duration(n) * time.Second / time.Duration(rate))
 		}
 		p := packet{data: room[:n], due: departure.Add(c.link.oneWay)}
-		if room = room[n:]; len(room) == 0 {
+		room = room[n:]
+		if len(room) == 0 {
 			p.spent = slab
 		}
 		packets <- p

@@ -88,7 +88,8 @@ func (s *Search) handle(w http.ResponseWriter, r *http.Request) {
 
 func (s *Search) apply(a Action) (status int, kind string) {
 	if s.fail != nil {
-		if status, kind = s.fail(a); status != 0 {
+		status, kind = s.fail(a)
+		if status != 0 {
 			return status, kind
 		}
 	}
@@ -126,7 +127,8 @@ func ReadBulk(r *http.Request) (actions []Action, err error) {
 			return nil, err
 		}
 		for kind, action := range named {
-			if action.Kind = kind; kind != "delete" {
+			action.Kind = kind
+			if kind != "delete" {
 				action.Body, rest, _ = strings.Cut(rest, "\n")
 			}
 			actions = append(actions, action)
