@@ -80,7 +80,8 @@ func (s *source) checkCheckpoint(ctx context.Context) connector.Finding {
 	if !c.inFile {
 		// Deleting a document that does not exist takes the right to write, and changes nothing.
 		_, err := s.fetch(ctx, request{method: http.MethodDelete, url: c.documentURL() + "-absent"})
-		if c.inFile = readOnly(err); c.inFile && !c.mayUseFile() {
+		c.inFile = readOnly(err)
+		if c.inFile && !c.mayUseFile() {
 			return finding.Failure(what, fmt.Errorf("the account may not write: %w", err), readOnlyRemedy)
 		}
 	}

@@ -72,10 +72,12 @@ func (f *follower) catchUp(ctx context.Context, latest sequence) error {
 		if rows > 0 && f.at.since == before {
 			return errStuck(before)
 		}
-		if empty++; rows > 0 {
+		empty++
+		if rows > 0 {
 			empty = 0
 		}
-		if short++; rows >= f.settings.PageSize {
+		short++
+		if rows >= f.settings.PageSize {
 			short = 0
 		}
 		// Other nodes of Sync Gateway may be ahead of latest, so there the pages must have run out too.

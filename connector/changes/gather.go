@@ -31,7 +31,8 @@ type gatherer struct {
 func (g *gatherer) Read(p []byte) (int, error) {
 	asked := time.Now()
 	n, err := g.reply.Read(p)
-	if g.total += n; err == nil && g.total > gatherAfter && n < emptyBytes && time.Since(asked) > emptyWait {
+	g.total += n
+	if err == nil && g.total > gatherAfter && n < emptyBytes && time.Since(asked) > emptyWait {
 		time.Sleep(min(gatherFor, time.Since(g.began)/time.Duration(g.total/gatherBytes)))
 	}
 	return n, err

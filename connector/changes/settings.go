@@ -86,10 +86,12 @@ const (
 func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	s.Feed = cmp.Or(s.Feed, continuous)
 	s.IncludeDocs = cmp.Or(s.IncludeDocs, new(true))
-	if s.PageSize = cmp.Or(s.PageSize, 5000); s.PageSize < 0 || s.PageSize > maxPageSize {
+	s.PageSize = cmp.Or(s.PageSize, 5000)
+	if s.PageSize < 0 || s.PageSize > maxPageSize {
 		mistake("page_size", "must be from 1 to %d", maxPageSize)
 	}
-	if s.FetchSize = cmp.Or(s.FetchSize, 500); s.FetchSize < 0 || s.FetchSize > maxFetchSize {
+	s.FetchSize = cmp.Or(s.FetchSize, 500)
+	if s.FetchSize < 0 || s.FetchSize > maxFetchSize {
 		mistake("fetch_size", "must be from 1 to %d", maxFetchSize)
 	}
 	if !slices.Contains([]string{continuous, longpoll, webSocket}, s.Feed) {
@@ -146,7 +148,8 @@ func (s *Settings) validateFor(k keyspace, mistake config.Report) {
 		mistake("ignore_remove", "CouchDB has no channels to be removed from; ignore_delete leaves out deletions")
 	}
 	shortest, usual := k.heartbeats()
-	if s.Heartbeat = cmp.Or(s.Heartbeat, usual); s.Heartbeat < shortest || s.Heartbeat > maxHeartbeat {
+	s.Heartbeat = cmp.Or(s.Heartbeat, usual)
+	if s.Heartbeat < shortest || s.Heartbeat > maxHeartbeat {
 		mistake("heartbeat", "must be from %s to %s on %s", shortest, maxHeartbeat, k.name)
 	}
 	if s.Auth.Kind() == httpapi.Bearer && !k.bearer {

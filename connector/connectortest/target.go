@@ -42,7 +42,8 @@ type Destination struct {
 func (d Destination) Documents() map[string]string {
 	documents := map[string]string{}
 	for _, change := range d.Changes() {
-		if documents[change.ID] = change.Body; change.Deleted {
+		documents[change.ID] = change.Body
+		if change.Deleted {
 			delete(documents, change.ID)
 		}
 	}

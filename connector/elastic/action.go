@@ -60,7 +60,8 @@ func (a *actions) countUpdate(item *lanes.Item) error {
 	}
 	index, _ := a.target.indices.Choose(item.Message) // one without is refused later
 	doc := document{index, item.Lane}
-	if a.updates[doc]++; a.updates[doc] > maxUpdates {
+	a.updates[doc]++
+	if a.updates[doc] > maxUpdates {
 		return fmt.Errorf("one message may update a document at most %d times: have the mapping function merge its updates", maxUpdates)
 	}
 	return nil

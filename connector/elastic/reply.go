@@ -71,7 +71,8 @@ func (c *cluster) judge(item *entry, outcome gjson.Result) {
 	}
 	kind, reason := outcome.Get("error.type").Str, outcome.Get("error.reason").Str
 	if code == http.StatusConflict && item.Stamp > 0 {
-		if item.held = heldVersion(reason); !item.outranked() {
+		item.held = heldVersion(reason)
+		if !item.outranked() {
 			item.Store()
 		}
 		return

@@ -80,7 +80,8 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	if s.Gzip == nil {
 		s.Gzip = new(true)
 	}
-	if s.Timeout = cmp.Or(s.Timeout, defaultTimeout); s.Timeout < 0 {
+	s.Timeout = cmp.Or(s.Timeout, defaultTimeout)
+	if s.Timeout < 0 {
 		mistake("timeout", "cannot be negative")
 	}
 	Cluster{URL: flow.TargetURL, Auth: s.Auth, TLS: flow.TargetTLS}.validate("target_", flow, mistake)

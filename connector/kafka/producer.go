@@ -95,7 +95,8 @@ func (p *producer) topic(item *lanes.Item) string {
 // produce answers the items. A broker refuses a whole batch for one record, which halving finds.
 func (p *producer) produce(ctx context.Context, items []*lanes.Item) {
 	var sent, suspects []*lanes.Item
-	if sent = items; len(p.stopped) > 0 {
+	sent = items
+	if len(p.stopped) > 0 {
 		sent = nil
 		for _, item := range items {
 			if !p.stopped[item.Lane] {

@@ -117,7 +117,8 @@ func (r *records) add(s *sheet, item *lanes.Item, topic string, now time.Time) {
 	id := s.id(r.origin, item)
 	deletion := item.Op == connector.Delete
 	if !deletion || len(item.Data) > 0 {
-		if record.Value = item.Data; record.Value == nil {
+		record.Value = item.Data
+		if record.Value == nil {
 			record.Value = []byte{}
 		}
 		record.Headers = r.addHeaders(s, item, id)

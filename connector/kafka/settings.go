@@ -93,16 +93,19 @@ func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	}
 	s.Batch.Check(Batch{Messages: 8192, Bytes: 4 << 20}, mistake)
 	s.Topic.Check("topic", legalTopic, mistake)
-	if s.Partitioner = strings.ToLower(cmp.Or(s.Partitioner, Murmur2)); s.Partitioner != Murmur2 && s.Partitioner != CRC32 {
+	s.Partitioner = strings.ToLower(cmp.Or(s.Partitioner, Murmur2))
+	if s.Partitioner != Murmur2 && s.Partitioner != CRC32 {
 		mistake("partitioner", "must be %s or %s", Murmur2, CRC32)
 	}
-	if s.Timestamp = cmp.Or(s.Timestamp, SendTime); s.Timestamp != SendTime && s.Timestamp != SourceTime {
+	s.Timestamp = cmp.Or(s.Timestamp, SendTime)
+	if s.Timestamp != SendTime && s.Timestamp != SourceTime {
 		mistake("timestamp", "must be %s or %s", SendTime, SourceTime)
 	}
 	if s.Tombstones == nil {
 		s.Tombstones = new(true)
 	}
-	if s.MaxMessageBytes = cmp.Or(s.MaxMessageBytes, defaultMaxMessage); s.MaxMessageBytes < leastMaxMessage || s.MaxMessageBytes > mostMaxMessage {
+	s.MaxMessageBytes = cmp.Or(s.MaxMessageBytes, defaultMaxMessage)
+	if s.MaxMessageBytes < leastMaxMessage || s.MaxMessageBytes > mostMaxMessage {
 		mistake("max_message_bytes", "must be from %d KiB to %d MiB", leastMaxMessage>>10, mostMaxMessage>>20)
 	}
 

@@ -47,7 +47,8 @@ func (s *source) findPublication(ctx context.Context, db catalog) (publication, 
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return p, fmt.Errorf("look up publication %s: %w", s.publication, classify(err))
 	}
-	if p.ours = strings.HasPrefix(comment, s.publicationComment()); p.ours {
+	p.ours = strings.HasPrefix(comment, s.publicationComment())
+	if p.ours {
 		_, p.record, _ = strings.Cut(comment, recordIntro)
 	}
 	return p, nil

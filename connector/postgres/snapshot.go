@@ -102,7 +102,8 @@ func (s *snapshot) readTable(ctx context.Context, t table, result *pgconn.Result
 	}
 	out := newRowEncoder(s, newRelation(s.env.Flow.Stream, t, columns, nil), token)
 	for result.NextRow() {
-		if out.add(result.Values()); out.full() {
+		out.add(result.Values())
+		if out.full() {
 			if err := queue.Put(ctx, out.take()...); err != nil {
 				return out.rows, err
 			}

@@ -138,7 +138,8 @@ func toForm(document gjson.Result) ([]byte, error) {
 	form, size := url.Values{}, 0
 	var add func(path string, value gjson.Result) error
 	add = func(path string, value gjson.Result) error {
-		if size += len(path); size > maxFormBytes {
+		size += len(path)
+		if size > maxFormBytes {
 			return fmt.Errorf("its names would take more than %d MiB", maxFormBytes>>20)
 		}
 		if value.Type != gjson.JSON {

@@ -55,14 +55,16 @@ func Connector() config.Connector {
 // Validate implements [config.Settings].
 func (s *Settings) Validate(flow *config.Flow, mistake config.Report) {
 	s.Check(flow, defaultConcurrency, mistake)
-	if s.Method = strings.ToUpper(cmp.Or(s.Method, http.MethodPut)); s.Method != http.MethodPut && s.Method != http.MethodPost {
+	s.Method = strings.ToUpper(cmp.Or(s.Method, http.MethodPut))
+	if s.Method != http.MethodPut && s.Method != http.MethodPost {
 		mistake("method", "must be PUT or POST")
 	}
 	s.Format = strings.ToLower(cmp.Or(s.Format, "json"))
 	if _, known := formatNamed(s.Format); !known {
 		mistake("format", "must be json, xml, form, msgpack, cbor, bson or yaml")
 	}
-	if s.Timeout = cmp.Or(s.Timeout, defaultTimeout); s.Timeout < 0 {
+	s.Timeout = cmp.Or(s.Timeout, defaultTimeout)
+	if s.Timeout < 0 {
 		mistake("timeout", "cannot be negative")
 	}
 
