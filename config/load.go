@@ -38,7 +38,8 @@ func Parse(name string, text []byte, connectors ...Connector) (*Config, error) {
 		return nil, found.err()
 	}
 	tree := newResolver(found)
-	if root = tree.resolveDocument(root); root == nil {
+	root = tree.resolveDocument(root)
+	if root == nil {
 		return nil, found.err()
 	}
 	var c Config

@@ -167,7 +167,8 @@ func (r *resolver) resolveMapping(resolved *yaml.Node, path string) {
 	}
 	// A block's own keys win, then those of the earlier merges.
 	for _, from := range merged {
-		if r.values += len(from.Content) / 2; r.values > maxValues {
+		r.values += len(from.Content) / 2
+		if r.values > maxValues {
 			return
 		}
 		if from.Kind != yaml.MappingNode {
@@ -212,7 +213,8 @@ func (r *resolver) replaceVariables(n *yaml.Node, path string) {
 			r.add(n.Line, path, "the environment variable %s is not set", name)
 		}
 		n.LineComment = fromEnvironment
-		if r.values += len(value) / valueSize; r.values > maxValues {
+		r.values += len(value) / valueSize
+		if r.values > maxValues {
 			return ""
 		}
 		return value

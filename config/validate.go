@@ -80,7 +80,8 @@ func (c *Config) validateMonitoring(mistake Report) {
 	if strings.ContainsFunc(c.ControlToken, unicode.IsControl) {
 		mistake("control_token", "holds a line break or other control character, which no request can carry")
 	}
-	if c.LogLevel = cmp.Or(strings.ToLower(c.LogLevel), "info"); c.LogLevel == "warning" {
+	c.LogLevel = cmp.Or(strings.ToLower(c.LogLevel), "info")
+	if c.LogLevel == "warning" {
 		c.LogLevel = "warn"
 	}
 	oneOf(within(mistake, "loglevel"), c.LogLevel, "debug", "info", "warn", "error")

@@ -49,7 +49,8 @@ func parseDuration(text string) (time.Duration, error) {
 			return 0, errTooLong
 		}
 		total += time.Duration(int64(d) * times)
-		if text = text[len(part[0]):]; text == "" {
+		text = text[len(part[0]):]
+		if text == "" {
 			return total, nil
 		}
 	}

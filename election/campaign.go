@@ -161,7 +161,8 @@ func (e *Elector) finish(c *campaign, t *tenure) {
 	if now.Sub(t.began) > longestRest {
 		c.rest = 0
 	}
-	if c.yielded = t.work.Err() == nil && t.held.Err() == nil; c.yielded {
+	c.yielded = t.work.Err() == nil && t.held.Err() == nil
+	if c.yielded {
 		c.rest = min(max(2*c.rest, firstRest), longestRest)
 		c.resting = now.Add(c.rest)
 	}

@@ -38,7 +38,8 @@ func (r *runner) decide(now time.Time) {
 			c.vacant = time.Time{}
 			continue
 		}
-		if vacancies = true; c.vacant.IsZero() {
+		vacancies = true
+		if c.vacant.IsZero() {
 			c.vacant = now
 		}
 	}
@@ -150,7 +151,8 @@ func (r *runner) depart(now time.Time) {
 	for _, w := range r.pending {
 		unanswered = unanswered || w.entry != nil && w.holder.taken
 	}
-	if r.releaseUnwanted(now); unanswered {
+	r.releaseUnwanted(now)
+	if unanswered {
 		return
 	}
 	r.left = true

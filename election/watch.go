@@ -114,7 +114,8 @@ func (r *runner) adopt(w *watch) {
 		c.round = time.Time{}
 	}
 	was := r.presence.lease
-	if r.presence.fit(r.opts.Lease, w.info.Config.MaxAge); r.presence.lease < was {
+	r.presence.fit(r.opts.Lease, w.info.Config.MaxAge)
+	if r.presence.lease < was {
 		r.log.Warn("the bucket's TTL shortens the election lease", "ttl", r.presence.ttl, "lease", r.presence.lease)
 	}
 	r.changed.Raise()
@@ -147,8 +148,9 @@ func (r *runner) deliver(u update, now time.Time) bool {
 	if id != r.id {
 		return r.view.observeBeat(id, b, w.written(u, now))
 	}
+	w.echoed = r.started.Add(b.Sent)
 	// A skipped write may have been a peer's beat, whose replacement is yet to come.
-	if w.echoed = r.started.Add(b.Sent); w.echoed.After(w.skipped) {
+	if w.echoed.After(w.skipped) {
 		r.view.heard = w.echoed
 	}
 	return true

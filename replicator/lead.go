@@ -82,7 +82,8 @@ func (f *flow) keepTrying(ctx context.Context, source connector.Source, target c
 		}
 		started := time.Now()
 		err = f.attempt(ctx, source, target, leave)
-		if leave(); f.sampler != nil {
+		leave()
+		if f.sampler != nil {
 			f.sampler.Rewind()
 		}
 		switch {

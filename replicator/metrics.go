@@ -140,7 +140,8 @@ func (c *collector) collectFlow(out chan<- prometheus.Metric, f *flow) {
 
 	buckets, count := make(map[float64]uint64, len(delayBounds)), uint64(0)
 	for i, n := range r.totals.delays {
-		if count += n; i < len(delayBounds) {
+		count += n
+		if i < len(delayBounds) {
 			buckets[delayBounds[i]] = count
 		}
 	}

@@ -67,7 +67,8 @@ func (h *health) report(deposed bool) report {
 	if lag.Messages > 0 && !lag.Oldest.IsZero() {
 		r.LagSeconds = max(now.Sub(lag.Oldest).Seconds(), 0)
 	}
-	if h.sampleRate(t.copied, now); now.After(h.rate[0].at) {
+	h.sampleRate(t.copied, now)
+	if now.After(h.rate[0].at) {
 		r.Rate = float64(t.copied-min(h.rate[0].copied, t.copied)) / now.Sub(h.rate[0].at).Seconds()
 	}
 	if r.Unready == "" {
@@ -101,10 +102,12 @@ func (f *flow) report() report {
 	r, sampled := f.health.report(deposed), f.lastSampler.Load().Stats()
 	r.Name, r.Stream, r.Senders = f.config.Name, f.config.Stream, sampled.Senders
 	r.Source, r.Target = f.sourceName, f.targetName
-	if r.Replica = f.config.Replica; r.Replica && r.leading {
+	r.Replica = f.config.Replica
+	if r.Replica && r.leading {
 		r.ConsumersAgeSeconds = time.Since(cmp.Or(r.ConsumersAt, r.ledAt)).Seconds()
 	}
-	if r.sampled = sampled; !r.leading { // or a sum over the fleet would count a standby's table too
+	r.sampled = sampled
+	if !r.leading { // or a sum over the fleet would count a standby's table too
 		r.sampled.Senders, r.sampled.Undelivered, r.sampled.Heard = 0, 0, 0
 	}
 	if elector := f.elector.Load(); elector != nil && r.State != Stopped {

@@ -59,7 +59,8 @@ func (a *attempt) sample(e *entry) {
 	if a.sampler == nil {
 		return
 	}
-	if e.sampled = true; e.outcome == TooOld {
+	e.sampled = true
+	if e.outcome == TooOld {
 		a.sampler.Pass(e.msg)
 	} else if !a.sampler.Admit(e.msg) {
 		e.outcome = Skipped

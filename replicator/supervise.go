@@ -34,7 +34,8 @@ type runner interface{ run(context.Context) error }
 func succeed[T runner](old *part[T], work T) *part[T] {
 	p := &part[T]{work: work, done: make(chan struct{})}
 	if old != nil {
-		if old.retire(); old.cancel != nil {
+		old.retire()
+		if old.cancel != nil {
 			p.after = old.done
 		} else {
 			p.after = old.after
@@ -44,7 +45,8 @@ func succeed[T runner](old *part[T], work T) *part[T] {
 }
 
 func (p *part[T]) retire() {
-	if p.retired = true; p.cancel != nil {
+	p.retired = true
+	if p.cancel != nil {
 		p.cancel()
 	}
 }

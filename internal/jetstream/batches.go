@@ -158,7 +158,8 @@ func (t *Target) Leave(ctx context.Context) {
 			return plan.WithoutBatches(info.Config)
 		})
 	}
-	switch err = cmp.Or(err, edited.Refused["allow_batched"]); {
+	err = cmp.Or(err, edited.Refused["allow_batched"])
+	switch {
 	case jsapi.Is(err, jsapi.StreamNotFound):
 	case err != nil:
 		t.env.Logger.Warn("allow_batched could not be turned off; "+batchesMeaning, "target_stream", name, "error", err,

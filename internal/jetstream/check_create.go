@@ -80,7 +80,8 @@ func (e *ends) rehearse(ctx context.Context, cfg js.StreamConfig, reserved int64
 		}
 		err := e.api.Rehearse(ctx, asked)
 		var less bool
-		if cfg, less = e.planSource().AskLess(cfg, err); !less {
+		cfg, less = e.planSource().AskLess(cfg, err)
+		if !less {
 			return cfg, err
 		}
 	}

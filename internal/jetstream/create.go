@@ -59,7 +59,8 @@ func (e *ends) create(ctx context.Context) (*js.StreamInfo, error) {
 				connector.ErrFatal, e.env.Flow.Stream, selected)
 		default:
 			var less bool
-			if cfg, less = from.AskLess(cfg, err); !less {
+			cfg, less = from.AskLess(cfg, err)
+			if !less {
 				return nil, fmt.Errorf("creating it with subjects %v: %w", cfg.Subjects, err)
 			}
 		}

@@ -35,7 +35,8 @@ func (w *writer) outgrows(msgs []*connector.Message) bool {
 	for _, m := range msgs {
 		size += from.CopySize(m)
 	}
-	if *w.roomLeft -= size; *w.roomLeft < 0 {
+	*w.roomLeft -= size
+	if *w.roomLeft < 0 {
 		w.overflow = size
 	}
 	return *w.roomLeft < 0
@@ -56,7 +57,8 @@ func (w *writer) checkHeadroom(ctx context.Context, target *js.StreamInfo) error
 		return nil
 	}
 	from := w.planSource()
-	if from.Info, _ = w.source.Stream().Describe(ctx); from.Info == nil { // a source that is gone is for the reader to notice
+	from.Info, _ = w.source.Stream().Describe(ctx)
+	if from.Info == nil { // a source that is gone is for the reader to notice
 		return nil
 	}
 	if from.Follow(cfg, from.Digest()).MaxBytes != cfg.MaxBytes {

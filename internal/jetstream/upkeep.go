@@ -141,7 +141,8 @@ func (r *reader) checkSource(ctx context.Context, feed *streamread.Feed, checks 
 		unanswered, err = r.checkDurable(ctx, feed)
 	case !moved:
 		var info *js.StreamInfo
-		if info, unanswered = r.stream.Current(ctx); info != nil {
+		info, unanswered = r.stream.Current(ctx)
+		if info != nil {
 			r.clock.set(info.TimeStamp)
 		}
 	}

@@ -14,7 +14,8 @@ type Policy struct{ Initial, Max time.Duration }
 // Delay is the wait after the given failure, counted from 0. Jitter takes up to a quarter off.
 func (p Policy) Delay(attempt int) time.Duration {
 	delay := p.Max
-	if attempt = max(attempt, 0); p.Initial <= p.Max>>attempt {
+	attempt = max(attempt, 0)
+	if p.Initial <= p.Max>>attempt {
 		delay = p.Initial << attempt
 	}
 	return delay - rand.N(max(delay/4, 1))

@@ -56,7 +56,8 @@ func catchUp(ctx context.Context, stream jsapi.Stream, sequence uint64) (reached
 	for {
 		// The flow may have yet to create it.
 		if info, err := stream.Info(ctx); err == nil {
-			if reached = info.State.LastSeq; reached >= sequence {
+			reached = info.State.LastSeq
+			if reached >= sequence {
 				return reached, nil
 			}
 		}

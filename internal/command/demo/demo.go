@@ -156,7 +156,8 @@ func (d *demo) showProgress(ctx context.Context, advisories <-chan *nats.Msg) {
 			return
 		case msg := <-advisories:
 			if news := describeAdvisory(msg.Data); news != "" {
-				if fmt.Fprintf(d.Out, format, news); d.Terminal {
+				fmt.Fprintf(d.Out, format, news)
+				if d.Terminal {
 					fmt.Fprintln(d.Out)
 				}
 			}

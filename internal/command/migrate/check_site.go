@@ -45,7 +45,8 @@ func (j *Job) checkSite(ctx context.Context) (found []connector.Finding) {
 		return found
 	}
 	conn, reached := j.conns.Probe(ctx, "heartbeat", beats.Endpoint())
-	if found = append(found, reached...); conn == nil {
+	found = append(found, reached...)
+	if conn == nil {
 		return found
 	}
 	for _, beat := range beats.Subjects {

@@ -74,7 +74,8 @@ func (p *pair) subjectOfCopy(subject string) string {
 	if prefix == "" && remove == "" {
 		return subject
 	}
-	if prefix = strings.Trim(prefix, "."); prefix != "" {
+	prefix = strings.Trim(prefix, ".")
+	if prefix != "" {
 		subject = prefix + "." + subject
 	}
 	if strings.HasPrefix(remove, ".") && strings.HasSuffix(remove, ".") {
@@ -88,7 +89,8 @@ func (p *pair) subjectOfCopy(subject string) string {
 // targetBucket is the target's kind of bucket and its name. The kind is "" unless the source is one of the same kind.
 func (p *pair) targetBucket() (kind, name string) {
 	sourceKind, _ := subjects.Bucket(p.flow.Stream)
-	if kind, name = subjects.Bucket(p.flow.TargetStream); kind != sourceKind {
+	kind, name = subjects.Bucket(p.flow.TargetStream)
+	if kind != sourceKind {
 		return "", ""
 	}
 	return kind, name

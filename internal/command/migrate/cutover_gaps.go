@@ -43,7 +43,8 @@ func (t *translation) refuseAtGaps(ctx context.Context, steps []*Step) error {
 				s.refuse("it would miss source sequence %d, which the target lacks; replay it if it is a dead letter, or let the consumer catch up at the source", seq)
 			}
 		}
-		if waiting = slices.DeleteFunc(waiting, needs); len(waiting) == 0 {
+		waiting = slices.DeleteFunc(waiting, needs)
+		if len(waiting) == 0 {
 			return errStop
 		}
 		return nil

@@ -22,7 +22,8 @@ func each(width, count int, do func(i int) error) error {
 	var failed atomic.Bool
 	for i := 0; i < count && !failed.Load(); i++ {
 		group.Go(func() error {
-			if errs[i] = do(i); errs[i] != nil {
+			errs[i] = do(i)
+			if errs[i] != nil {
 				failed.Store(true)
 			}
 			return nil

@@ -75,7 +75,8 @@ func (v *verifier) excuse(ctx context.Context, m *connector.Message) (why Reason
 	case err != nil:
 		return "", "", fmt.Errorf("target: %w", err)
 	case why != "":
-		if v.vacant--; asked {
+		v.vacant--
+		if asked {
 			return why, "", nil
 		}
 		detail = "the target's own limits have dropped it"

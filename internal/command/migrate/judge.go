@@ -145,7 +145,8 @@ func (v *verifier) lacks(ctx context.Context, m *connector.Message) error {
 	if large {
 		wanted = bareContent(v.subjectOfCopy(m.Subject), m)
 		if at, ok := take(v.unclaimed, wanted); ok {
-			if v.discount(otherWriter); at < v.targetAt {
+			v.discount(otherWriter)
+			if at < v.targetAt {
 				v.Unjudged[misplaced]++
 			}
 			v.Matched++
@@ -158,7 +159,8 @@ func (v *verifier) lacks(ctx context.Context, m *connector.Message) error {
 		v.Unjudged[why]++
 	} else if err == nil {
 		v.add(Difference{Kind: Missing, SourceSeq: m.Position.Seq, Subject: m.Subject, Detail: detail})
-		if v.missing.add(m.Position.Seq); large {
+		v.missing.add(m.Position.Seq)
+		if large {
 			remember(v.owed, wanted, m.Position.Seq)
 		}
 	}

@@ -195,7 +195,8 @@ func (r *replay) needless(ctx context.Context, l deadletter.Letter) (Fate, error
 // flush deals with the waiting letters.
 func (r *replay) flush(ctx context.Context) error {
 	letters := r.waiting
-	if r.waiting, r.bytes = nil, 0; len(letters) == 0 {
+	r.waiting, r.bytes = nil, 0
+	if len(letters) == 0 {
 		return nil
 	}
 	answers := &answers{replay: r, letters: r.sift(ctx, letters)}

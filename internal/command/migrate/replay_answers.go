@@ -41,7 +41,8 @@ func (a *answers) settle(m *connector.Message, refusal error) {
 	} else {
 		a.replay.report(l, Refused, refusal)
 	}
-	if a.left--; a.left == 0 {
+	a.left--
+	if a.left == 0 {
 		a.fail(errAllTold)
 	}
 }

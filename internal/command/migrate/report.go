@@ -139,7 +139,8 @@ func (r *Report) found(seq uint64) {
 
 // discount takes back one message that was not judged.
 func (r *Report) discount(why Reason) {
-	if r.Unjudged[why]--; r.Unjudged[why] == 0 {
+	r.Unjudged[why]--
+	if r.Unjudged[why] == 0 {
 		delete(r.Unjudged, why)
 	}
 }

@@ -205,7 +205,8 @@ func (t *translation) onlyCopiesAhead(ctx context.Context, steps []*Step) (only 
 	only = true
 	err = t.target.scan(ctx, connector.Range{From: from, HeadersOnly: true}, last, func(m *connector.Message) error {
 		original, err := t.originalOf(ctx, m)
-		if only = original > 0; !only {
+		only = original > 0
+		if !only {
 			return cmp.Or(err, errStop)
 		}
 		return nil
@@ -274,7 +275,8 @@ func (t *translation) walk(ctx context.Context, from link, done uint64) (last li
 			} else if original > 0 {
 				break
 			}
-			if seq = held.Position.Seq + 1; t.difference(m, held, bare) == "" {
+			seq = held.Position.Seq + 1
+			if t.difference(m, held, bare) == "" {
 				last = link{m.Position.Seq, held.Position.Seq}
 				return nil
 			}
@@ -300,7 +302,8 @@ func (t *translation) beginning(ctx context.Context, s *Step) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if start = min(start, t.firstBare); t.copied.lowest.target > 0 {
+	start = min(start, t.firstBare)
+	if t.copied.lowest.target > 0 {
 		start = min(start, t.copied.lowest.target)
 	}
 	firstCopied := max(t.copied.lowest.source, t.saved.First)

@@ -57,7 +57,8 @@ func (v *verifier) whoseIs(m *connector.Message) Reason {
 
 // arrivedLate notes a copy that stands out of its place.
 func (v *verifier) arrivedLate(seq uint64) {
-	if v.held.add(seq); v.missing.take(seq) {
+	v.held.add(seq)
+	if v.missing.take(seq) {
 		v.found(seq)
 	}
 }
@@ -96,7 +97,8 @@ func take(from map[content][]uint64, c content) (seq uint64, ok bool) {
 	if len(seqs) == 0 {
 		return 0, false
 	}
-	if from[c] = seqs[1:]; len(seqs) == 1 {
+	from[c] = seqs[1:]
+	if len(seqs) == 1 {
 		delete(from, c)
 	}
 	return seqs[0], true

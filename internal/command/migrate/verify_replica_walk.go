@@ -39,7 +39,8 @@ func (v *replicaVerifier) shareMemory(first uint64) (total int64) {
 		state := &s.info.State
 		all := s.atMost(first, v.Through) * (state.Bytes/max(state.Msgs, 1) + perMessage)
 		s.ahead = int(min(all+least, uint64(s.linkHolds()), verifyAhead/2))
-		if total += int64(s.ahead); s.snapshotPays(first, v.Through) {
+		total += int64(s.ahead)
+		if s.snapshotPays(first, v.Through) {
 			total += decoderSize
 		}
 	}

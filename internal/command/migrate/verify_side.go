@@ -106,7 +106,8 @@ func (s *side) recheck(ctx context.Context) error {
 			s.alone.take(seq)
 			continue
 		}
-		if count++; first == 0 {
+		count++
+		if first == 0 {
 			first = seq
 		}
 		last = seq

@@ -34,7 +34,8 @@ func digestOf(m *connector.Message) [sha256.Size]byte {
 
 // see notes a message that the reader gave.
 func (w *witness) see(m *connector.Message) {
-	if w.read++; w.samples == nil {
+	w.read++
+	if w.samples == nil {
 		w.samples = map[shape]sample{}
 	}
 	s := shape{(bits.Len(uint(len(m.RawHeader))) + 1) / 2, (bits.Len(uint(len(m.Data))) + 1) / 2}

@@ -55,7 +55,8 @@ func (s *Share) Limit() int {
 	size := p.size.Load()
 	allowance := max(size/max(p.shares.Load(), 1), minAllowance)
 	busy := s.backlog.Load() || held > allowance/2
-	if s.setBusy(busy); !busy {
+	s.setBusy(busy)
+	if !busy {
 		return int(allowance)
 	}
 	part := size / max(p.busy.Load(), 1)

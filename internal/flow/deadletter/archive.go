@@ -64,7 +64,8 @@ func (a *Archive) Append(ctx context.Context, letters iter.Seq2[Letter, error]) 
 		if err != nil {
 			return err
 		}
-		if lines = append(append(lines, encoded...), '\n'); len(lines) >= archiveBatch {
+		lines = append(append(lines, encoded...), '\n')
+		if len(lines) >= archiveBatch {
 			if err := a.put(ctx, lines); err != nil {
 				return err
 			}

@@ -91,7 +91,8 @@ func eachOnce(ctx context.Context, from store, wanted func(*Letter) bool, visit 
 	err := from.each(ctx, func(place string, encoded []byte) error {
 		var l Letter
 		if err := l.UnmarshalJSON(encoded); err != nil {
-			if damaged++; damaged == 1 {
+			damaged++
+			if damaged == 1 {
 				firstDamage = fmt.Errorf("%s: %w", place, err)
 			}
 			return nil

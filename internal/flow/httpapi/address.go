@@ -59,7 +59,8 @@ func ParseAddress(raw string) (Address, error) {
 		if name != "insecure" {
 			return false
 		}
-		if a.Insecure = true; valued {
+		a.Insecure = true
+		if valued {
 			a.Insecure, err = strconv.ParseBool(value)
 		}
 		return true

@@ -66,7 +66,8 @@ func (k *Keys) Identify(item *Item) (err error) {
 		if item.Key == "" && item.Op == connector.Delete && len(item.Data) > 0 {
 			item.Op = connector.Put
 		}
-		if key = cmp.Or(item.Key, item.Collection, item.Subject); key == "" || item.Key == "" && item.Op != connector.Put {
+		key = cmp.Or(item.Key, item.Collection, item.Subject)
+		if key == "" || item.Key == "" && item.Op != connector.Put {
 			return errors.New("the message has no key: its source gave none, so set key_field or key_header")
 		}
 		item.Event = item.Op == connector.Put && (k.origin.Events || item.Key == "")

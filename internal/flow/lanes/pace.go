@@ -80,7 +80,8 @@ func (p *pace) judge(out outcome) (rest time.Duration) {
 			rest = p.ease.rest
 		}
 	case out.retried:
-		if p.failedInARow++; p.failedInARow >= gloomyStreak {
+		p.failedInARow++
+		if p.failedInARow >= gloomyStreak {
 			rest = min(gloomyRest, p.policy.Initial)
 		}
 	}

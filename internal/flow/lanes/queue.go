@@ -117,7 +117,8 @@ func (q *queue) follow(item *Item) {
 }
 
 func (q *queue) schedule(l *lane) {
-	if l.parked = l.head.blocked; !l.parked {
+	l.parked = l.head.blocked
+	if !l.parked {
 		l.arrival = l.head.arrival
 		q.ready.push(l)
 	}

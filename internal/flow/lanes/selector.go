@@ -57,7 +57,8 @@ func (s Selector) Read(m *connector.Message) (string, error) {
 	}
 	number := 0
 	for token := range strings.SplitSeq(m.Subject, ".") {
-		if number++; number == s.Token && token != "" {
+		number++
+		if number == s.Token && token != "" {
 			return token, nil
 		}
 	}

@@ -45,7 +45,8 @@ func (s *Settings) Check(flow *config.Flow, concurrency int, mistake config.Repo
 	if s.KeyNeverChanges && s.KeyField == "" && s.KeyHeader == "" {
 		mistake("key_never_changes", "has no effect without key_field or key_header")
 	}
-	if s.Concurrency = cmp.Or(s.Concurrency, concurrency); s.Concurrency < 1 || s.Concurrency > maxConcurrency {
+	s.Concurrency = cmp.Or(s.Concurrency, concurrency)
+	if s.Concurrency < 1 || s.Concurrency > maxConcurrency {
 		mistake("concurrency", "must be from 1 to %d", maxConcurrency)
 	}
 	s.Retry.Check("retry", Retry{Initial: defaultRetryInitial, Max: defaultRetryMax}, mistake)
@@ -90,7 +91,8 @@ func (r *Retry) Check(key string, inherited Retry, mistake config.Report) {
 	} else if slices.Min(r.Statuses) < 300 || slices.Max(r.Statuses) > 599 {
 		mistake(key+".statuses", "must be HTTP statuses from 300 to 599")
 	}
-	if r.Attempts = cmp.Or(r.Attempts, inherited.Attempts); r.Attempts < 0 || r.Attempts == 1 {
+	r.Attempts = cmp.Or(r.Attempts, inherited.Attempts)
+	if r.Attempts < 0 || r.Attempts == 1 {
 		mistake(key+".attempts", "must be at least 2, since one failure may be the start of an outage")
 	}
 	if r.Initial < 0 {
@@ -118,10 +120,12 @@ type Batch struct {
 
 // Check fills in the connector's defaults, and reports every mistake under "batch".
 func (b *Batch) Check(defaults Batch, mistake config.Report) {
-	if b.Messages = cmp.Or(b.Messages, defaults.Messages); b.Messages < 1 || b.Messages > maxBatchMessages {
+	b.Messages = cmp.Or(b.Messages, defaults.Messages)
+	if b.Messages < 1 || b.Messages > maxBatchMessages {
 		mistake("batch.messages", "must be from 1 to %d", maxBatchMessages)
 	}
-	if b.Bytes = cmp.Or(b.Bytes, defaults.Bytes); b.Bytes < 1 || b.Bytes > maxBatchBytes {
+	b.Bytes = cmp.Or(b.Bytes, defaults.Bytes)
+	if b.Bytes < 1 || b.Bytes > maxBatchBytes {
 		mistake("batch.bytes", "must be from 1 byte to %d MiB", maxBatchBytes>>20)
 	}
 	if b.Wait < 0 || b.Wait > maxBatchWait {

@@ -218,7 +218,8 @@ func (s *Sampler) Pass(m *connector.Message) { s.limiter.Pass(m, s.begin(s.timeO
 // so that even a crash in the first second leaves a time to replay from.
 func (s *Sampler) begin(first idtrack.Time) idtrack.Time {
 	if !s.begun {
-		if s.begun = true; s.Through().IsZero() {
+		s.begun = true
+		if s.Through().IsZero() {
 			s.table.Advance(first - 1)
 		}
 		s.publishNow()
@@ -245,7 +246,8 @@ func (s *Sampler) timeOf(m *connector.Message) idtrack.Time {
 		return at
 	}
 	now := idtrack.At(time.Now())
-	if s.believed = now.Add(idtrack.MaxSkew); at > s.believed {
+	s.believed = now.Add(idtrack.MaxSkew)
+	if at > s.believed {
 		s.warnSeldom(&s.aheadAt, "the source's clock is over an hour ahead, so messages are sampled by this host's")
 	} else if at != 0 {
 		return at

@@ -104,7 +104,8 @@ func (s *store) save() {
 	err := s.file.Write(s.table.Snapshot())
 	switch {
 	case err == nil:
-		if s.saved = stats; s.failing {
+		s.saved = stats
+		if s.failing {
 			s.log.Info("the table of senders is being saved again", "file", s.file)
 		}
 	case !s.failing:

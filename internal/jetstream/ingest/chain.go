@@ -104,7 +104,8 @@ func (m *Machine) confirmChain(count int) {
 	m.tuning.inFlight = min(m.tuning.inFlight+count/16+1, MaxInFlight)
 	m.fence.lastCopyAt = m.items[count-1].Seq
 	m.confirm(count, "")
-	if m.chain.sent -= count; m.chain.sent == 0 {
+	m.chain.sent -= count
+	if m.chain.sent == 0 {
 		m.chain = nil
 		m.deadline = NextIdleCheck(m.now)
 	}

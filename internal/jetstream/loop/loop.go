@@ -196,7 +196,8 @@ func (d *Detector) extend(ctx context.Context, t *tally, stream connector.Stream
 			return nil
 		}
 		if len(m.Data) == 0 {
-			if m, err = stream.Get(ctx, m.Position.Seq); m == nil {
+			m, err = stream.Get(ctx, m.Position.Seq)
+			if m == nil {
 				return err
 			}
 		}

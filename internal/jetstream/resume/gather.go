@@ -51,7 +51,8 @@ func (h *History) Recalls(batch string) bool {
 // Settled notes a decision that has been saved.
 func (h *History) Settled(facts Facts) {
 	h.target, h.seenTo = facts.Target.ID, facts.CheckedTo
-	if h.searchedTo = facts.CheckedTo; facts.ResendIsFree {
+	h.searchedTo = facts.CheckedTo
+	if facts.ResendIsFree {
 		h.searchedTo = 0 // the checkpoint does not record the copies that were found
 	}
 }

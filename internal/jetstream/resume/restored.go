@@ -48,7 +48,8 @@ func (f *Flow) lastShared(ctx context.Context) (last checkpoint.Point, err error
 		default:
 			high = seq - 1
 		}
-		if seq = low + (high-low)/2; try == 0 {
+		seq = low + (high-low)/2
+		if try == 0 {
 			seq = high
 		}
 	}
@@ -70,7 +71,8 @@ func (f *Flow) sharedFrom(ctx context.Context, seq, last uint64) (none checkpoin
 		if original == nil {
 			return none, nil
 		}
-		if seq = original.Position.Seq; seq != held.Position.Seq {
+		seq = original.Position.Seq
+		if seq != held.Position.Seq {
 			continue
 		}
 		if original.Time.Equal(held.Time) && f.Mapping.Apply(original.Subject) == held.Subject && bytes.Equal(original.Data, held.Data) {
