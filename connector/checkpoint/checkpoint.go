@@ -63,6 +63,8 @@ type Checkpoint struct {
 	Confirmed Confirmation `json:"anchor,omitzero"`
 	// Unemptied is kept for a bucket, to tell a key that was removed by itself from one that went with all the others.
 	Unemptied Unemptied `json:"unemptied,omitzero"`
+	// Skipped is zero unless the filter was widened, and selects messages that the flow had passed.
+	Skipped Skipped `json:"skipped,omitzero"`
 	// Reaches lists the ids of the streams that other flows carry the target's messages on to.
 	Reaches string `json:"reaches,omitempty"`
 	// Made is the id of a target that sr created, and Followed is a digest of the source's settings when that target last followed them.
@@ -92,6 +94,12 @@ func (u *Unemptied) See(first, last uint64) {
 		u.From = first
 	}
 	u.To = last
+}
+
+// Skipped names one of the subjects whose messages up to sequence Through were not copied.
+type Skipped struct {
+	Subject string `json:"subject"`
+	Through uint64 `json:"through"`
 }
 
 // Owner tells a flow from others of the same name.

@@ -14,6 +14,7 @@ import (
 	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/jetstream/durable"
 	"github.com/streamreplicator/sr/internal/jetstream/plan"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 	"github.com/streamreplicator/sr/internal/nats/natsconn"
 )
@@ -49,6 +50,9 @@ func (s *Source) Check(ctx context.Context) []connector.Finding {
 	if stored, err := r.StoredSubjects(ctx); err == nil && r.filtered() && !plan.Overlap(stored, []string{s.env.Flow.FilterSubject}) {
 		found = append(found, finding.Failure("source subjects",
 			fmt.Errorf("filter_subject %s matches none of %v", s.env.Flow.FilterSubject, stored), "correct filter_subject"))
+	}
+	if r.skipped != "" {
+		found = append(found, finding.Warning("source subjects", r.skipped, resume.SkippedRemedy))
 	}
 	return append(found, r.checkConsumer(ctx))
 }

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"github.com/streamreplicator/sr/internal/jetstream/durable"
 	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/jetstream/resume"
+	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
 func newEpoch() string { return rand.Text()[:8] }
@@ -56,6 +58,9 @@ func (r *reader) findFloor(ctx context.Context) error {
 	if state := &r.stream.Info.State; plan.SameKindOfBucket(&r.env.Flow) {
 		c.Unemptied.See(state.FirstSeq, state.LastSeq)
 	}
+	if err := r.noteWidening(ctx, &c); err != nil {
+		return fmt.Errorf("looking for older messages that filter_subject selects: %w", err)
+	}
 	c.Owner = durable.OwnerOf(r.env.Site, &r.env.Flow)
 	r.Amend(func(position *checkpoint.Checkpoint) { *position = c })
 	if overtaken && !wentBack && r.keepsDurable && r.how != byDurable {
@@ -72,6 +77,27 @@ func (r *reader) findFloor(ctx context.Context) error {
 		r.opts.Observer.ConsumerRecreated()
 	}
 	return r.durable.Create(ctx, c)
+}
+
+// noteWidening records in c, and logs, that the filter selects messages which the flow has passed.
+func (r *reader) noteWidening(ctx context.Context, c *checkpoint.Checkpoint) (err error) {
+	filter, consumer := r.env.Flow.FilterSubject, r.durable.Consumer
+	if r.stream.Info.Config.Retention == js.WorkQueuePolicy { // all that it holds is read
+		return nil
+	}
+	if consumer != nil && !r.durable.HasFilter(consumer) {
+		found, err := resume.FindSkipped(ctx, r.stream, *c, jsapi.Filters(consumer), filter)
+		if err != nil {
+			return err
+		}
+		c.Skipped = cmp.Or(found, c.Skipped)
+	}
+	said := r.skipped
+	r.skipped, err = resume.StillSkipped(ctx, r.stream, *c, filter)
+	if r.skipped != "" && r.skipped != said {
+		r.env.Logger.Warn(r.skipped, "remedy", resume.SkippedRemedy)
+	}
+	return err
 }
 
 // loadStored reads the durable, if the flow has any business with one.

@@ -33,6 +33,8 @@ type Source struct {
 	// overtakenAt is when another process was last found to have moved the floor.
 	overtakenAt              time.Time
 	saidNoRoom, saidSchedule bool
+	// skipped describes the older messages that a widened filter selects, if there are any.
+	skipped string
 
 	mu sync.Mutex
 	// position outlives a durable that is deleted. It is zero until the source has been opened.

@@ -15,6 +15,7 @@ import (
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/flow/deadletter"
 	"github.com/streamreplicator/sr/internal/jetstream/durable"
+	"github.com/streamreplicator/sr/internal/jetstream/resume"
 	"github.com/streamreplicator/sr/replicator"
 )
 
@@ -147,10 +148,25 @@ func (v *verifier) run(ctx context.Context, flow *config.Flow) (err error) {
 	if err := v.compareKeys(ctx); err != nil {
 		return err
 	}
+	if err := v.checkSkipped(ctx); err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
 	if err := v.checkReader(ctx, first); err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
 	return v.nameDeadLetters(ctx)
+}
+
+// checkSkipped fails a target whose flow has recorded that it left messages out, where the walk has taken those for consumed or sampled out.
+func (v *verifier) checkSkipped(ctx context.Context) error {
+	if v.Missing > 0 || v.Unjudged[consumed]+v.Unjudged[sampled] == 0 {
+		return nil
+	}
+	why, err := resume.StillSkipped(ctx, v.source.opened(), v.saved, v.flow.FilterSubject)
+	if why != "" {
+		v.Unfit = append(v.Unfit, why)
+	}
+	return err
 }
 
 // refresh asks for the state of both streams.

@@ -181,6 +181,7 @@ func Decide(f Facts, now int64, newEpoch string) Decision {
 	}
 	c.Confirmed = f.label(confirmed, c.Floor, now)
 	c.Guessed, c.UnrecordedFrom = false, 0
+	c.Skipped.Through = min(c.Skipped.Through, c.Floor) // what follows the floor is read with the present filter
 	d.Checkpoint = c
 
 	d.Start = ingest.Start{CheckedTo: f.CheckedTo}

@@ -119,6 +119,7 @@ func CheckFloor(ctx context.Context, source connector.Stream, filter string, c c
 		c.Source, c.Formerly, c.Epoch = source.ID, "", newEpoch
 		c.Floor, c.Last, c.First = last.Seq, last, min(c.First, last.Seq+1)
 		c.QuietFrom, c.UnrecordedFrom, c.Unemptied = 0, 0, checkpoint.Unemptied{}
+		c.Skipped.Through = min(c.Skipped.Through, c.Floor)
 		return c, true, nil
 	}
 	if c.Source != source.ID { // only its creation time has changed
