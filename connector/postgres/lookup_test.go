@@ -20,6 +20,7 @@ import (
 func TestIntegrationLookups(t *testing.T) {
 	startHost(t).run(t, map[string]func(*database){
 		"large values":                  largeValues,
+		"keys of other types":           keysOfOtherTypes,
 		"many large values":             manyLargeValues,
 		"a stalled target":              stalledLookups,
 		"a row that has gone":           goneRow,
@@ -64,6 +65,17 @@ func largeValues(d *database) {
 	d.expect(d.drain(), `DELETE 1 {"id":1}`, `UPDATE 2 {"id":2,"v":1,"big":"`+large("x")+`"}`)
 	d.sql("alter table t replica identity full; update t set v = 2; update t set big = 'small'")
 	d.expect(d.drain(), `UPDATE 2 {"id":2,"v":2,"big":"`+large("x")+`"}`, `UPDATE 2 {"id":2,"v":2,"big":"small"}`)
+}
+
+func keysOfOtherTypes(d *database) {
+	d.sql(`create schema "Far"; create extension ltree schema "Far"; create type "Far".pair as (a int, b text); create domain place as "Far".ltree;
+		create table t (path "Far".ltree, place place, pair "Far".pair, v int, big text, primary key (path, place, pair));
+		alter table t alter big set storage external; insert into t values ('a.b', 'c', (1, 'x'), 0, '%s')`, large("x"))
+	d.drain()
+	d.sql("update t set v = 1")
+	msgs := d.drain()
+	d.expect(msgs, `UPDATE ["a.b","c","(1,x)"] {"path":"a.b","place":"c","pair":"(1,x)","v":1,"big":"`+large("x")+`"}`)
+	d.expectRecencies(msgs, connector.Newest)
 }
 
 func manyLargeValues(d *database) {

@@ -125,7 +125,7 @@ func (c pastChange) find(ctx context.Context, db catalog, columns, by []string, 
 	}
 	for _, name := range by {
 		values = append(values, []byte(textOf(c.row[name])))
-		conditions = append(conditions, fmt.Sprintf("%s = $%d", quoteName(name), len(values)))
+		conditions = append(conditions, c.table.equals(name, len(values)))
 	}
 	query := c.table.selectFrom(selected, conditions...)
 	if len(columns) == 0 {

@@ -100,7 +100,7 @@ func (known *statements) query(s *statement, limit int) string {
 		if known.names[i] == "" {
 			conditions = append(conditions, fmt.Sprintf("$%d::text IS NULL AND false", n+1))
 		} else {
-			conditions = append(conditions, fmt.Sprintf("%s = $%d", quoteName(known.names[i]), n+1))
+			conditions = append(conditions, known.relation.table.equals(known.names[i], n+1))
 		}
 	}
 	if len(conditions) == 0 {

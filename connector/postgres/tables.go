@@ -64,6 +64,8 @@ type table struct {
 	keyNumbers      []int
 	keyKinds        []string
 	keyIsDeferrable bool
+	// comparisons are under the columns whose types are not built in.
+	comparisons map[string]comparison
 	// formerKeys are those that its documents have yet to be moved from, the narrowest first.
 	formerKeys [][]string
 	// unique are the columns that are so at every moment, and deferred those that are so at each commit.
@@ -108,7 +110,8 @@ func (c catalog) tables(ctx context.Context, settings *Settings) ([]table, error
 			t := table{wants: setOf(settings.operationsOf(text))}
 			var isTable bool
 			err := row.Scan(&t.oid, &t.schema, &t.name, &isTable, &t.partitioned, &t.owned, &t.readable, &t.reachable, &t.secured, &t.partitions, &t.attachments,
-				&t.columns, &t.generated, &t.selectable, &t.key, &t.keyNumbers, &t.keyKinds, &t.keyIsDeferrable, &t.unique, &t.deferred, &t.leaves, &t.signature)
+				&t.columns, &t.generated, &t.selectable, &t.key, &t.keyNumbers, &t.keyKinds, &t.keyIsDeferrable, &t.unique, &t.deferred, &t.leaves,
+				&t.signature, &t.comparisons)
 			switch earlier, twice := found[t.oid]; {
 			case errors.Is(err, pgx.ErrNoRows):
 				refusal = fmt.Errorf("table %s.%s does not exist in database %s", name.schema.written, name.table.written, c.Config().Database)
@@ -149,7 +152,8 @@ select c.oid, n.nspname, c.relname, c.relkind in ('r', 'p'), c.relkind = 'p',
         where indrelid = leaf.oid and indisvalid and indimmediate
           and case leaf.relreplident when 'd' then indisprimary when 'i' then indisreplident else false end))), '[]')
     from pg_class leaf where leaf.oid = any (family) and leaf.relkind = 'r'),
-  ` + signatureOfC + `
+  ` + signatureOfC + `,
+  ` + comparisonsOfC + `
 from pg_class c join pg_namespace n on n.oid = c.relnamespace,
   lateral (select c.oid || array(select relid::oid from pg_partition_tree(c.oid) where relid <> c.oid)) tree (family),
   lateral (select array_agg(attname::text order by attnum) filter (where attgenerated = ''),
