@@ -25,6 +25,8 @@ const (
 	withheld = 0
 )
 
+func (v value) isEmpty() bool { return v.state == present && len(v.text) == 0 }
+
 // valueOf takes a column of a query's result.
 func valueOf(text []byte) value {
 	if text == nil {

@@ -20,6 +20,7 @@ func TestIntegrationOneDocumentForEachRow(t *testing.T) {
 		"a key widened under the flow":  widenedWhileReading,
 		"a move that is interrupted":    interruptedMove,
 		"a key visited during a move":   visitDuringAMove,
+		"a key that is empty":           emptyKey,
 		"a key that is replaced":        replacedKey,
 		"a key of another type":         retypedKey,
 		"a partition's own identity":    partitionIdentity,
@@ -125,6 +126,14 @@ func visitDuringAMove(d *database) {
 		seen[m.ID] = true
 	}
 	d.expectHeld(held, documents{"[1,0]": `{"id":1,"part":0}`, "[2,0]": `{"id":2,"part":0}`})
+}
+
+func emptyKey(d *database) {
+	d.sql("create table t (id text primary key, v int); insert into t values ('', 0)")
+	d.settings.Snapshot = true
+	d.expect(d.drain(), `READ [""] {"id":"","v":0}`)
+	d.sql("update t set v = 1; update t set id = 'a'")
+	d.expect(d.drain(), `UPDATE [""] {"id":"","v":1}`, `DELETE [""] {"id":""}`, `UPDATE a {"id":"a","v":1}`)
 }
 
 func replacedKey(d *database) {

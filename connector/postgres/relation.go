@@ -91,11 +91,12 @@ func (r *relation) useFormerKey() {
 }
 
 // appendKey appends the text of a single key column, or a JSON array of several.
+// An empty text is an array too, since a message with an empty key has none.
 func (r *relation) appendKey(dst []byte, key []int, row []value) []byte {
 	switch {
 	case len(key) == 0 || len(row) == 0:
 		return dst
-	case len(key) == 1:
+	case len(key) == 1 && !row[key[0]].isEmpty():
 		return append(dst, row[key[0]].text...)
 	}
 	separator := byte('[')
