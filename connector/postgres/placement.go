@@ -38,15 +38,20 @@ func (t *table) place(env connector.Env) {
 	keyColumns := columnsRead(p.KeyField, t.columns)
 	t.placing = slices.Concat(keyColumns, columnsRead(p.RoutingField, t.columns))
 
-	isOneColumn := len(keyColumns) == 1 && slices.Equal(pathNames(p.KeyField), []string{"data", keyColumns[0]})
 	switch {
 	case p.KeyField == "" && t.keyIsDeferrable:
 		t.contested = t.key
-	case !isOneColumn || slices.Contains(t.unique, keyColumns[0]):
-	case keepsDocuments(env) || slices.Contains(t.deferred, keyColumns[0]):
+	case len(keyColumns) == 0, slices.ContainsFunc(keyColumns, t.isUnique):
+	case !t.keyIsDeferrable && len(t.key) > 0 && firstNotIn(t.key, keyColumns) == "":
+	case keepsDocuments(env) && takesWholeColumns(p.KeyField), len(keyColumns) == 1 && slices.Contains(t.deferred, keyColumns[0]):
 		t.contested = keyColumns
 	}
 }
+
+func (t table) isUnique(column string) bool { return slices.Contains(t.unique, column) }
+
+// takesWholeColumns is false for a path into a column's JSON, by which no row can be looked up.
+func takesWholeColumns(path string) bool { return !slices.Contains(pathNames(path), "@fromstr") }
 
 // columnsRead returns those of columns that a gjson path into an event names.
 func columnsRead(path string, columns []string) []string {

@@ -14,6 +14,7 @@ import (
 func TestIntegrationOneDocumentForEachRow(t *testing.T) {
 	startHost(t).run(t, map[string]func(*database){
 		"a key field that changes":      changedKeyField,
+		"a key field of two columns":    sharedKeyOfTwoColumns,
 		"a routing field that changes":  changedRoutingField,
 		"a key that is widened":         func(d *database) { widenedKey(d, "default") },
 		"a key that is widened in full": func(d *database) { widenedKey(d, "full") },
@@ -44,6 +45,16 @@ func changedKeyField(d *database) {
 
 	target.KeyField = "data.id"
 	_ = d.refused(`written with key_field "data.mail"`)
+}
+
+func sharedKeyOfTwoColumns(d *database) {
+	d.sql("create table t (id int primary key, a int, b int); alter table t replica identity full; insert into t values (1, 1, 0), (2, 1, 0), (3, 1, 1)")
+	target := &webhook.Settings{}
+	target.KeyField = "[data.a,data.b]|@tostr"
+	d.target = target
+	d.drain()
+	d.sql("delete from t where id in (1, 3)")
+	d.expect(d.drain(), `DELETE 1 {"id":1,"a":1,"b":0}`, `UPDATE 2 {"id":2,"a":1,"b":0}`, `DELETE 3 {"id":3,"a":1,"b":1}`)
 }
 
 func changedRoutingField(d *database) {
