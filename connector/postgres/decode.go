@@ -233,6 +233,9 @@ func (d *decoder) relation(f *fields) {
 		identifying = nil
 	}
 	r := newRelation(d.env.Flow.Stream, t, columns, identifying)
+	if len(t.formerKeys) == 0 && keepsDocuments(d.env) && placementOf(d.env).KeyField == "" && r.hidesKey() {
+		r.key, r.keyIsHidden = r.find(t.key), true
+	}
 	if !d.rekeyed {
 		r.useFormerKey()
 	}

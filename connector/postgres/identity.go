@@ -88,13 +88,17 @@ func (t table) lookupRefusal() error {
 		return nil
 	}
 	switch {
-	case !t.reachable || firstNotIn(t.columns, t.selectable) != "":
+	case !t.isSelectable():
 		return fmt.Errorf(need+": grant the role SELECT on it and USAGE on its schema%s", t, alternative)
 	case t.secured:
 		return fmt.Errorf(need+", and row-level security may hide the row: give the role BYPASSRLS%s", t, alternative)
 	}
 	return nil
 }
+
+func (t table) isSelectable() bool { return t.reachable && firstNotIn(t.columns, t.selectable) == "" }
+
+const primaryKeyOfC = `coalesce((select oid from pg_constraint where conrelid = c.oid and contype = 'p'), 0)`
 
 // signatureOfC sums up the key and the replica identities of the table c and its partitions.
 // Unlike pg_partition_tree it takes no locks, so it does not wait for an ALTER TABLE.
@@ -104,6 +108,7 @@ const signatureOfC = `
   select string_agg(distinct concat(m.oid = c.oid, m.relreplident, array(
       select concat(attname, atttypid, indimmediate) from pg_index join pg_attribute on attrelid = indrelid and attnum = any (indkey[0:indnkeyatts - 1])
       where indrelid = m.oid and case m.relreplident when 'i' then indisreplident else indisprimary end order by attname)), ' ')
+    || ' ' || ` + primaryKeyOfC + `
   from members join pg_class m using (oid))`
 
 const alteredQuery = `

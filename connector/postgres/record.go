@@ -36,6 +36,9 @@ type recordedTable struct {
 	Membership uint32 `json:"membership,omitempty"`
 	// Attachments are as in [table].
 	Attachments []int64 `json:"attachments,omitempty"`
+	// PrimaryKey and KeyWasRebuilt are as in [table].
+	PrimaryKey    uint32 `json:"primary_key,omitempty"`
+	KeyWasRebuilt bool   `json:"key_was_rebuilt,omitempty"`
 	// Keys are those that its documents may have, the present one last.
 	Keys [][]keyColumn `json:"keys,omitempty"`
 }
@@ -78,7 +81,7 @@ func (s *source) recordOf(v survey, snapshotDue bool) record {
 	lines := s.settings.changes()
 	for _, t := range v.tables {
 		lines = append(lines, t.quoted())
-		entry := recordedTable{OID: t.oid, Membership: t.membership, Attachments: t.attachments}
+		entry := recordedTable{OID: t.oid, Membership: t.membership, Attachments: t.attachments, PrimaryKey: t.primaryKey, KeyWasRebuilt: t.keyWasRebuilt}
 		for _, key := range append(slices.Clone(t.formerKeys), t.key) {
 			if len(key) > 0 {
 				entry.Keys = append(entry.Keys, t.recordedKey(key))

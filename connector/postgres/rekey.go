@@ -81,6 +81,7 @@ func (s *source) followKeys(v *survey) error {
 			names, widened := t.withinKey(key, was.OID == t.oid)
 			switch {
 			case widened && len(names) == len(t.key):
+				t.keyWasRebuilt = keepsDocuments(s.env) && (was.KeyWasRebuilt || was.PrimaryKey != t.primaryKey)
 			case widened && t.wants.read && (t.wants.delete || keepsDocuments(s.env)):
 				t.formerKeys = append(t.formerKeys, names)
 			case keepsDocuments(s.env):

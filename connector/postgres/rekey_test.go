@@ -23,6 +23,8 @@ func TestIntegrationOneDocumentForEachRow(t *testing.T) {
 		"a key visited during a move":   visitDuringAMove,
 		"a key that is empty":           emptyKey,
 		"a key that is replaced":        replacedKey,
+		"a key that is put back":        keyPutBack,
+		"a key dropped for a while":     keyDroppedForAWhile,
 		"a key of another type":         retypedKey,
 		"a partition's own identity":    partitionIdentity,
 	})
@@ -160,6 +162,32 @@ func replacedKey(d *database) {
 	d.target = nil
 	d.sql("delete from t where code = 1")
 	d.expect(d.drain(), `DELETE 1 {"code":1}`)
+}
+
+func keyPutBack(d *database) {
+	d.narrowTable("default")
+	d.sql("alter table t add code serial unique")
+	const meanwhile = "alter table t replica identity using index t_code_key; %s; alter table t replica identity default"
+	d.sql(meanwhile, "insert into t values (4, 0, 40)")
+	d.expect(d.drain(), `INSERT 4 {"id":4,"part":0,"code":40}`)
+
+	d.sql(meanwhile, "update t set id = 5 where id = 4")
+	if msgs, err := d.open().Rest(); !errors.Is(err, connector.ErrFatal) {
+		d.Fatalf("an update that does not tell its old key gave %d messages and %v", len(msgs), err)
+	}
+}
+
+func keyDroppedForAWhile(d *database) {
+	held := d.narrowTable("default")
+	r := d.open()
+	d.sql(`alter table t drop constraint t_pkey, replica identity full; update t set id = id + 1;
+		alter table t add primary key (id), replica identity default`)
+	if msgs, err := r.Rest(); !errors.Is(err, connector.ErrReopen) || len(msgs) > 0 {
+		d.Fatalf("got %d messages and %v", len(msgs), err)
+	}
+	r.Stop()
+	d.open().Stop() // the next attempt has only the record to go by
+	d.expectHeld(held.apply(d.drain()), documents{"2": `{"id":2,"part":0}`, "3": `{"id":3,"part":0}`, "4": `{"id":4,"part":0}`})
 }
 
 func retypedKey(d *database) {

@@ -20,6 +20,8 @@ type relation struct {
 	// key is what rows go out under. A deletion goes out under otherKeys too.
 	key       []int
 	otherKeys [][]int
+	// keyIsHidden says that an update or a deletion does not tell which document the row had.
+	keyIsHidden bool
 	// placing and contested are as in [table].
 	placing, contested []int
 }
@@ -35,6 +37,9 @@ func newRelation(stream string, t table, columns []column, identifying []int) *r
 	r.meta = append(appendString([]byte(`},"meta":{"source":"postgres","resource":`), []byte(r.collection)), `,"timestamp":`...)
 	r.placing = r.find(t.placing)
 	r.contested = r.find(t.contested)
+	if t.keyWasRebuilt && len(identifying) == 0 && t.isSelectable() && !t.secured {
+		r.contested = r.find(t.key)
+	}
 	r.usePresentKey()
 	return r
 }
@@ -66,6 +71,12 @@ func (r *relation) usePresentKey() {
 	if len(r.identifying) > 0 && (len(r.key) == 0 || slices.ContainsFunc(r.table.key, notIdentifying)) {
 		r.key = r.identifying
 	}
+}
+
+// hidesKey reports whether this shape has the table's key, and a replica identity that lacks part of it.
+func (r *relation) hidesKey() bool {
+	isAbsent := func(name string) bool { return r.index(name) < 0 }
+	return len(r.table.key) > 0 && !slices.ContainsFunc(r.table.key, isAbsent) && !slices.Equal(r.key, r.find(r.table.key))
 }
 
 // formerKeys are those of the table's that this shape has.

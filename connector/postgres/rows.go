@@ -51,6 +51,9 @@ func (d *decoder) change(kind pglogrepl.MessageType, f *fields) error {
 }
 
 func (d *decoder) update(r *relation) error {
+	if r.keyIsHidden && r.table.wants.delete {
+		return lostDocument(r.table)
+	}
 	for i, before := range d.old {
 		if d.new[i].state == unchanged && before.state == present {
 			d.new[i] = before
@@ -72,9 +75,8 @@ func (d *decoder) update(r *relation) error {
 
 // vacate deletes the old row's document. The ID of its last message ends in suffix.
 func (d *decoder) vacate(r *relation, suffix string) error {
-	if !hasAll(d.old, r.key) && len(r.table.key) > 0 && len(r.table.partitions) > 0 && keepsDocuments(d.env) {
-		return fmt.Errorf("%w: a row of table %s was deleted or moved while its replica identity lacked the key, so its document cannot be found. To go on, %s",
-			connector.ErrFatal, r.table, fillAfresh)
+	if r.keyIsHidden || !hasAll(d.old, r.key) && len(r.table.key) > 0 && len(r.table.partitions) > 0 && keepsDocuments(d.env) {
+		return lostDocument(r.table)
 	}
 	id := append(d.id, suffix...)
 	for i, key := range r.otherKeys {
@@ -89,6 +91,11 @@ func (d *decoder) vacate(r *relation, suffix string) error {
 	d.emit(d.encoder.deletion(r, r.key, d.old, append(id, 'v')))
 	d.leaveGap(otherHolder, r, d.old, id)
 	return nil
+}
+
+func lostDocument(t table) error {
+	return fmt.Errorf("%w: a row of table %s was updated or deleted while its replica identity lacked the key, so its document cannot be found. To go on, %s",
+		connector.ErrFatal, t, fillAfresh)
 }
 
 // leaveGap keeps a place for a message that takes a look at the table.

@@ -64,6 +64,10 @@ type table struct {
 	keyNumbers      []int
 	keyKinds        []string
 	keyIsDeferrable bool
+	// primaryKey is the OID of that constraint, or 0.
+	primaryKey uint32
+	// keyWasRebuilt says that it has been dropped and added again, so that rows may have shared a key meanwhile.
+	keyWasRebuilt bool
 	// comparisons are under the columns whose types are not built in.
 	comparisons map[string]comparison
 	// formerKeys are those that its documents have yet to be moved from, the narrowest first.
@@ -111,7 +115,7 @@ func (c catalog) tables(ctx context.Context, settings *Settings) ([]table, error
 			var isTable bool
 			err := row.Scan(&t.oid, &t.schema, &t.name, &isTable, &t.partitioned, &t.owned, &t.readable, &t.reachable, &t.secured, &t.partitions, &t.attachments,
 				&t.columns, &t.generated, &t.selectable, &t.key, &t.keyNumbers, &t.keyKinds, &t.keyIsDeferrable, &t.unique, &t.deferred, &t.leaves,
-				&t.signature, &t.comparisons)
+				&t.signature, &t.comparisons, &t.primaryKey)
 			switch earlier, twice := found[t.oid]; {
 			case errors.Is(err, pgx.ErrNoRows):
 				refusal = fmt.Errorf("table %s.%s does not exist in database %s", name.schema.written, name.table.written, c.Config().Database)
@@ -153,7 +157,8 @@ select c.oid, n.nspname, c.relname, c.relkind in ('r', 'p'), c.relkind = 'p',
           and case leaf.relreplident when 'd' then indisprimary when 'i' then indisreplident else false end))), '[]')
     from pg_class leaf where leaf.oid = any (family) and leaf.relkind = 'r'),
   ` + signatureOfC + `,
-  ` + comparisonsOfC + `
+  ` + comparisonsOfC + `,
+  ` + primaryKeyOfC + `
 from pg_class c join pg_namespace n on n.oid = c.relnamespace,
   lateral (select c.oid || array(select relid::oid from pg_partition_tree(c.oid) where relid <> c.oid)) tree (family),
   lateral (select array_agg(attname::text order by attnum) filter (where attgenerated = ''),
