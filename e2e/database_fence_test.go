@@ -104,7 +104,7 @@ func TestIntegrationCouchDBWriterThatWakesStoresNothingStale(t *testing.T) {
 			v.write(2)
 			v.await(2)
 			stranger()
-			first.Signal(syscall.SIGSTOP)
+			first.Freeze()
 			if c.repeats {
 				couch.Do(t, http.MethodPut, name+"/other", map[string]any{})
 			}
@@ -156,7 +156,7 @@ func TestIntegrationPostgresWriterThatWakesStoresNothingStale(t *testing.T) {
 			s.sql("insert into orders values (1, 1)")
 			v.await(1)
 			s.awaitConfirmed()
-			first.Signal(syscall.SIGSTOP)
+			first.Freeze()
 			s.strandVersion2(link)
 
 			s.sql("update orders set v = 3")

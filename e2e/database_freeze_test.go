@@ -24,7 +24,7 @@ import (
 
 // freeze stops sr. wake lets it go on, once it has been frozen for longer than a lease.
 func freeze(sr *srtest.Process) (wake func()) {
-	sr.Signal(syscall.SIGSTOP)
+	sr.Freeze()
 	long := time.After(election.DefaultLease + time.Second)
 	return func() {
 		<-long

@@ -132,10 +132,10 @@ func TestIntegrationPostgresWaitsOutAStalledTarget(t *testing.T) {
 }
 
 func TestIntegrationPostgresHugeTransaction(t *testing.T) {
-	const rows = 2_000_000
+	const rows = 400_000
 	s, target := newShop(t), natstest.Server(t, natstest.Binary(programs.NATSServer(t)))
 	sr := s.replicate(s.config(target.URL()))
-	s.sql("insert into orders select generate_series(1, %d)", rows)
+	s.sql("insert into orders select generate_series(1, %d), 0, repeat('x', 1000)", rows)
 	for count := rows / 10; count <= rows; count += rows / 10 {
 		target.WaitFor("SHOP", count)
 	}

@@ -43,10 +43,19 @@ cluster.routing.allocation.disk.threshold_enabled: false
 			"OPENSEARCH_JAVA_HOME=" + filepath.Join(prefix, "lib", "jvm"),
 			"OPENSEARCH_PATH_CONF=" + settings,
 			"OPENSEARCH_TMPDIR=" + dir,
+			"OPENSEARCH_JAVA_OPTS=" + javaOptions(t),
 		},
 		Ready: Answers("http://" + s.Address + "/_cluster/health?wait_for_status=yellow"),
 	})
 	return s
+}
+
+// javaOptions trade the speed of a long run for a quick start, except in a benchmark.
+func javaOptions(t testing.TB) string {
+	if _, isBenchmark := t.(*testing.B); isBenchmark {
+		return ""
+	}
+	return "-XX:TieredStopAtLevel=1 -XX:-AlwaysPreTouch"
 }
 
 // Do sends a JSON body, and returns the reply. It fails the test unless that is a success.
