@@ -134,14 +134,14 @@ func TestIntegrationPostgresWaitsOutAStalledTarget(t *testing.T) {
 func TestIntegrationPostgresHugeTransaction(t *testing.T) {
 	const rows = 400_000
 	s, target := newShop(t), natstest.Server(t, natstest.Binary(programs.NATSServer(t)))
-	sr := s.replicate(s.config(target.URL()))
+	sr := s.replicate(s.config(target.URL()) + "max_buffer: 8MiB\n")
 	s.sql("insert into orders select generate_series(1, %d), 0, repeat('x', 1000)", rows)
 	for count := rows / 10; count <= rows; count += rows / 10 {
 		target.WaitFor("SHOP", count)
 	}
 	s.awaitConfirmed()
-	// The events come to 450 MB.
-	if peak := sr.PeakMiB(); peak > 200 || target.Count("SHOP") != rows {
+	// The events come to 450 MB. The limit leaves room for the race detector.
+	if peak := sr.PeakMiB(); peak > 300 || target.Count("SHOP") != rows {
 		t.Fatalf("%d rows took %.0f MiB", target.Count("SHOP"), peak)
 	}
 }
