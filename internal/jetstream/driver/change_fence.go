@@ -88,7 +88,7 @@ func (f *ChangeFence) copyOf(m *connector.Message) *provenance.Copy {
 	}
 	batch, number, _ := strings.Cut(string(header.Last(m.RawHeader, provenance.ChangeHeader)), " ")
 	ticket, err := strconv.ParseUint(number, 10, 64)
-	if err != nil || len(batch) != len(noBatch) || strings.ContainsAny(batch, ".*>\t") { // it goes into a subject
+	if err != nil || !provenance.IsBatchID(batch) {
 		return nil
 	}
 	c := &provenance.Copy{TargetSeq: m.Position.Seq, Subject: m.Subject}

@@ -179,7 +179,7 @@ func (n Names) readHop(fields sourceFields, ids []byte) (Hop, bool) {
 	}
 	text := string(ids)
 	batch := text[streamIDLen+flowIDLen : idsLen]
-	if strings.ContainsFunc(batch, func(r rune) bool { return r <= ' ' || r == '.' || r == '*' || r == '>' }) { // it becomes a token of a subject
+	if !IsBatchID(batch) {
 		return hop, true
 	}
 	hop.SourceID, hop.BatchID = text[:streamIDLen], batch
@@ -207,4 +207,9 @@ func (h *Hop) readField(field string) {
 			h.Part, h.Parts = uint16(part), uint16(parts)
 		}
 	}
+}
+
+// IsBatchID reports whether text from a header can be a batch's id, which becomes a token of a subject.
+func IsBatchID(text string) bool {
+	return len(text) == BatchIDLen && !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r == '.' || r == '*' || r == '>' })
 }
