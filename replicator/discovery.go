@@ -171,15 +171,20 @@ func (d *discovery) trouble() (FlowStatus, bool) {
 func (d *discovery) notice() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	pattern := "the pattern " + d.template.Stream + " of flow " + d.template.Name
 	switch {
 	case len(d.seen) > 0 || d.err != nil:
 		return ""
 	case !d.looked:
-		return "the source has not yet listed its streams for " + pattern
+		return "the source has not yet listed its streams for " + namePattern(&d.template)
 	}
-	return "no stream matches " + pattern
+	return noMatch(&d.template)
 }
+
+func namePattern(template *config.Flow) string {
+	return "the pattern " + template.Stream + " of flow " + template.Name
+}
+
+func noMatch(template *config.Flow) string { return "no stream matches " + namePattern(template) }
 
 // discover looks once, and starts or stops flows to match.
 func (r *Replicator) discover(ctx context.Context, d *discovery) error {

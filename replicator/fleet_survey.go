@@ -76,16 +76,18 @@ func (b *board) listen(ctx context.Context) {
 }
 
 // expectedFlows gives a row for each flow in cfg, for the case that no node speaks of it.
-// A pattern has one only if none of its flows was heard of.
+// A pattern has one only if none of its flows was heard of, and no node says that it has none.
 func expectedFlows(cfg *config.Config, sightings []sighting) (expected []FleetFlow) {
 	streamsOf := map[string][]string{}
+	var notices []string
 	for _, s := range sightings {
+		notices = append(notices, s.Notices...)
 		for _, f := range s.Flows {
 			streamsOf[f.Name] = append(streamsOf[f.Name], f.Stream)
 		}
 	}
 	for _, flow := range cfg.Streams {
-		if flow.Discovers() && slices.ContainsFunc(streamsOf[flow.Name], flow.Takes) {
+		if flow.Discovers() && (slices.ContainsFunc(streamsOf[flow.Name], flow.Takes) || slices.Contains(notices, noMatch(&flow))) {
 			continue
 		}
 		f := FleetFlow{FlowStatus: FlowStatus{
