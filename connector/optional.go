@@ -56,6 +56,7 @@ type RetryTimer interface {
 }
 
 // Backlogger is a [Reader] that knows how far behind it is, so that its [Lagger] need not be asked.
+// While it is idle, Read gives a [Marker] every few seconds, or a backlog of 0 is not believed.
 type Backlogger interface {
 	// Backlog is how many messages Read has yet to return, or [Uncounted]. It does not block.
 	Backlog() uint64

@@ -59,6 +59,7 @@ type health struct {
 	lagAt    time.Time     // zero if the source has since failed to answer
 	sequence uint64
 	lastTime time.Time // of the last message committed
+	heardAt  time.Time // when the running attempt began, or last committed a message or a marker
 	rate     [2]rateSample
 	// drift is the settings in which the target has not followed its source.
 	drift []plan.Difference
@@ -157,7 +158,7 @@ func (h *health) reached(e end) {
 func (h *health) started(a *attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.state, h.running = Copying, a
+	h.state, h.running, h.heardAt = Copying, a, time.Now()
 	// Opening proves nothing of a target that connects for each request.
 	if _, resumed := a.writer.(connector.Resumer); resumed || h.down[targetEnd] == nil {
 		h.down[targetEnd], h.connected[targetEnd] = nil, true
@@ -170,7 +171,7 @@ func (h *health) ended() {
 	now := time.Now()
 	lag, known := h.currentLag(now)
 	if _, counted := h.backlog(); counted && known {
-		h.lagAt = now
+		h.lagAt = h.countedAt(lag, now)
 	}
 	h.lag, h.running = lag, nil
 	h.askSource.Raise()
@@ -183,6 +184,7 @@ func (h *health) progress(s step, now time.Time) {
 	if h.lastTime = s.newest.Time; s.newest.Kind != connector.Marker || h.sequence == 0 {
 		h.sequence = s.newest.Position.Seq
 	}
+	h.heardAt = now
 	h.sampleRate(s.copied, now)
 	if s.wrote {
 		h.down[targetEnd], h.connected[targetEnd] = nil, true

@@ -89,6 +89,15 @@ func (h *health) backlog() (messages uint64, counted bool) {
 	return messages, messages != connector.Uncounted
 }
 
+// countedAt is when the reader's own count was last sure. An idle source gives
+// markers, so that nothing waits is only as fresh as the last of them.
+func (h *health) countedAt(lag connector.Lag, now time.Time) time.Time {
+	if lag.Messages == 0 {
+		return h.heardAt
+	}
+	return now
+}
+
 // currentLag also reports whether that is what waits at the source now. If not, it is the last that was known, or 0.
 func (h *health) currentLag(now time.Time) (lag connector.Lag, known bool) {
 	// A source that tells only bytes may have any number of messages, unless they are being read.
@@ -98,7 +107,8 @@ func (h *health) currentLag(now time.Time) (lag connector.Lag, known bool) {
 		window := h.running.window
 		held := uint64(window.owed.Load())
 		if unread, counted := h.backlog(); counted {
-			lag, known = connector.Lag{Messages: unread + held, Oldest: h.lastTime}, true
+			lag = connector.Lag{Messages: unread + held, Oldest: h.lastTime}
+			known = now.Sub(h.countedAt(lag, now)) < lagLifetime
 		}
 		lag.Messages = max(lag.Messages, held)
 		if oldest := window.oldest.Load(); held > 0 && oldest != 0 {

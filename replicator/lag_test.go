@@ -42,6 +42,33 @@ func TestTheLagIsNotZeroBeforeTheSourceHasCounted(t *testing.T) {
 	expect("when the reader has counted", 0, false)
 }
 
+func TestTheLagOfASilentSourceIsNotZero(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &health{log: slog.New(slog.DiscardHandler), counts: &counts{}}
+		h.lead(true, Starting)
+		h.started(&attempt{reader: &countingReader{}, window: &window{}})
+		for range 10 {
+			time.Sleep(lagInterval)
+			if h.report(false).LagUnknown {
+				t.Fatal("the lag is unknown while markers come")
+			}
+			h.progress(step{newest: &connector.Message{Kind: connector.Marker}}, time.Now())
+		}
+		time.Sleep(lagLifetime)
+		if !h.report(false).LagUnknown {
+			t.Error("the lag is known after the markers have stopped")
+		}
+
+		h.progress(step{newest: &connector.Message{Kind: connector.Marker}}, time.Now())
+		time.Sleep(lagLifetime / 2)
+		h.ended()
+		time.Sleep(lagLifetime / 2)
+		if !h.report(false).LagUnknown {
+			t.Error("the end of the attempt has made the lag fresh")
+		}
+	})
+}
+
 func TestADeposedLeaderShowsNoFigures(t *testing.T) {
 	h := &health{log: slog.New(slog.DiscardHandler), counts: &counts{}}
 	h.lead(true, Starting)
