@@ -27,7 +27,9 @@ func BenchmarkFleetStatus(b *testing.B) {
 	natstest.Must(b, err)
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, f := range leader.currentFlows() {
+		f.tenure.Store(new(b.Context()))
 		f.health.lead(true, Copying)
+		f.health.lagAt = time.Now().Add(time.Hour) // so that it stays known
 		f.counts.add(func(t *totals) { t.copied, t.copiedBytes = random.Uint64N(1e9), random.Uint64N(1e12) })
 		f.health.sequence, f.health.lag.Messages, f.health.lag.Oldest = random.Uint64N(1e9), random.Uint64N(1e3), time.Now()
 	}
@@ -51,7 +53,7 @@ func BenchmarkFleetStatus(b *testing.B) {
 		round(b)
 		for b.Loop() {
 			standby.exchanges[0].work.post("leader", state)
-			if fleet := standby.Fleet(); len(fleet.Nodes) != 2 {
+			if fleet := standby.Fleet(); len(fleet.Nodes) != 2 || fleet.Nodes[0].Flows+fleet.Nodes[1].Flows != len(cfg.Streams) {
 				b.Fatalf("the nodes are %+v", fleet.Nodes)
 			}
 		}
