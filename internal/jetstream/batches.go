@@ -25,6 +25,9 @@ const (
 	batchesLinger = time.Minute
 
 	batchesMeaning = "while it is on, an application's CreateStream of this stream fails with 10058"
+
+	windowTooShort = "the target has several replicas, and its duplicate_window is too short to confirm many copies at once"
+	lengthenWindow = "raise the target's duplicate_window to a second plus four round trips, or more"
 )
 
 // batchesOwner is how the flow names itself.

@@ -1,14 +1,17 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/finding"
+	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/plan"
 	"github.com/streamreplicator/sr/internal/nats/header"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
@@ -61,12 +64,17 @@ func (e *ends) checkDifferences(target *js.StreamConfig, newest *connector.Messa
 	return found
 }
 
-// checkPath foretells [writer.settleBatches].
-func (e *ends) checkPath(ctx context.Context) connector.Finding {
+// checkPath foretells how the flow will write to a target with the planned settings, which takes roundTrip to answer.
+func (e *ends) checkPath(ctx context.Context, planned js.StreamConfig, roundTrip time.Duration) connector.Finding {
 	const what, slow = "write path", "one message at a time, which is slow over a long link: "
 	name, conn, info := e.api.Name, e.api.Conn, e.stream.Info
 	edit := "nats stream edit " + name + " --allow-fast"
+	// A stream that is created with no window gets the server's, or its max_age if that is shorter.
+	window := cmp.Or(planned.Duplicates, planned.MaxAge, time.Minute)
+	batched := ingest.Config{Batches: true, Replicated: planned.Replicas > 1, Window: window, RoundTrip: roundTrip}
 	switch {
+	case batched.CommitsEach() && e.sendsIDs(&planned):
+		return finding.Warning(what, slow+windowTooShort, lengthenWindow)
 	case info != nil && info.Config.AllowBatchPublish && plan.BatchesOwner(&info.Config) != "":
 		detail := "fast batches, since flow " + plan.BatchesOwner(&info.Config) + " has turned allow_batched on; " + batchesMeaning
 		return finding.Warning(what, detail, "the flow turns it off when it stops, or after a minute without need; so does sr cutover")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
 
@@ -48,7 +49,9 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 	const what = "target stream"
 	var planned js.StreamConfig
 	var more []connector.Finding
+	asked := time.Now()
 	info, err := e.api.Info(ctx)
+	roundTrip := time.Since(asked)
 	if err == nil || jsapi.Is(err, jsapi.StreamNotFound) {
 		if err := e.checkOwnsQueue(ctx, info); err != nil {
 			return append(found, finding.Failure("source consumer", err, ""))
@@ -82,9 +85,14 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 	if e.keepsNothing() {
 		found = append(found, finding.Warning("target retention", flow.TargetStream+" "+nothingKept, makeConsumers))
 	}
+	if planned.Retention == js.InterestPolicy {
+		if err := e.api.Conn.MayPublish(ctx, listConsumers+flow.TargetStream); err != nil {
+			found = append(found, finding.Failure("target permissions", errUnlisted(flow.TargetStream, err), ""))
+		}
+	}
 	found = append(found, e.checkPublishing(ctx, newest)...)
 	found = slices.Concat(found, e.checkSizes(&planned, newest), e.checkDifferences(&planned, newest))
-	return append(found, e.checkPath(ctx))
+	return append(found, e.checkPath(ctx, planned, roundTrip))
 }
 
 // checkRestored tells of a target that holds the source's own messages, before the flow has first written to it.

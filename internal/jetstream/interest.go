@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,7 +26,14 @@ import (
 const (
 	nothingKept   = "has interest retention and no consumer, so it discards every copy"
 	makeConsumers = "make its consumers first, as sr cutover does"
+	listConsumers = "$JS.API.CONSUMER.LIST."
 )
+
+// errUnlisted is for an interest stream whose consumers the user may not list.
+func errUnlisted(stream string, denial error) error {
+	return fmt.Errorf("stream %s has interest retention, so it would discard unseen the copies that no consumer wants; let the user publish to %s%[1]s: %[3]w",
+		stream, listConsumers, denial)
+}
 
 // interest holds a flow at a message that an interest stream would confirm and discard.
 //
@@ -36,13 +42,10 @@ const (
 // with it only what was stored for it, and what was sent before the next list.
 type interest struct {
 	api jsapi.Stream
-	log *slog.Logger
 	// sourceID is "" unless the source is a stream. cover matches the subject of every copy.
 	sourceID, cover string
 	// transforms says that filters cannot be matched, so that any filter has to do.
 	transforms bool
-	// byCount says that the consumers cannot be listed, so that any consumer has to do.
-	byCount bool
 	// once makes a hold final.
 	once bool
 	// filters are those of the consumers.
@@ -55,7 +58,7 @@ type interest struct {
 
 func newInterest(e *ends) *interest {
 	i := &interest{
-		api: e.api, log: e.env.Logger, cover: e.cover(), transforms: e.stream.Info.Config.SubjectTransform != nil,
+		api: e.api, cover: e.cover(), transforms: e.stream.Info.Config.SubjectTransform != nil,
 		once: e.env.Once, wake: wake.New(),
 	}
 	if e.source != nil {
@@ -129,18 +132,9 @@ func (i *interest) firstGone(before, now []string) string {
 
 // list gives the filters of the consumers that keep a copy, sorted.
 func (i *interest) list(ctx context.Context) (filters []string, err error) {
-	if i.byCount {
-		info, err := i.api.Info(ctx)
-		if err != nil || info.State.Consumers == 0 {
-			return nil, err
-		}
-		return []string{">"}, nil
-	}
 	consumers, err := i.api.Consumers(ctx)
 	if errors.Is(err, natsconn.ErrDenied) {
-		i.log.Warn("the target's consumers cannot be listed, so any consumer is taken to want every copy", "reason", err)
-		i.byCount = true
-		return i.list(ctx)
+		return nil, errUnlisted(i.api.Name, err)
 	}
 	for _, consumer := range consumers {
 		if !streamread.IsTemporary(consumer) && !i.mayBeBackFlow(consumer) {

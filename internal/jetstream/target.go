@@ -157,6 +157,11 @@ func (e *ends) cover() string {
 	return e.mapping.Cover(cmp.Or(e.env.Flow.FilterSubject, ">"))
 }
 
+// sendsIDs reports whether any copy to a target with these settings may have a Nats-Msg-Id.
+func (e *ends) sendsIDs(cfg *js.StreamConfig) bool {
+	return e.env.Flow.SourceSettings != nil || e.env.Flow.KeepMsgID || resume.Discards(cfg)
+}
+
 // checkUsable refuses a target that cannot be written, or whose copies would come back as new messages.
 func (e *ends) checkUsable(ctx context.Context) error {
 	cfg := &e.stream.Info.Config

@@ -154,6 +154,9 @@ func (w *writer) start(prefix string) error {
 		},
 	}
 	cfg.Ingest.BatchPrefix = prefix
+	if cfg.Ingest.CommitsEach() && w.sendsIDs(&w.stream.Info.Config) {
+		w.saySlow(windowTooShort, lengthenWindow)
+	}
 	if w.changes != nil && w.env.Lease != nil {
 		cfg.Link = leasedLink{Link: link, lease: w.env.Lease}
 	}

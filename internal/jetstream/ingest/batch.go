@@ -60,7 +60,7 @@ func (m *Machine) openBatch(guard Guard) {
 		b.id = m.fence.inherited
 	}
 	// Only a final ack can tell where a bare copy was stored.
-	b.committed = first.Bare || m.fence.inherited != ""
+	b.committed = first.Bare || m.fence.inherited != "" || first.HasID && m.cfg.CommitsEach()
 	b.ending = b.committed
 
 	m.batch = b
@@ -119,7 +119,8 @@ func (m *Machine) sendMore() {
 	send := Send{Index: b.inFlight(), Ref: b.ref(b.sent+1, Append), CopyBatch: b.copyBatch}
 	bytes := 0
 	for _, item := range m.items[send.Index:m.mayBeInFlight()] {
-		if item.Solo || item.Chained || item.Bare { // a bare copy behind a message that the stream left out would not show that
+		// A bare copy behind a message that the stream left out would not show that.
+		if item.Solo || item.Chained || item.Bare || item.HasID && m.cfg.CommitsEach() {
 			b.ending = true
 			break
 		}

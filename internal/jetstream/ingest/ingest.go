@@ -70,6 +70,12 @@ func (c Config) ChecksAcks() bool {
 	return c.Batches && c.Replicated && c.Window > time.Second+4*c.RoundTrip
 }
 
+// CommitsEach reports whether a copy with an id has to be a batch of its own, since the window is too short for a [Probe].
+// The answer to such a commit tells a stored id from one that is only proposed.
+func (c Config) CommitsEach() bool {
+	return c.Batches && c.Replicated && !c.Sequenced && !c.ChecksAcks()
+}
+
 // Start is what is known of the stream when writing begins.
 type Start struct {
 	// CheckedTo is the sequence up to which the stream has been searched for the flow's copies.

@@ -184,7 +184,7 @@ func (m *Machine) begin() {
 	switch {
 	case m.cfg.Sequenced:
 		m.writeInSequence()
-	case m.afterRepeat && !alone && fitsSieve(oldest):
+	case m.afterRepeat && !alone && fitsSieve(oldest) && !m.cfg.CommitsEach():
 		m.writes++
 		m.silence.progress(m.now)
 		m.openSieve()

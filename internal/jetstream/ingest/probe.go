@@ -26,7 +26,7 @@ func (m *Machine) needsProbe(count, targetSeq uint64) bool {
 	b := m.batch
 	hasID := m.items[count-b.confirmed-1].HasID || count == 1 && b.firstHasID
 	toldOfThisOne := count == 1 && (targetSeq > 0 || b.answers.final != nil && b.answers.final.Duplicate)
-	return hasID && !toldOfThisOne && (m.cfg.ChecksAcks() || m.cfg.Replicated && b.onTrial)
+	return hasID && !toldOfThisOne && (m.cfg.ChecksAcks() || m.cfg.CommitsEach() || m.cfg.Replicated && b.onTrial)
 }
 
 func (m *Machine) probe(count uint64) {

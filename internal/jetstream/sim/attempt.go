@@ -152,13 +152,16 @@ func (a *attempt) driverConfig(decision resume.Decision) driver.Config {
 		Fence:  &driver.Fence{Flow: a.flow, Source: a, Decision: decision, History: &a.history, TargetTime: a.targetTime},
 	}
 	cfg.Ingest.BatchPrefix, cfg.Copies.Encoder.SizeLimit = a.prefix, target.SizeLimit
+	if a.NoTimeToProbe {
+		cfg.Ingest.Window = time.Second
+	}
 	switch a.without {
 	case Trial:
 		cfg.Ingest.Readable = false
 	case InheritedCommit:
 		cfg.Fence.Decision.Start.Inherited = ""
 	case Probes:
-		cfg.Ingest.Window = time.Second
+		cfg.Ingest.Replicated = false
 	case EveryID:
 		cfg.Copies.EveryID = false
 	default:

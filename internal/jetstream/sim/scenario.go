@@ -56,6 +56,8 @@ type Scenario struct {
 	Fills  bool
 	Window time.Duration
 	Others Others
+	// NoTimeToProbe tells the writer that the window is too short for a probe. The stream keeps Window, so that repeats stay faults.
+	NoTimeToProbe bool
 
 	// OneWay is the link's delay to the target, and StoreDelay is the most between a proposal and its storing.
 	OneWay, StoreDelay time.Duration

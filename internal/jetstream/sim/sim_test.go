@@ -63,6 +63,18 @@ func TestASeedReplaysExactly(t *testing.T) {
 	}
 }
 
+func TestNothingIsLostWhereTheWindowIsTooShortToProbe(t *testing.T) {
+	for _, target := range []Target{Queue, Bucket} {
+		shape := func(s *Scenario) {
+			s.Target, s.Batches, s.Replicated, s.NoTimeToProbe = target, true, true, true
+			s.Processes, s.Faults = 3, 20
+		}
+		if _, err := firstFailure(History{Seed: 1, Shape: shape}, 1000); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
 // Each safeguard is needed: some history breaks an invariant without it, and keeps them all with it.
 func TestEachSafeguardIsMissed(t *testing.T) {
 	// A shape only makes the search shorter.
