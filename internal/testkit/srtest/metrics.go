@@ -19,7 +19,9 @@ type Metrics map[string]float64
 func Scrape(t testing.TB, port int) Metrics {
 	t.Helper()
 	var page []byte
-	natstest.Retry(t, "reading /metrics", func(ctx context.Context) error {
+	natstest.Retry(t, "reading /metrics", func(context.Context) error {
+		ctx, cancel := context.WithTimeout(context.Background(), natstest.Patience) // thousands of flows take seconds
+		defer cancel()
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/metrics", port), nil)
 		if err != nil {
 			return err
