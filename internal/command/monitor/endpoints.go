@@ -4,7 +4,6 @@ import (
 	"embed"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/http/pprof"
 	"strings"
@@ -29,7 +28,7 @@ func (m *Monitor) handler(host string) http.Handler {
 	trust := newTrust(host)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.opts.Metrics, promhttp.HandlerOpts{
-		ErrorLog:            slog.NewLogLogger(m.opts.Logger.Handler(), slog.LevelWarn),
+		ErrorLog:            scrapeLog{m.opts.Logger},
 		ErrorHandling:       promhttp.ContinueOnError,
 		MaxRequestsInFlight: maxScrapes,
 		CoalesceGather:      true,
