@@ -75,6 +75,21 @@ func TestARecreatedTopicIsFilledAgainFromABucket(t *testing.T) {
 	f.converge()
 }
 
+func TestATopicGetsTheKeysThatAnEditSendsToIt(t *testing.T) {
+	t.Parallel()
+	broker := targettest.NewKafka(t)
+	natstest.Must(t, broker.Cluster.CreateTopic("other", 1, nil))
+	f := newKeyedFlow(t, broker.Destination)
+	f.readBucket("a", "b", "c")
+	for i, others := range []string{"$KV.USERS.b: other, $KV.USERS.c: other,", "$KV.USERS.c: other,", ""} {
+		f.Settings = []string{"topic: {" + others + ` ">": ` + targettest.Topic + "}"}
+		exits(t, 0, byFile(t, "copy", f.config()))
+		if got := f.Documents(); len(got) != i+1 {
+			t.Fatalf("under %s the topic holds %v", f.Settings, got)
+		}
+	}
+}
+
 func TestARecreatedTopicGetsOnlyLaterEvents(t *testing.T) {
 	t.Parallel()
 	broker := targettest.NewKafka(t)

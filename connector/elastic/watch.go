@@ -82,7 +82,7 @@ func (w *watch) note(ctx context.Context, seen map[string]index) error {
 		}
 		w.indices[destination] = found
 		if found.known {
-			incarnations[destination] = found.incarnation()
+			incarnations[destination] = w.target.settings.Index.Incarnation(destination, found.incarnation())
 		}
 	}
 	if w.source == nil || len(incarnations) == 0 {

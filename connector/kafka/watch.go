@@ -18,7 +18,7 @@ const watchEvery = 2 * time.Second
 
 // watch tells the source the id of each topic, so that it can fill one again that was recreated.
 type watch struct {
-	topics  []string
+	topics  Topics
 	source  connector.Snapshotter
 	results connector.Results
 	// client is its own, since a producer replaces its client after some faults.
@@ -33,7 +33,7 @@ func (t *target) startWatch(ctx context.Context, source connector.Snapshotter, r
 	if err != nil {
 		return nil, err
 	}
-	w := &watch{topics: t.settings.Topic.Distinct(), source: source, results: results, client: client}
+	w := &watch{topics: t.settings.Topic, source: source, results: results, client: client}
 	ids, missing := w.topicIDs(ctx)
 	for _, topic := range missing {
 		ids[topic] = ""
@@ -62,14 +62,14 @@ func (w *watch) lookAgain(ctx context.Context) {
 // topicIDs leaves out the topics that the brokers do not tell of now.
 func (w *watch) topicIDs(ctx context.Context) (ids map[string]string, missing []string) {
 	ids = map[string]string{}
-	for _, name := range w.topics {
+	for _, name := range w.topics.Distinct() {
 		switch topic, err := describe(ctx, w.client, name, false); {
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			missing = append(missing, name)
 		case errors.Is(err, connector.ErrUnreachable):
 			return ids, missing
 		case err == nil && topic.TopicID != [16]byte{}: // before Kafka 2.8, topics have no ids
-			ids[name] = hex.EncodeToString(topic.TopicID[:])
+			ids[name] = w.topics.Incarnation(name, hex.EncodeToString(topic.TopicID[:]))
 		}
 	}
 	return ids, missing

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
@@ -65,6 +66,20 @@ func (n Names) Shared() []string {
 		}
 		return entries == 1
 	})
+}
+
+// Incarnation adds to the server's id of an index or topic which messages are sent there,
+// since after an edit of n it may lack their earlier ones. An id of "" stays so.
+func (n Names) Incarnation(name, id string) string {
+	if id == "" {
+		return ""
+	}
+	entries := maps.Clone(n)
+	maps.DeleteFunc(entries, func(_, to string) bool { return to != name })
+	if slices.ContainsFunc(slices.Collect(maps.Keys(entries)), isPattern) { // it takes what the other entries leave
+		entries = n
+	}
+	return fmt.Sprintf("%s.%x", id, crc32.ChecksumIEEE(fmt.Appendf(nil, "%q", entries))) // fmt sorts a map
 }
 
 func isPattern(from string) bool { return strings.ContainsAny(from, "*>") }
