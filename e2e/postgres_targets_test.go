@@ -49,6 +49,7 @@ func TestIntegrationPostgresToOpenSearch(t *testing.T) {
 		"recreated": searchShop.recreatedIndex,
 		"rolling":   searchShop.rollingAlias,
 		"plain":     searchShop.aliasThatBeginsToRoll,
+		"logs":      searchShop.dataStream,
 		"floats":    searchShop.floats,
 	} {
 		t.Run(name, func(t *testing.T) { test(searchShop{newShop(t), search, name}) })
@@ -129,6 +130,12 @@ func (s searchShop) aliasThatBeginsToRoll() {
 	s.do(http.MethodDelete, "plain-2", "")
 	s.replicate(s.config())
 	s.awaitDocuments(1)
+}
+
+func (s searchShop) dataStream() {
+	s.do(http.MethodPut, "_index_template/logs", `{"index_patterns":["logs"],"data_stream":{}}`)
+	s.do(http.MethodPut, "_data_stream/logs", "")
+	exits(s.t, 1, byFile(s.t, "check", s.config()), "is a data stream")
 }
 
 func (s searchShop) floats() {

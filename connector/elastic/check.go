@@ -54,6 +54,8 @@ func (t *target) checkIndex(ctx context.Context, destination string) connector.F
 	case err != nil:
 		return finding.Warning(what, "cannot be looked at: "+err.Error(),
 			"check that the user may write to it, and let it read the index's metadata, so that sr notices an alias that rolls over or a recreated index")
+	case found.isDataStream:
+		return finding.Failure(what, errors.New("is a data stream, which sr cannot write to"), "name an ordinary index or its alias")
 	case found.known && found.name == "":
 		return finding.Warning(what, "does not exist", "create it with its mapping; otherwise the first write does, if the cluster allows that")
 	case found.spread != "" && t.replaces:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -19,6 +20,8 @@ type index struct {
 	shards     int
 	// spread says why a document's id may be in another index than the one that is written to, or is "".
 	spread string
+	// isDataStream says that it takes none of the flow's writes.
+	isDataStream bool
 }
 
 const indexFilter = "filter_path=*.aliases,*.settings.index.uuid,*.settings.index.number_of_shards," +
@@ -36,6 +39,7 @@ func (c *cluster) inspect(ctx context.Context, name string) (index, error) {
 		settings := about.Get("settings.index")
 		alias, isAlias := about.Get("aliases").Map()[name]
 		if concrete != name && !isAlias { // as of a data stream
+			found.isDataStream = found.isDataStream || strings.HasPrefix(concrete, ".ds-")
 			continue
 		}
 		managed := settings.Get("lifecycle.rollover_alias").Str == name || settings.Get("*.index_state_management.rollover_alias").Str == name
