@@ -181,7 +181,8 @@ func (h *health) ended() {
 func (h *health) progress(s step, now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.lastTime = s.newest.Time; s.newest.Kind != connector.Marker || h.sequence == 0 {
+	h.lastTime = s.newest.Time
+	if s.newest.Kind != connector.Marker || h.sequence == 0 {
 		h.sequence = s.newest.Position.Seq
 	}
 	h.heardAt = now
@@ -198,7 +199,8 @@ func (h *health) sound(now time.Time) {
 	if now.After(h.soundAt) {
 		h.soundAt = now
 	}
-	if h.failing = nil; h.announced {
+	h.failing = nil
+	if h.announced {
 		h.announced = false
 		h.log.Info("the flow is going on")
 	}
@@ -224,7 +226,8 @@ func (h *health) fault(err error) {
 	at, atEnd := errors.AsType[*endError](err)
 	login := errors.Is(err, connector.ErrLogin)
 	h.counts.add(func(t *totals) {
-		if t.faults++; login && atEnd {
+		t.faults++
+		if login && atEnd {
 			t.loginFailures[at.end]++
 		}
 		if errors.Is(err, streamread.ErrConsumerLost) {

@@ -174,10 +174,12 @@ func (d *decoder) begin(f *fields) error {
 func (d *decoder) commit(f *fields) {
 	f.bytes(1 + 8) // flags, and the start of the commit record
 	end := f.lsn()
-	if f.time(); f.short {
+	f.time()
+	if f.short {
 		return
 	}
-	if d.inTransaction = false; d.seeking() {
+	d.inTransaction = false
+	if d.seeking() {
 		return
 	}
 	d.moveTo(end)
@@ -210,7 +212,8 @@ func (d *decoder) relation(f *fields) {
 	var identifying []int
 	for i := range f.count() {
 		flags, name, typeOID := f.byte(), f.string(), f.uint32()
-		if f.bytes(4); f.short { // the type's modifier
+		f.bytes(4) // the type's modifier
+		if f.short {
 			return
 		}
 		columns = append(columns, newColumn(name, max(formOf(typeOID), d.domains[typeOID])))

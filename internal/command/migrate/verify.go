@@ -219,7 +219,8 @@ func (v *verifier) originals(ctx context.Context, first uint64) iter.Seq2[*conne
 // next moves head to the next message that the flow would copy.
 func (v *verifier) next(ctx context.Context) (err error) {
 	for {
-		if v.head, err, _ = v.pull(); v.head == nil {
+		v.head, err, _ = v.pull()
+		if v.head == nil {
 			return err
 		}
 		v.witness.see(v.head)
@@ -263,7 +264,8 @@ func (v *verifier) readTarget(ctx context.Context) error {
 			return err
 		}
 		v.vacant += last - min(last, v.readTo)
-		if v.readTo = max(last, v.readTo); !late || v.head != before {
+		v.readTo = max(last, v.readTo)
+		if !late || v.head != before {
 			moved = time.Now()
 		}
 		// A floor speaks for a target that was asked about after it.

@@ -34,7 +34,7 @@ func (s *Settings) RequireStableKey(flow *config.Flow) error {
 	switch {
 	case s.KeyNeverChanges || !readsDocuments(flow):
 		return nil
-	case s.KeyField != "" && !(tracks && tracker.TracksField(s.KeyField)):
+	case s.KeyField != "" && (!tracks || !tracker.TracksField(s.KeyField)):
 		setting = "key_field"
 	case s.KeyHeader != "" && flow.SourceSettings == nil: // only a mapping function gives a database's changes headers
 		setting = "key_header"
