@@ -141,6 +141,12 @@ type Namer interface {
 	NamesCollection(from Origin) (names func(*Message) bool, asked bool)
 }
 
+// Router is [TargetSettings] whose target has several indices or topics to choose from.
+type Router interface {
+	// Destination names the one for m, or says why there is none.
+	Destination(m *Message) (string, error)
+}
+
 // Lagger is a [Source] that can say how far behind the flow is, with or without an open reader.
 type Lagger interface {
 	// Lag asks the source what lies after the committed position.

@@ -20,7 +20,11 @@ var _ connector.Checker = (*source)(nil)
 func (s *source) Check(ctx context.Context) (findings []connector.Finding) {
 	c := &cluster{source: s}
 	defer c.close(ctx)
-	for _, step := range append(c.steps(), step{"source checkpoints", c.checkCheckpoints}, step{"source durability", c.checkDurability}) {
+	steps := append(c.steps(), step{"source checkpoints", c.checkCheckpoints}, step{"source durability", c.checkDurability})
+	if router, chooses := s.env.Flow.TargetSettings.(connector.Router); chooses {
+		steps = append(steps, step{"destinations", func(context.Context) (string, error) { return s.route(router) }})
+	}
+	for _, step := range steps {
 		found, err := step.run(ctx)
 		if err != nil {
 			return append(findings, finding.Failure(step.what, err, remedyFor(err)))
@@ -62,9 +66,9 @@ func (c *cluster) tryPositions(ctx context.Context, start *checkpoints) error {
 	r := newReader(c, start)
 	return forEach(ctx, c.own(), func(ctx context.Context, vbucket int) error {
 		f := &follower{reader: r, vbucket: vbucket, at: start.position(vbucket)}
-		err := f.tryStreamAt(ctx, max(f.at.Seqno, f.at.Settled))
+		err := f.tryStreamAt(ctx, f.at.reached())
 		switch rollback, mustRollBack := errors.AsType[gocbcore.DCPRollbackError](err); {
-		case mustRollBack && rollback.SeqNo == 0 && !c.settings.AllowReread:
+		case mustRollBack && min(uint64(rollback.SeqNo), f.at.Seqno) == 0 && !c.settings.AllowReread:
 			err = errHistoryLost
 		case err == nil, mustRollBack, hasMoved(err), isPassing(err):
 			return nil

@@ -1,6 +1,7 @@
 package couchbase
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/streamreplicator/sr/connector"
+	flowstate "github.com/streamreplicator/sr/connector/checkpoint"
 )
 
 const formatVersion = 1
@@ -18,15 +20,19 @@ type checkpoint struct {
 	Format int `json:"v"`
 	// Collections has the ids of those that the positions hold for.
 	Collections []uint32 `json:"collections"`
-	// Positions and First are by vBucket, and leave out one that is at its beginning. First is where the flow first started.
+	// Positions and First are by vBucket, and leave out one that is at its beginning. First is where start_at_end began.
 	Positions map[int]position `json:"positions"`
 	First     map[int]position `json:"first,omitempty"`
 	// Target names the incarnation of the stream that has the documents since then; "" for another kind of target.
 	Target string `json:"target,omitempty"`
+	// Destinations are the indices or topics that have them.
+	Destinations flowstate.Destinations `json:"destinations,omitempty"`
+	// Prefixed says, by a collection's name, whether that name is in the ids of its documents at the target.
+	Prefixed map[string]bool `json:"prefixed,omitempty"`
 	// Sending says that the target may have versions above those in Positions. It stays set after a crash.
 	Sending bool `json:"sending,omitempty"`
 
-	// unsaved says that the store has none, or one for other collections.
+	// unsaved says that the store has none, or one for other settings.
 	unsaved bool
 }
 
@@ -53,7 +59,7 @@ func (c *cluster) findStart(ctx context.Context) (*checkpoints, error) {
 		return nil, err
 	}
 	for _, group := range c.settings.share.groups() {
-		if err := c.fitCollections(&all[group]); err != nil {
+		if err := cmp.Or(c.fitCollections(&all[group]), c.fitIDs(&all[group])); err != nil {
 			return nil, err
 		}
 	}
@@ -93,10 +99,12 @@ func readCheckpoint(ctx context.Context, from store, group int) (checkpoint, err
 func (c *cluster) fillMissing(ctx context.Context, all *checkpoints) (err error) {
 	missing := slices.DeleteFunc(c.own(), func(vbucket int) bool { return !all[groupOf(vbucket)].unsaved })
 	first := make([]position, c.vbuckets)
+	var prefixed map[string]bool
 	switch {
 	case len(missing) == 0:
-	case c.settings.GoDCP.Group != "":
+	case c.settings.GoDCP.isSet():
 		first, err = c.goDCPPositions(ctx)
+		prefixed = c.goDCPIDs()
 	case c.env.Flow.StartAtEnd:
 		first, err = c.presentEnds(ctx)
 	}
@@ -106,11 +114,17 @@ func (c *cluster) fillMissing(ctx context.Context, all *checkpoints) (err error)
 	for group := range all {
 		if fresh := &all[group]; fresh.unsaved {
 			fresh.Positions, fresh.First, fresh.Collections = map[int]position{}, map[int]position{}, c.collectionIDs()
+			fresh.Prefixed = prefixed
 		}
 	}
 	for _, vbucket := range missing {
-		if fresh, at := &all[groupOf(vbucket)], first[vbucket]; at.Seqno > 0 {
-			fresh.Positions[vbucket], fresh.First[vbucket] = at, at
+		fresh, at := &all[groupOf(vbucket)], first[vbucket]
+		if at.Seqno == 0 {
+			continue
+		}
+		fresh.Positions[vbucket] = at
+		if c.env.Flow.StartAtEnd { // what go-dcp has copied is part of what the target should have
+			fresh.First[vbucket] = at
 		}
 	}
 	return nil
@@ -125,7 +139,7 @@ func (c *cluster) fitCollections(saved *checkpoint) error {
 	switch {
 	case added < 0:
 	case c.settings.AllowReread:
-		saved.rewind()
+		saved.rewind(usedTarget)
 	default:
 		return fmt.Errorf("%w: collection %s has been added to the flow or created again, so the flow would skip its existing documents; "+
 			"give it a flow of its own, or set allow_reread to read every collection again", connector.ErrFatal, c.collections[wanted[added]])
@@ -133,15 +147,6 @@ func (c *cluster) fitCollections(saved *checkpoint) error {
 	saved.unsaved = saved.unsaved || !slices.Equal(saved.Collections, wanted)
 	saved.Collections = wanted
 	return nil
-}
-
-// rewind goes back to the first start. Versions go on rising.
-func (c *checkpoint) rewind() {
-	for vbucket, at := range c.Positions {
-		first := c.First[vbucket]
-		first.Version = at.Version
-		c.Positions[vbucket] = first
-	}
 }
 
 func (c checkpoint) encode() []byte {

@@ -1,6 +1,7 @@
 package couchbase
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,9 +11,12 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/connector/connectortest"
 	"github.com/streamreplicator/sr/internal/base/wake"
 	"github.com/streamreplicator/sr/internal/testkit/couchbasetest"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
+	"github.com/streamreplicator/sr/internal/testkit/srtest"
 )
 
 func TestSavingCostsWhatChanged(t *testing.T) {
@@ -146,6 +150,79 @@ func TestTakingOverFromGoDCP(t *testing.T) {
 	s.expect(s.drain(), keys[1]+"=1", unmet+"=1")
 	s.settings.GoDCP.Bucket = "dropped-since"
 	s.expect(s.drain())
+}
+
+// takeOverHere writes the file that go-dcp would leave at the present end of vBucket 0.
+func (s *scene) takeOverHere() {
+	uuid, seqno := s.bucket.Position(0)
+	s.settings.GoDCP.File = srtest.File(s, "checkpoint.json", fmt.Sprintf(
+		`{"0":{"checkpoint":{"snapshot":{"startSeqno":0,"endSeqno":%d},"vbuuid":%d,"seqno":%[1]d},"bucketUuid":%[3]q}}`, seqno, uuid, s.bucket.UUID()))
+}
+
+func TestTakingOverFromAFileOfGoDCP(t *testing.T) {
+	s := newScene(t)
+	keys := inOrder("done", "next")
+	for text, want := range map[string]string{"": "not a checkpoint file", "{}": "not a checkpoint file", `{"3":{}}`: "vBucket 3"} {
+		s.settings.GoDCP.File = srtest.File(t, "bad.json", text)
+		if _, err := s.source().Open(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v", text, err)
+		}
+	}
+	s.bucket.Set(keys[0], "1")
+	s.takeOverHere()
+	s.bucket.Set(keys[1], "1")
+	s.expect(s.drain(), keys[1]+"=1")
+}
+
+func TestACollectionAddedAfterATakeoverIsReadWhole(t *testing.T) {
+	s := newScene(t)
+	key := inOrder("old")[0]
+	s.bucket.CreateCollection("_default.users")
+	s.bucket.Write(couchbasetest.Document{Collection: "_default.users", Key: key, Body: "1"})
+	s.takeOverHere()
+	s.expect(s.drain())
+	s.settings.Collections, s.settings.AllowReread = []string{defaultName, "users"}, true
+	s.expect(s.drain(), key+"=1")
+}
+
+func TestARecreatedIndexIsFilledAgain(t *testing.T) {
+	s := newScene(t)
+	keys := inOrder("done", "next")
+	s.bucket.Set(keys[0], "1")
+	s.takeOverHere()
+	s.bucket.Set(keys[1], "1")
+	writesTo := func(r *connectortest.Reading, incarnation string) error {
+		return r.Reader.(*reader).WritesTo(t.Context(), map[string]string{"orders": incarnation, "users": "kept"})
+	}
+	r := s.open()
+	natstest.Must(t, writesTo(r, ""))
+	first := r.Take(1)[0]
+	natstest.Must(t, writesTo(r, "first"))
+	r.Confirm()
+	if err := writesTo(r, "second"); !errors.Is(err, connector.ErrReopen) {
+		t.Fatalf("an index that was recreated under the flow gave %v", err)
+	}
+	r.Stop()
+
+	r = s.open()
+	natstest.Must(t, writesTo(r, "second"))
+	again := r.Take(2)
+	s.expect(again, keys[0]+"=1", keys[1]+"=1")
+	if again[0].Version <= first.Version {
+		t.Errorf("%+v came after %+v", again[0], first)
+	}
+	r.Confirm()
+	r.Stop()
+
+	// The other index would keep this document.
+	s.bucket.Delete("", keys[0])
+	s.bucket.PurgeTombstones()
+	r = s.open()
+	natstest.Must(t, writesTo(r, "third"))
+	r.Stop()
+	s.expectFatal("allow_reread")
+	s.settings.AllowReread = true
+	s.expect(s.drain(), keys[1]+"=1")
 }
 
 func TestAPositionStopsBeforeTheFirstUnconfirmedMessage(t *testing.T) {

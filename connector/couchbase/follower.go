@@ -33,7 +33,7 @@ type follower struct {
 
 // run returns nil at the end of a single run.
 func (f *follower) run(ctx context.Context) error {
-	if f.end == 0 && f.at.Seqno == 0 {
+	if f.end == 0 && f.at.reached() == 0 {
 		return nil
 	}
 	const mostSetbacks = 20
@@ -50,7 +50,7 @@ func (f *follower) run(ctx context.Context) error {
 			return f.errNoDCPRole()
 		case setbacks == mostSetbacks:
 		case mustRollBack:
-			err = f.rollBack(ctx, uint64(rollback.SeqNo))
+			err = f.rollBack(ctx, min(uint64(rollback.SeqNo), f.at.Seqno))
 		case hasMoved(err) && f.end != endless:
 			return connector.ErrReopen // a failover may have taken away the end that it is waiting for
 		case hasMoved(err) || isPassing(err):
@@ -73,6 +73,12 @@ func isPassing(err error) bool {
 
 // follow opens a stream, and passes its events on until it ends.
 func (f *follower) follow(ctx context.Context) error {
+	// The server grants any request from the beginning, even if the target then misses deletions.
+	if f.at.Seqno == 0 && f.at.Settled > 0 {
+		if err := f.tryStreamAt(ctx, f.at.Settled); err != nil {
+			return err
+		}
+	}
 	s := f.newStream(ctx)
 	defer s.abandon()
 	// A single run finishes its snapshot, whose rest may stand for changes before the end.

@@ -16,6 +16,8 @@ type ledger struct {
 	forgotten, passed uint64
 	// newest is the number of each vBucket's last message.
 	newest map[int]uint64
+	// begun says that the followers have taken their positions, which can then no longer be rewound.
+	begun bool
 }
 
 // entry is where a vBucket stands once a message is confirmed.
@@ -94,28 +96,11 @@ func (l *ledger) position(vbucket int) position {
 	return l.confirmed.position(vbucket)
 }
 
-// fill notes which target the groups are filling, and rewinds those that have been filling another.
-func (l *ledger) fill(own []int, target string) (rewound bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, group := range own {
-		saved := &l.confirmed[group]
-		if saved.Target == target {
-			continue
-		}
-		if saved.Target != "" {
-			saved.rewind()
-			rewound = true
-		}
-		saved.Target, l.changes[group] = target, progressed
-	}
-	return rewound
-}
-
 // startSending marks the groups. They have to be saved before the first message.
 func (l *ledger) startSending(own []int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.begun = true
 	for _, group := range own {
 		l.confirmed[group].Sending, l.changes[group] = true, progressed
 	}

@@ -26,6 +26,9 @@ func (p position) at(seqno uint64) position {
 	return position{UUID: p.UUID, Seqno: seqno, SnapshotStart: seqno, SnapshotEnd: seqno, Version: p.Version}
 }
 
+// reached is the sequence number up to which the target lacks no deletion.
+func (p position) reached() uint64 { return max(p.Seqno, p.Settled) }
+
 // past is the position after an event.
 func (p position) past(e *event) position {
 	if p.Seqno == 0 && p.Settled == 0 {

@@ -29,11 +29,12 @@ const (
 	// What all partitions together may hold while it is being persisted, and the least for one.
 	totalBudget = 4 << 20
 	leastBudget = 256 << 10
+	// The partitions share the size of one queue too.
+	leastQueue = 64 << 10
 )
 
 var (
 	_ connector.Reader   = (*reader)(nil)
-	_ connector.Refiller = (*reader)(nil)
 	_ connector.KeyedLog = (*reader)(nil)
 )
 
@@ -60,9 +61,11 @@ type reader struct {
 }
 
 func newReader(c *cluster, start *checkpoints) *reader {
-	limit := int64(max(totalBudget/c.settings.share.partitions(), leastBudget))
+	partitions := c.settings.share.partitions()
+	limit := int64(max(totalBudget/partitions, leastBudget))
 	return &reader{
-		cluster: c, ledger: newLedger(start), queue: handoff.New(), requesting: semaphore.NewWeighted(parallelRequests),
+		cluster: c, ledger: newLedger(start), requesting: semaphore.NewWeighted(parallelRequests),
+		queue:  handoff.NewLimited(max(handoff.Limit/partitions, leastQueue)),
 		budget: budget{semaphore.NewWeighted(limit), limit},
 		readTo: make([]atomic.Uint64, c.vbuckets), streams: make([]atomic.Pointer[stream], c.vbuckets),
 	}
@@ -165,11 +168,6 @@ func (r *reader) Origin() connector.Origin {
 		Subjects:        slices.Sorted(maps.Values(r.subjects)),
 		ManyCollections: len(r.collections) > 1,
 	}
-}
-
-// Fills implements [connector.Refiller]. If the flow has been filling another target, it goes back to its first start.
-func (r *reader) Fills(_ context.Context, target string) (again bool) {
-	return r.ledger.fill(r.settings.share.groups(), target)
 }
 
 // Repeats implements [connector.KeyedLog].

@@ -12,20 +12,20 @@ import (
 
 var errHistoryLost = fmt.Errorf("%w: Couchbase can only send it again from the beginning, so the target may keep documents that were deleted. "+
 	"The bucket was flushed, recreated or lost, or it purged tombstones that the flow had not read. "+
-	"For an exact copy, empty the target and give the flow a new name. To go on with the target as it is, set allow_reread", connector.ErrFatal)
+	"For an exact copy, empty the target, give the flow a new name, and remove any go_dcp setting. To go on with the target as it is, set allow_reread", connector.ErrFatal)
 
 // rollBack goes back to where the server says that the two histories part.
 func (f *follower) rollBack(ctx context.Context, seqno uint64) error {
 	to, harmless := f.at.at(seqno), false
 	if seqno == 0 {
-		settled := max(f.at.Seqno, f.at.Settled)
 		var err error
-		if harmless, err = f.couldResumeAt(ctx, settled); err != nil {
+		if harmless, err = f.couldResumeAt(ctx, f.at.reached()); err != nil {
 			return err
 		}
-		to.UUID = 0
 		if harmless {
-			to.Settled = settled
+			to.Settled = f.at.reached()
+		} else {
+			to.UUID = 0
 		}
 	}
 	f.rollbacks.Inc()

@@ -51,10 +51,11 @@ type Keyspace struct {
 	Collection string `yaml:"collection"`
 }
 
-// GoDCP names a go-dcp group whose checkpoints give the flow's first start.
+// GoDCP names the checkpoints of go-dcp that give the flow's first start: a file, or a group's documents.
 type GoDCP struct {
+	File  string `yaml:"file"`
 	Group string `yaml:"group"`
-	// Keyspace is where they are. Its bucket defaults to the source's.
+	// Keyspace is where the group's are. Its bucket defaults to the source's.
 	Keyspace `yaml:",inline"`
 }
 
@@ -145,13 +146,17 @@ func (s *Settings) validateCheckpoint(flow *config.Flow, mistake config.Report) 
 	}
 }
 
+func (g *GoDCP) isSet() bool { return g.Group != "" || g.File != "" }
+
 func (g *GoDCP) validate(flow *config.Flow, mistake config.Report) {
 	g.Keyspace.validate("go_dcp", mistake)
 	switch {
 	case g.Group == "" && (g.Bucket != "" || !g.isDefaultCollection()):
 		mistake("go_dcp.group", "is required")
-	case g.Group != "" && flow.StartAtEnd:
-		mistake("go_dcp.group", "and start_at_end both say where to start; keep one")
+	case g.Group != "" && g.File != "":
+		mistake("go_dcp.file", "and go_dcp.group both name checkpoints; keep one")
+	case g.isSet() && flow.StartAtEnd:
+		mistake("go_dcp", "and start_at_end both say where to start; keep one")
 	}
 }
 

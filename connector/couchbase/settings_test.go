@@ -40,6 +40,7 @@ func TestBadSettings(t *testing.T) {
 		"required with checkpoint.scope":  flow(exampleURL, "checkpoint: {collection: meta}"),
 		"go_dcp.group: is required":       flow(exampleURL, "go_dcp: {bucket: meta}"),
 		"both say where to start":         flow(exampleURL, "go_dcp: {group: g}", "start_at_end: true"),
+		"both name checkpoints":           flow(exampleURL, "go_dcp: {group: g, file: f.json}"),
 		"the same Couchbase checkpoint":   flow(exampleURL, "partitions: 2") + flow(exampleURL),
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {

@@ -54,6 +54,7 @@ type target struct {
 var (
 	_ connector.TargetSettings = (*Settings)(nil)
 	_ connector.Documenter     = (*Settings)(nil)
+	_ connector.Router         = (*Settings)(nil)
 	_ connector.Target         = (*target)(nil)
 	_ connector.Checker        = (*target)(nil)
 	_ connector.Writer         = (*writer)(nil)
@@ -72,6 +73,11 @@ func (s *Settings) NewTarget(env connector.Env) (connector.Target, error) {
 		return nil, err
 	}
 	return &target{settings: s, env: env, address: at, metrics: metrics}, nil
+}
+
+// Destination implements [connector.Router].
+func (s *Settings) Destination(m *connector.Message) (string, error) {
+	return s.Topic.Chooser("topic").Choose(m)
 }
 
 // Documents implements [connector.Documenter].

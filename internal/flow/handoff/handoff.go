@@ -22,6 +22,7 @@ const (
 
 // Queue is safe for concurrent use, by one taker and any number of adders.
 type Queue struct {
+	limit int
 	ready wake.Signal
 
 	mu   sync.Mutex
@@ -34,8 +35,11 @@ type Queue struct {
 }
 
 // New returns an empty queue.
-func New() *Queue {
-	q := &Queue{ready: wake.New(), room: make(chan struct{})}
+func New() *Queue { return NewLimited(Limit) }
+
+// NewLimited returns an empty queue with a limit of its own.
+func NewLimited(limit int) *Queue {
+	q := &Queue{limit: limit, ready: wake.New(), room: make(chan struct{})}
 	close(q.room)
 	return q
 }
@@ -71,7 +75,7 @@ func (q *Queue) add(msgs ...connector.Message) {
 	if q.err != nil {
 		return
 	}
-	hadRoom := q.size < Limit
+	hadRoom := q.size < q.limit
 	// A marker says all that the one before it does, so a stalled flow does not collect them.
 	if n := len(q.msgs); n > 0 && q.msgs[n-1].Kind == connector.Marker && msgs[0].Kind == connector.Marker {
 		q.msgs[n-1], msgs = msgs[0], msgs[1:]
@@ -81,7 +85,7 @@ func (q *Queue) add(msgs ...connector.Message) {
 	for i := range msgs {
 		q.size += msgs[i].Size()
 	}
-	if hadRoom && q.size >= Limit {
+	if hadRoom && q.size >= q.limit {
 		q.room = make(chan struct{})
 	}
 	q.ready.Raise()
@@ -118,7 +122,7 @@ func (q *Queue) takeNow() ([]connector.Message, error) {
 	if len(q.msgs) == 0 || errors.Is(q.err, connector.ErrFatal) {
 		return nil, q.err
 	}
-	if q.size >= Limit {
+	if q.size >= q.limit {
 		close(q.room)
 	}
 	msgs := q.msgs
