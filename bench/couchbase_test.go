@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -23,7 +24,7 @@ import (
 // BenchmarkCouchbase reads 1 KB documents from the stand-in, which runs in this process.
 func BenchmarkCouchbase(b *testing.B) {
 	// As in BenchmarkKeyed, the bare bulk loop reads the same source (x-bare), and has the documents
-	// in memory (x-memory). Each runs before and after sr, and its mean counts.
+	// in memory (x-memory).
 	once(b, "OpenSearch", func(b *testing.B) map[string]float64 {
 		server := openSearchServer(b)
 		// No run pays for the merges or the garbage of the one before.
@@ -46,30 +47,39 @@ func BenchmarkCouchbase(b *testing.B) {
 			return server.bySR(b, from.flow(server.url, "index: docs-0"), len(from.documents))
 		}
 		// A JVM compiles the code of each kind of request only once it has run for a while.
-		warm, full := fillBucket(b, min(scaled(1_000_000), 100_000)), fillBucket(b, scaled(1_000_000))
+		warm, full := fillBucket(b, min(scaled(1_000_000), 100_000), 1000), fillBucket(b, scaled(1_000_000), 1000)
 		bySR(warm)
 		bare(warm, filledBucket.fromMemory)
 
-		memory, stream := bare(full, filledBucket.fromMemory), bare(full, filledBucket.byDCP)
+		stream := bare(full, filledBucket.byDCP)
 		rate, peak, cpu := bySR(full)
-		stream = (stream + bare(full, filledBucket.byDCP)) / 2
-		memory = (memory + bare(full, filledBucket.fromMemory)) / 2
+		memory := bare(full, filledBucket.fromMemory)
 		return map[string]float64{
 			"x-bare": rate / stream, "x-memory": rate / memory,
 			"bare-msgs/s": stream, "memory-msgs/s": memory, "sr-msgs/s": rate, "peak-MiB": peak, "cpu-µs/msg": cpu,
 		}
 	})
 	// The target is down until the server has been held for a while.
-	once(b, "Stall", func(b *testing.B) map[string]float64 {
-		full := fillBucket(b, 250_000)
-		server, web, _ := startSink(b)
-		link := natstest.NewLink(b, 0, web)
-		link.Refuse()
-		sr := replicate(b, srtest.Config("BENCH", full.flow("http://"+link.Addrs[0])))
-		time.Sleep(4 * time.Second)
-		server.rate(b, len(full.documents), link.Heal)
-		return map[string]float64{"peak-MiB": sr.PeakMiB()}
-	})
+	for _, c := range []struct {
+		name                    string
+		count, size, partitions int
+	}{
+		{"Stall", 250_000, 1000, 1},
+		{"StallOf8Partitions", 250_000, 1000, 8},
+		{"StallOf64Partitions", 250_000, 1000, 64},
+		{"StallOf20MB", 20, 20_000_000, 1},
+	} {
+		once(b, c.name, func(b *testing.B) map[string]float64 {
+			full := fillBucket(b, c.count, c.size)
+			server, web, _ := startSink(b)
+			link := natstest.NewLink(b, 0, web)
+			link.Refuse()
+			sr := replicate(b, srtest.Config("BENCH", full.flow("http://"+link.Addrs[0], fmt.Sprint("partitions: ", c.partitions))))
+			time.Sleep(4 * time.Second)
+			server.rate(b, len(full.documents), link.Heal)
+			return map[string]float64{"peak-MiB": sr.PeakMiB()}
+		})
+	}
 }
 
 type filledBucket struct {
@@ -79,11 +89,11 @@ type filledBucket struct {
 	documents []*nats.Msg
 }
 
-func fillBucket(b *testing.B, count int) filledBucket {
+func fillBucket(b *testing.B, count, size int) filledBucket {
 	cluster := couchbasetest.Start(b, 3)
 	bucket, documents := cluster.Bucket("shop"), make([]*nats.Msg, count)
 	for n := range documents {
-		documents[n] = &nats.Msg{Data: keyedDocument(n, n, 1000)}
+		documents[n] = &nats.Msg{Data: keyedDocument(n, n, size)}
 		bucket.Set(documentID(documents[n]), string(documents[n].Data))
 	}
 	random := rand.New(rand.NewPCG(1, 2))
