@@ -35,7 +35,7 @@ func FuzzCheckpoint(f *testing.F) {
 			return
 		}
 		saved.raiseVersion(3, 1)
-		saved.rewind()
+		saved.rewind(usedTarget)
 		again, err := readCheckpoint(t.Context(), textStore{text: saved.encode()}, 0)
 		if err != nil || !bytes.Equal(again.encode(), saved.encode()) {
 			t.Errorf("%s became %s: %v", saved.encode(), again.encode(), err)
