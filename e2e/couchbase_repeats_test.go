@@ -28,7 +28,7 @@ type bucketCopy struct {
 
 func newBucketCopy(t *testing.T, stream jetstream.StreamConfig) bucketCopy {
 	t.Parallel()
-	c := bucketCopy{T: t, bucket: couchbasetest.Start(t, 1).Bucket("shop"), target: natstest.Server(t), state: t.TempDir(), saved: t.TempDir(), key: "order\n7 "}
+	c := bucketCopy{T: t, bucket: couchbasetest.StartSmall(t, 1).Bucket("shop"), target: natstest.Server(t), state: t.TempDir(), saved: t.TempDir(), key: "order\n7 "}
 	stream.Name, stream.Subjects = "SHOP", []string{"SHOP.>"}
 	c.stream = c.target.Stream(batched(stream))
 	c.config = srtest.File(t, "sr.yaml", srtest.Config("EAST", srtest.Flow("SHOP", c.bucket.URL(), c.target.URL(), "collections: [_default, users]"))+"state_store: "+c.state+"\n")

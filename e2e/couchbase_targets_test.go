@@ -18,7 +18,7 @@ type shopFlow struct {
 }
 
 func newShopFlow(t *testing.T, targetURL string) shopFlow {
-	f := shopFlow{t, couchbasetest.Start(t, 1).Bucket("shop"), targetURL, t.TempDir()}
+	f := shopFlow{t, couchbasetest.StartSmall(t, 1).Bucket("shop"), targetURL, t.TempDir()}
 	for _, collection := range []string{"sales.orders", "sales.users"} {
 		f.bucket.CreateCollection(collection)
 		f.bucket.Write(couchbasetest.Document{Collection: collection, Key: "7", Body: "{}"})
@@ -40,7 +40,7 @@ func (f shopFlow) fails(command, want string, settings ...string) {
 
 // goDCPSetting names a file in which go-dcp has confirmed all that the bucket has now.
 func (f shopFlow) goDCPSetting() string {
-	vbucket := couchbasetest.VBucketOf("7")
+	vbucket := f.bucket.VBucketOf("7")
 	uuid, seqno := f.bucket.Position(vbucket)
 	text := fmt.Sprintf(`{"%d":{"checkpoint":{"vbuuid":%d,"seqno":%d,"snapshot":{"startSeqno":0,"endSeqno":%[3]d}}}}`, vbucket, uuid, seqno)
 	return "go_dcp: {file: " + srtest.File(f, "checkpoint.json", text) + "}"

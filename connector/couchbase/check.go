@@ -61,10 +61,10 @@ func (c *cluster) checkCheckpoints(ctx context.Context) (string, error) {
 
 // tryPositions fails if the server would refuse a stream, or roll one back so that the flow stops.
 func (c *cluster) tryPositions(ctx context.Context, start *checkpoints) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errNoAnswer)
-	defer cancel()
 	r := newReader(c, start)
 	return forEach(ctx, c.own(), func(ctx context.Context, vbucket int) error {
+		ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errNoAnswer)
+		defer cancel()
 		f := &follower{reader: r, vbucket: vbucket, at: start.position(vbucket)}
 		err := f.tryStreamAt(ctx, f.at.reached())
 		switch rollback, mustRollBack := errors.AsType[gocbcore.DCPRollbackError](err); {

@@ -28,6 +28,11 @@ const (
 	mostWindow  = 4 << 20
 )
 
+// connections allows more than the client's 7 s for the dozen requests that open one.
+func connections() gocbcore.KVConfig {
+	return gocbcore.KVConfig{ConnectionBufferSize: readBuffer, ConnectTimeout: requestTimeout}
+}
+
 // agent is what the client's two kinds of connection pool have in common.
 type agent interface {
 	WaitUntilReady(time.Time, gocbcore.WaitUntilReadyOptions, gocbcore.WaitUntilReadyCallback) (gocbcore.PendingOp, error)
@@ -126,7 +131,7 @@ func (c *cluster) openAgent(ctx context.Context, bucket string) (*gocbcore.Agent
 	a, err := gocbcore.CreateAgent(&gocbcore.AgentConfig{
 		UserAgent: userAgent, BucketName: bucket, SeedConfig: c.seeds, SecurityConfig: c.security,
 		IoConfig: gocbcore.IoConfig{UseCollections: true},
-		KVConfig: gocbcore.KVConfig{ConnectionBufferSize: readBuffer},
+		KVConfig: connections(),
 	})
 	if err == nil {
 		err = c.await(ctx, a)
@@ -187,7 +192,7 @@ func (c *cluster) openDCP(ctx context.Context) (string, error) {
 	c.dcp, err = gocbcore.CreateDcpAgent(&gocbcore.DCPAgentConfig{
 		UserAgent: userAgent, BucketName: c.address.bucket, SeedConfig: c.seeds, SecurityConfig: c.security, EnableCCCPPoller: true,
 		IoConfig: gocbcore.IoConfig{UseCollections: true},
-		KVConfig: gocbcore.KVConfig{ConnectionBufferSize: readBuffer},
+		KVConfig: connections(),
 		// The client would drop in silence a value that it cannot decompress.
 		CompressionConfig: gocbcore.CompressionConfig{Enabled: true, DisableDecompression: true},
 		DCPConfig:         gocbcore.DCPConfig{BufferSize: min(max(totalWindow/nodes/c.settings.share.partitions(), leastWindow), mostWindow)},

@@ -65,7 +65,7 @@ func TestCollections(t *testing.T) {
 	opened := s.bucket.StreamsOpened()
 	r = s.open()
 	s.expectNothing(r)
-	s.await("every stream to be open", func() bool { return s.bucket.StreamsOpened() == opened+couchbasetest.VBuckets })
+	s.await("every stream to be open", func() bool { return s.bucket.StreamsOpened() == opened+couchbasetest.FewVBuckets })
 	s.bucket.DropCollection("sales.other")
 	if _, err := r.Rest(); !strings.Contains(err.Error(), "collection other has been dropped") {
 		t.Fatal(err)

@@ -68,7 +68,7 @@ func TestStreamsAreOpenedAgain(t *testing.T) {
 	r := s.open()
 	for round, disturb := range []func(){
 		func() {},
-		func() { s.bucket.Move(share{index: 1, count: 2}.vbuckets(couchbasetest.VBuckets)...) },
+		func() { s.bucket.Move(share{index: 1, count: 2}.vbuckets(couchbasetest.FewVBuckets)...) },
 		s.bucket.EndSlowStreams,
 		s.bucket.FailOver,
 	} {

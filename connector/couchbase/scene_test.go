@@ -32,7 +32,7 @@ type scene struct {
 
 func newScene(t *testing.T) *scene {
 	t.Parallel()
-	cluster := couchbasetest.Start(t, 3)
+	cluster := couchbasetest.StartSmall(t, 3)
 	bucket := cluster.Bucket("shop")
 	return &scene{
 		T: t, cluster: cluster, bucket: bucket, meta: cluster.Bucket("meta"), url: bucket.URL(),

@@ -12,8 +12,11 @@ import (
 	"github.com/klauspost/compress/snappy"
 )
 
-// VBuckets is how many each bucket has.
-const VBuckets = 1024
+// How many vBuckets each bucket has after [Start], and after [StartSmall].
+const (
+	VBuckets    = 1024
+	FewVBuckets = 128
+)
 
 // The kinds of system event.
 const (
@@ -45,7 +48,7 @@ const Scope = "sales"
 // Bucket creates a bucket, in place of any of that name.
 func (c *Cluster) Bucket(name string) *Bucket {
 	b := &Bucket{cluster: c, name: name, uuid: strings.ToLower(rand.Text()), collections: map[string]uint32{"_default._default": 0}}
-	for i := range VBuckets {
+	for i := range c.vbuckets {
 		active, replica := i%len(c.nodes), -1
 		if len(c.nodes) > 1 {
 			replica = (active + 1) % len(c.nodes)
@@ -72,12 +75,14 @@ func (b *Bucket) SecureURL() string {
 }
 
 // VBucketOf is where a key belongs.
-func VBucketOf(key string) int { return int(crc32.ChecksumIEEE([]byte(key))>>16&0x7fff) % VBuckets }
+func (b *Bucket) VBucketOf(key string) int { return hash(key) % len(b.vbuckets) }
+
+func hash(key string) int { return int(crc32.ChecksumIEEE([]byte(key)) >> 16 & 0x7fff) }
 
 // KeyIn returns a key of the vBucket that begins with prefix.
 func KeyIn(vbucket int, prefix string) string {
 	for n := 0; ; n++ {
-		if key := fmt.Sprint(prefix, "~", n); VBucketOf(key) == vbucket {
+		if key := fmt.Sprint(prefix, "~", n); hash(key)%VBuckets == vbucket {
 			return key
 		}
 	}
@@ -86,7 +91,7 @@ func KeyIn(vbucket int, prefix string) string {
 // KeysIn returns count keys of the vBucket.
 func KeysIn(vbucket, count int) (keys []string) {
 	for n := 0; len(keys) < count; n++ {
-		if key := strconv.Itoa(n); VBucketOf(key) == vbucket {
+		if key := strconv.Itoa(n); hash(key)%VBuckets == vbucket {
 			keys = append(keys, key)
 		}
 	}
@@ -147,7 +152,7 @@ func (b *Bucket) Expire(collection, key string) { b.add(collection, key, &item{o
 func (b *Bucket) add(collection, key string, it *item) {
 	b.change(func() {
 		it.key = documentKey{b.collections[collection], key}
-		b.vbuckets[VBucketOf(key)].add(it)
+		b.vbuckets[b.VBucketOf(key)].add(it)
 	})
 }
 

@@ -30,6 +30,7 @@ const (
 type Cluster struct {
 	management *httptest.Server
 	running    sync.WaitGroup
+	vbuckets   int
 
 	// mu guards these, and every bucket and stream.
 	mu       sync.Mutex
@@ -49,7 +50,7 @@ type node struct {
 // Start starts a cluster with no buckets.
 func Start(t testing.TB, nodes int) *Cluster {
 	t.Helper()
-	c := &Cluster{buckets: map[string]*Bucket{}, sessions: map[*session]struct{}{}, revision: 1}
+	c := &Cluster{vbuckets: VBuckets, buckets: map[string]*Bucket{}, sessions: map[*session]struct{}{}, revision: 1}
 	c.management = httptest.NewServer(c.managementAPI())
 	secure := httptest.NewTLSServer(nil) // for its certificate
 	secure.Close()
@@ -59,6 +60,14 @@ func Start(t testing.TB, nodes int) *Cluster {
 		address := c.listen(t, i, nil)
 		c.nodes = append(c.nodes, &node{address: address, advertised: address, secureAddress: c.listen(t, i, c.management.TLS)})
 	}
+	return c
+}
+
+// StartSmall is Start with [FewVBuckets]. A flow has a stream for each, so many tests at once would starve each other with more.
+func StartSmall(t testing.TB, nodes int) *Cluster {
+	t.Helper()
+	c := Start(t, nodes)
+	c.vbuckets = FewVBuckets
 	return c
 }
 

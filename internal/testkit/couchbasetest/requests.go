@@ -21,7 +21,7 @@ func (s *session) document(request packet) packet {
 	writes := request.opcode == opSet || request.opcode == opDelete
 	current := v.live(key)
 	switch {
-	case VBucketOf(key.name) != int(request.vbucket):
+	case s.bucket.VBucketOf(key.name) != int(request.vbucket):
 		return packet{status: statusInvalid}
 	case v.active != s.node:
 		return s.notMyVBucket()
