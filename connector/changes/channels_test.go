@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/streamreplicator/sr/connector/connectortest"
 )
@@ -68,7 +67,7 @@ func TestAChannelThatIsLostAndGrantedAgain(t *testing.T) {
 			g.put("two", "eu")
 			g.put("kept", "asia", "eu")
 			source := s.source()
-			source.heartbeat = 200 * time.Millisecond
+			source.heartbeat = shortHeartbeat
 			r := connectortest.OpenSource(t, source)
 			all := r.Take(3)
 			for range 2 {

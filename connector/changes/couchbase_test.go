@@ -327,7 +327,7 @@ func TestSilenceIsNoticedAndHeartbeatsAreNotSilence(t *testing.T) {
 			t.Parallel()
 			g, s := gatewayScene(t, "syncgateway", Settings{Feed: feed})
 			source := s.source()
-			source.heartbeat = 200 * time.Millisecond // the stand-in's, which a real gateway would not agree to
+			source.heartbeat = shortHeartbeat
 			r := connectortest.OpenSource(t, source)
 			time.Sleep(source.timeout(true) * 5 / 4)
 			g.put("a", "a")

@@ -285,6 +285,10 @@ func (g *gateway) rows(q *query) (rows []map[string]any, changed <-chan struct{}
 	return rows, g.changed
 }
 
+// shortHeartbeat is one that a real gateway would not agree to. The stand-in
+// beats ten times as often, so that a busy machine does not make it seem silent.
+const shortHeartbeat = 2 * time.Second
+
 func (g *gateway) changes(w http.ResponseWriter, r *http.Request) {
 	q := query{
 		Feed: r.FormValue("feed"), Since: sequence(r.FormValue("since")), Filter: r.FormValue("filter"), Channels: r.FormValue("channels"),
@@ -338,7 +342,7 @@ func (g *gateway) changes(w http.ResponseWriter, r *http.Request) {
 		send(rows)
 		select {
 		case <-changed:
-		case <-time.After(200 * time.Millisecond):
+		case <-time.After(shortHeartbeat / 10):
 		case <-ctx.Done():
 		}
 	}

@@ -66,8 +66,8 @@ type endless struct{}
 
 func (endless) Read(p []byte) (int, error) { return copy(p, strings.Repeat("x", len(p))), nil }
 
+// It runs alone: under the race detector its buffers stall the other tests' heartbeats.
 func TestARowHasALimit(t *testing.T) {
-	t.Parallel()
 	_, err := readLines(io.MultiReader(strings.NewReader(`{"id":"big","doc":{"_id":"big","text":"`), endless{}), nil)
 	if err == nil || !strings.Contains(err.Error(), `document "big" is larger than the limit of 64 MiB`) {
 		t.Fatalf("got %v", err)
