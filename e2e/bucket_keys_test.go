@@ -217,3 +217,13 @@ func TestAKeyOfAFullBucketIsOverwritten(t *testing.T) {
 	put("a", 4)
 	p.target.Expect("KV_A", "", 2, 4)
 }
+
+func TestCheckOfAFlowBackTakesNoIDOfACopyForAPublishers(t *testing.T) {
+	b := newBuckets(t, "A", jetstream.KeyValueConfig{})
+	b.put("key", "1")
+	exits(t, 0, byFile(t, "copy", b.config()), `copied 1 message \(`)
+	back := srtest.Config("WEST", srtest.Flow("KV_A", b.targetURL, b.sourceURL))
+	if line := exits(t, 0, byFile(t, "check", back), "KV_A has 1 message$").Line("Nats-Msg-Id"); line != "" {
+		t.Error(line)
+	}
+}

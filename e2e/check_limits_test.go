@@ -119,7 +119,7 @@ func TestCheckPredictsTheLimitsOfAccountsAndServers(t *testing.T) {
 		"duplicate_window":                         {server: "limits {duplicate_window: 30s}", targetAlone: true, warns: "duplicate_window is 30s on the target and 2m0s on the source"},
 		"duplicate_window and an election":         {server: "limits {duplicate_window: 1s}", settings: []string{"leader_election_name: fleet"}},
 		"max_bytes_required and an election":       {account: "max_file: 8MB, max_bytes_required: true", source: maxBytes(4 << 20), settings: []string{"leader_election_name: fleet"}},
-		"no room for an election":                  {account: "max_streams: 1", settings: []string{"leader_election_name: fleet"}, fails: "election bucket.*all the 1 streams"},
+		"no room for an election":                  {account: "max_streams: 1", settings: []string{"leader_election_name: fleet"}, fails: "election bucket.*limit of 1 stream,"},
 		"max_ack_pending":                          {account: "max_ack_pending: 5", server: "limits {max_ack_pending: 3}"},
 		"max_request_batch":                        {server: "limits {max_request_batch: 2}"},
 		"batch":                                    {server: "limits {batch {max_inflight_per_stream: 1, max_inflight_total: 1, max_msgs: 2, timeout: 1s}}"},

@@ -249,7 +249,7 @@ func TestDiscoveryFollowsMatchingStreams(t *testing.T) {
 	replicate(t, config)
 	p.target.Expect("ORDERS_EU", "", 1, 5)
 	exits(t, 0, byFile(t, "verify", config), "ORDERS_EU matches: 5")
-	exits(t, 0, byFile(t, "check", config), "1 streams match")
+	exits(t, 0, byFile(t, "check", config), "it matches 1 stream$")
 
 	p.source.DeleteStream("ORDERS_EU")
 	add("ORDERS_US", jetstream.LimitsPolicy)

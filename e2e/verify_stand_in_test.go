@@ -114,7 +114,7 @@ func TestVerifyOfASampledFlow(t *testing.T) {
 	p.target.Stream(orders())
 	p.verifies(2, settings, "nothing is proved")
 	p.copies(settings...)
-	p.verifies(0, settings, "matches: 1 messages.*; 29 not judged$")
+	p.verifies(0, settings, "matches: 1 message,.*; 29 not judged$")
 	p.source.Fill("orders.other", 31, 31, 100)
 	p.verifies(1, settings, "missing: source sequence 31,")
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/command/migrate"
 	"github.com/streamreplicator/sr/replicator"
 )
@@ -107,7 +108,7 @@ func (c *copyResult) print() {
 		verb = "would copy"
 	}
 	for _, f := range c.Flows {
-		line := fmt.Sprintf("%s: %s %d messages (%s) in %.1fs", f.Name, verb, f.Copied, humanize.Bytes(f.CopiedBytes), c.Seconds)
+		line := fmt.Sprintf("%s: %s %s (%s) in %.1fs", f.Name, verb, finding.Count(f.Copied, "message"), humanize.Bytes(f.CopiedBytes), c.Seconds)
 		if f.Skipped > 0 {
 			line += fmt.Sprintf(", skipped %d", f.Skipped)
 		}

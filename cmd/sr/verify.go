@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/command/migrate"
 )
 
@@ -104,7 +105,7 @@ func printReport(r *migrate.Report) {
 		if r.Replica {
 			sequences = ", each under the source's sequence"
 		}
-		say("", "%s: %s matches: %d messages, up to source sequence %d%s%s", r.Name, r.TargetStream, r.Matched, r.Through, sequences, reservations(r))
+		say("", "%s: %s matches: %s, up to source sequence %d%s%s", r.Name, r.TargetStream, finding.Count(r.Matched, "message"), r.Through, sequences, reservations(r))
 	default:
 		say("", "%s: %s is NOT VERIFIED%s", r.Name, r.TargetStream, reservations(r))
 	}

@@ -43,7 +43,7 @@ func (e *ends) checkRoomOfSubjects(cfg *js.StreamConfig) []connector.Finding {
 	if e.sureLoad().Msgs <= state.NumSubjects*uint64(cfg.MaxMsgsPerSubject) {
 		return nil
 	}
-	err := fmt.Errorf("stream %s refuses more than %d messages on a subject, and the source has %d on %d subjects",
-		cfg.Name, cfg.MaxMsgsPerSubject, state.Msgs, state.NumSubjects)
+	err := fmt.Errorf("stream %s refuses more than %s on a subject, and the source has %d on %s",
+		cfg.Name, finding.Count(cfg.MaxMsgsPerSubject, "message"), state.Msgs, finding.Count(state.NumSubjects, "subject"))
 	return []connector.Finding{finding.Failure(plan.RoomCheck, err, "raise its max_msgs_per_subject, or turn off discard_new_per_subject")}
 }

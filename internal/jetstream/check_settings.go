@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/plan"
-	"github.com/streamreplicator/sr/internal/nats/header"
+	"github.com/streamreplicator/sr/internal/jetstream/provenance"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
 
@@ -57,7 +56,7 @@ func (e *ends) checkDifferences(target *js.StreamConfig, newest *connector.Messa
 	for _, d := range e.planSource().Differences(target, made) {
 		found = append(found, finding.Warning("stream settings", d.Detail, d.Remedy))
 	}
-	if newest != nil && header.Get(newest.RawHeader, nats.MsgIdHdr) != "" && !e.env.Flow.KeepMsgID {
+	if newest != nil && provenance.HasPublishersID(newest.RawHeader) && !e.env.Flow.KeepMsgID {
 		found = append(found, finding.Warning("headers", "publishers set Nats-Msg-Id, which copies carry as Choria-SR-Msg-Id",
 			"set keep_msg_id if something at the target reads it"))
 	}

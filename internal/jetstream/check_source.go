@@ -46,7 +46,7 @@ func (s *Source) Check(ctx context.Context) []connector.Finding {
 	}
 	defer r.Close(ctx)
 	state := &r.stream.Info.State
-	found = append(found, finding.OK("source stream", "%s has %d messages, and %s retention", name, state.Msgs, strings.ToLower(r.stream.Info.Config.Retention.String())))
+	found = append(found, finding.OK("source stream", "%s has %s, and %s retention", name, finding.Count(state.Msgs, "message"), strings.ToLower(r.stream.Info.Config.Retention.String())))
 	if stored, err := r.StoredSubjects(ctx); err == nil && r.filtered() && !plan.Overlap(stored, []string{s.env.Flow.FilterSubject}) {
 		found = append(found, finding.Failure("source subjects",
 			fmt.Errorf("filter_subject %s matches none of %v", s.env.Flow.FilterSubject, stored), "correct filter_subject"))

@@ -76,7 +76,7 @@ func (t *Target) Check(ctx context.Context) []connector.Finding {
 		} else if info.Config.Sealed {
 			return append(found, finding.Failure(what, fmt.Errorf("%s is sealed", flow.TargetStream), "name another target_stream"))
 		}
-		found = append(found, finding.OK(what, "%s has %d messages", flow.TargetStream, info.State.Msgs))
+		found = append(found, finding.OK(what, "%s has %s", flow.TargetStream, finding.Count(info.State.Msgs, "message")))
 		planned, more = e.checkFollowing(ctx)
 		followed := *info
 		followed.Config = planned

@@ -4,8 +4,15 @@ package finding
 import (
 	"fmt"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/streamreplicator/sr/connector"
 )
+
+// Count gives "1 message" or "2 messages".
+func Count[N int | int64 | uint64](count N, noun string) string {
+	return fmt.Sprintf("%d %s", count, english.PluralWord(int(count), noun, ""))
+}
 
 // OK is a thing that works.
 func OK(what, format string, args ...any) connector.Finding {

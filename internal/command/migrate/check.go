@@ -137,7 +137,7 @@ func (j *Job) checkPattern(ctx context.Context, pattern *config.Flow, flows []co
 		}
 	}
 	if matches > 0 {
-		return []connector.Finding{finding.OK(what, "%d streams match", matches)}
+		return []connector.Finding{finding.OK(what, "it matches %s", finding.Count(matches, "stream"))}
 	}
 	conn, found := j.conns.Probe(ctx, "source", pattern.Source())
 	switch {

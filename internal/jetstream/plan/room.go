@@ -71,7 +71,7 @@ func refusal(account *js.AccountInfo, cfg *js.StreamConfig) (remedy string, err 
 	case !ok:
 		return "change target_replicas, or give the account that tier", noTier(cfg)
 	case room.Limits.MaxStreams > 0 && room.Streams >= room.Limits.MaxStreams:
-		return "raise its max_streams", fmt.Errorf("the account has all the %d streams that it may, with those that will be created", room.Limits.MaxStreams)
+		return "raise its max_streams", fmt.Errorf("the account has reached its limit of %s, with those that will be created", finding.Count(room.Limits.MaxStreams, "stream"))
 	case room.Total == 0:
 		return "give the account some", fmt.Errorf("the account may use no %v storage", cfg.Storage)
 	case room.Limits.MaxBytesRequired && cfg.MaxBytes <= 0:
@@ -154,7 +154,7 @@ func CheckRoom(info *js.StreamInfo, sure Load) []connector.Finding {
 	case exceeds(state.Msgs+1, state.Bytes+copyOverhead):
 		err = fmt.Errorf("stream %s is full, and refuses new messages", cfg.Name)
 	case !replaces && exceeds(sure.Msgs, sure.Bytes+sure.Msgs*leastOverhead):
-		err = fmt.Errorf("stream %s has no room for %d messages and their added headers, and will refuse some", cfg.Name, sure.Msgs)
+		err = fmt.Errorf("stream %s has no room for %s with the added headers, and will refuse some", cfg.Name, finding.Count(sure.Msgs, "message"))
 	default:
 		return nil
 	}

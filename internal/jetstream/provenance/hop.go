@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/connector/checkpoint"
 	"github.com/streamreplicator/sr/internal/nats/header"
@@ -136,6 +138,13 @@ func HasBeenIn(block []byte, streamID string) bool {
 func MayBeFrom(block []byte, streamID string) bool {
 	ids := header.Last(block, CopyHeader)
 	return len(ids) < idsLen || string(ids[:streamIDLen]) == streamID // the old tool's copies have no ids
+}
+
+// HasPublishersID reports whether a message has a Nats-Msg-Id that was not made by the flow which copied it last.
+func HasPublishersID(block []byte) bool {
+	id, ids := header.Get(block, nats.MsgIdHdr), header.Last(block, CopyHeader)
+	isFlows := len(ids) >= idsLen && strings.HasPrefix(id, string(ids[streamIDLen:streamIDLen+flowIDLen]))
+	return id != "" && !isFlows
 }
 
 // leftEarlier reports whether a message has been copied out of a stream with this id.
