@@ -161,6 +161,6 @@ func TestADemotionSavesAnIncrementThatTheSourceSeemsToHave(t *testing.T) {
 	p.promote(1, "--yes "+brief, "STRANDED at the source: up to 1 message")
 
 	back, file := pairOf(t, p.target, p.source), filepath.Join(t.TempDir(), "stranded.jsonl")
-	back.demote(0, file, "--yes "+brief, "save the 1 messages")
+	back.demote(0, file, "--yes "+brief, "save the 1 message that")
 	exits(t, 1, byFile(t, "admin dead-letters replay", back.config(asReplica), "--saved", file), "add this one by hand")
 }

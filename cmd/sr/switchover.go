@@ -8,6 +8,7 @@ import (
 	"github.com/choria-io/fisk"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/command/migrate"
 	"github.com/streamreplicator/sr/internal/command/switchover"
 )
@@ -46,14 +47,14 @@ func printOutcomes(outcomes []*switchover.Outcome) (changes int) {
 
 func describeOutcome(o *switchover.Outcome) string {
 	line := fmt.Sprintf("%-7s stream %s", o.Action, o.Stream)
-	holds := fmt.Sprintf("%s messages up to sequence %d", commas(o.Messages), o.LastSequence)
+	holds := fmt.Sprintf("%s up to sequence %d", finding.Count(o.Messages, "message"), o.LastSequence)
 	switch o.Action {
 	case switchover.Promote:
-		return fmt.Sprintf("%s: %s, and %d consumers", line, holds, o.Consumers)
+		return fmt.Sprintf("%s: %s, and %s", line, holds, finding.Count(o.Consumers, "consumer"))
 	case switchover.Refill:
-		return fmt.Sprintf("%s and promote it: %s, and %d consumers", line, holds, o.Consumers)
+		return fmt.Sprintf("%s and promote it: %s, and %s", line, holds, finding.Count(o.Consumers, "consumer"))
 	case switchover.Demote:
-		return fmt.Sprintf("%s: save the %s messages that only it has, delete it with its consumers, and fill it with the source's %s", line, commas(o.Saved), holds)
+		return fmt.Sprintf("%s: save the %s that only it has, delete it with its consumers, and fill it with the source's %s", line, finding.Count(o.Saved, "message"), holds)
 	case switchover.Keep:
 		return line + ": there is nothing to do"
 	}

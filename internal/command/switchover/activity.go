@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/jetstream/consumers"
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
@@ -156,10 +156,10 @@ func (a *activity) changes(ctx context.Context) (found []string, err error) {
 		return nil, err
 	}
 	if published > 0 {
-		found = append(found, fmt.Sprintf("%s after sequence %d", counted(published, "message"), before.LastSeq))
+		found = append(found, fmt.Sprintf("%s after sequence %d", finding.Count(published, "message"), before.LastSeq))
 	}
 	if published == 0 && removesNothingItself(&info.Config) && info.State.Msgs < before.Msgs {
-		found = append(found, "the removal of "+counted(before.Msgs-info.State.Msgs, "message"))
+		found = append(found, "the removal of "+finding.Count(before.Msgs-info.State.Msgs, "message"))
 	}
 	if !replica.SameSettings(a.info, info) {
 		found = append(found, "an edit of the stream's settings")
@@ -188,6 +188,3 @@ func consumerChange(before, now *jsapi.WholeConsumer) string {
 	}
 	return ""
 }
-
-// counted gives "1 message" or "2 messages".
-func counted(count uint64, noun string) string { return english.Plural(int(count), noun, "") }

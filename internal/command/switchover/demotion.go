@@ -13,6 +13,7 @@ import (
 	"github.com/streamreplicator/sr/config"
 	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
+	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/flow/deadletter"
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/jetstream/streamlog"
@@ -112,7 +113,7 @@ func (t *demoted) leaveAlone() {
 		t.Messages, t.LastSequence = t.held.State.Msgs, t.held.State.LastSeq
 	}
 	t.Action, t.held = Keep, nil
-	t.warn(fmt.Sprintf("the flow finds no such stream at its source, so this one is left as it is, and nothing is saved of its %s", counted(t.Messages, "message")))
+	t.warn(fmt.Sprintf("the flow finds no such stream at its source, so this one is left as it is, and nothing is saved of its %s", finding.Count(t.Messages, "message")))
 }
 
 func followsSource(ctx context.Context, source, target connector.Stream) (bool, error) {
@@ -151,7 +152,7 @@ func (d *Demotion) awaitStill(ctx context.Context, held *activity, published use
 	}
 	count, _, err := (&activity{stream: held.stream, info: now}).publishedFrom(ctx, held.info.State.LastSeq+1)
 	if count > 0 {
-		return errWritten("it has just taken " + counted(count, "message"))
+		return errWritten("it has just taken " + finding.Count(count, "message"))
 	}
 	return err
 }

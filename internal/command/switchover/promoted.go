@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/streamreplicator/sr/internal/base/finding"
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/nats/jsapi"
 )
@@ -49,9 +50,9 @@ func (c *candidate) compareCounts() error {
 		return fmt.Errorf("ends at sequence %d, before the source's %d", held.LastSeq, origin.LastSeq)
 	case held.LastSeq != origin.LastSeq, !removesNothingItself(&c.held.Config):
 	case held.Msgs < origin.Msgs:
-		return fmt.Errorf("has %d of the source's %s", held.Msgs, counted(origin.Msgs, "message"))
+		return fmt.Errorf("has %d of the source's %s", held.Msgs, finding.Count(origin.Msgs, "message"))
 	case held.Msgs > origin.Msgs && !c.flow.KeepsDeleted():
-		c.Stranded = append(c.Stranded, "the removal of "+counted(held.Msgs-origin.Msgs, "message"))
+		c.Stranded = append(c.Stranded, "the removal of "+finding.Count(held.Msgs-origin.Msgs, "message"))
 	}
 	return nil
 }
@@ -76,7 +77,7 @@ func (c *candidate) findStrandedMessages(ctx context.Context) error {
 	}
 	published, _, err := c.baseline.publishedFrom(ctx, fork.shared+1)
 	if published > 0 {
-		c.Stranded = append(c.Stranded, fmt.Sprintf("up to %s after sequence %d", counted(published, "message"), fork.shared))
+		c.Stranded = append(c.Stranded, fmt.Sprintf("up to %s after sequence %d", finding.Count(published, "message"), fork.shared))
 	}
 	return err
 }

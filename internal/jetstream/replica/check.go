@@ -41,7 +41,8 @@ func (s *Source) Check(ctx context.Context) []connector.Finding {
 	if err != nil {
 		return append(found, finding.Failure("source stream", fmt.Errorf("%s: %w", name, err), "correct the flow's stream, or the user's permissions"))
 	}
-	found = append(found, finding.OK("source stream", "%s has %d messages and %d consumers, and is left as it is", name, info.State.Msgs, info.State.Consumers))
+	found = append(found, finding.OK("source stream", "%s has %s and %s, and is left as it is",
+		name, finding.Count(info.State.Msgs, "message"), finding.Count(info.State.Consumers, "consumer")))
 
 	needed := calls(name, "STREAM.MSG.GET", "CONSUMER.LIST", "CONSUMER.INFO.")
 	if info.Config.Retention != js.WorkQueuePolicy {
