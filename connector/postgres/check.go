@@ -45,7 +45,21 @@ func (s *source) Check(ctx context.Context) []connector.Finding {
 	} else if err != nil {
 		return append(findings, finding.Failure("source database", err, ""))
 	}
-	return append(findings, s.checkTables(v), s.checkPublication(v), s.checkSlot(v))
+	findings = append(findings, s.checkTables(v), s.checkPublication(v), s.checkSlot(v))
+	if router, chooses := s.env.Flow.TargetSettings.(connector.Router); chooses {
+		findings = append(findings, s.checkDestinations(v, router))
+	}
+	return findings
+}
+
+func (s *source) checkDestinations(v survey, router connector.Router) connector.Finding {
+	const what = "destinations"
+	for _, t := range v.tables {
+		if _, err := router.Destination(s.example(t)); err != nil {
+			return finding.Failure(what, err, "")
+		}
+	}
+	return finding.OK(what, "every table has one")
 }
 
 func (s *source) checkTables(v survey) connector.Finding {

@@ -34,20 +34,25 @@ func (f idForm) example() string {
 
 // idForms has none for a target that keeps no documents. asked says that the flow's settings fix them.
 func (s *source) idForms(tables []table) (forms []idForm, asked bool) {
-	flow := &s.env.Flow
-	namer, ok := flow.TargetSettings.(connector.Namer)
+	namer, ok := s.env.Flow.TargetSettings.(connector.Namer)
 	if !ok {
 		return nil, false
 	}
 	withTable, asked := namer.NamesCollection(connector.Origin{ManyCollections: len(tables) > 1})
-	mapping := subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream)
 	for _, t := range tables {
 		if len(t.key) > 0 {
-			r := newRelation(flow.Stream, t, nil, nil)
-			forms = append(forms, idForm{t, withTable(&connector.Message{Collection: r.collection, Subject: mapping.Apply(r.subject)})})
+			forms = append(forms, idForm{t, withTable(s.example(t))})
 		}
 	}
 	return forms, asked
+}
+
+// example stands for any message of a table, as the target gets it.
+func (s *source) example(t table) *connector.Message {
+	flow := &s.env.Flow
+	mapping := subjects.NewMapping(flow.TargetSubjectPrefix, flow.TargetSubjectRemove, flow.Stream, flow.TargetStream)
+	r := newRelation(flow.Stream, t, nil, nil)
+	return &connector.Message{Collection: r.collection, Subject: mapping.Apply(r.subject)}
 }
 
 // requireSameIDs stops a flow whose documents would get other ids unasked.

@@ -235,6 +235,8 @@ func changedIDs(d *database) {
 	if err := d.refused("such as 7, and would now get public.t:7"); !errors.Is(err, connector.ErrFatal) {
 		d.Fatalf("got %v", err)
 	}
+	d.target = &elastic.Settings{Index: elastic.Indices{"t": "one"}}
+	d.finds(connector.Failure, `index has no entry for "public.u"`)
 	d.target = &elastic.Settings{Index: elastic.Indices{"t": "one", "u": "other"}}
 	d.expect(d.drain(), `INSERT 1 {"id":1}`)
 
