@@ -118,7 +118,7 @@ func (p *Placer) fillHoles(ctx context.Context, original *js.ConsumerInfo, state
 func (p *Placer) existing(ctx context.Context, name string) (*jsapi.WholeConsumer, error) {
 	c, err := p.Stream.WholeConsumer(ctx, name)
 	if c == nil && err == nil {
-		err = errors.New("it has gone from the replica")
+		err = errors.New("it has gone from the target")
 	}
 	return c, err
 }

@@ -29,6 +29,7 @@ func testFollower(t *testing.T, options ...natstest.Option) {
 		"every policy":            {test: everyPolicyIsKept},
 		"every policy, clustered": {test: everyPolicyIsKept, servers: 3},
 		"edits":                   {test: editsAreFollowed},
+		"edit after a restart":    {test: anEditAfterARestartIsFollowed},
 		"behind":                  {test: neverPastTheReplica},
 		"start sequence":          {test: aStartSequenceSkipsNothing},
 		"pending":                 {test: pendingMessagesAreAcknowledged},
@@ -105,6 +106,24 @@ func editsAreFollowed(s *scene) {
 	natstest.Must(s.t, s.target.JS.DeleteConsumer(ctx, "S", "edited"))
 	s.sync()
 	s.goesOnWith("edited", 4)
+}
+
+// A server answers a consumer's first edit with the settings and the state that it loaded from disk.
+func anEditAfterARestartIsFollowed(s *scene) {
+	s.fill("aaaaaaaa")
+	s.declare(s.source, js.ConsumerConfig{Durable: "app"})
+	s.take(s.source, "app", 1)
+	s.sync()
+	s.restartTarget()
+	s.take(s.source, "app", 2)
+	s.sync()
+
+	edited := js.ConsumerConfig{Durable: "app", MaxDeliver: 7}
+	s.declare(s.source, edited)
+	s.take(s.source, "app", 2)
+	s.sync()
+	s.declare(s.target, edited)
+	s.goesOnWith("app", 6)
 }
 
 func neverPastTheReplica(s *scene) {

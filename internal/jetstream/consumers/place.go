@@ -164,7 +164,10 @@ func (p *Placer) configure(ctx context.Context, m Move) (*jsapi.WholeConsumer, e
 	case m.anew:
 		return p.remake(ctx, m.existing, m.settings)
 	}
-	return p.Stream.UpdateWholeConsumer(ctx, name, m.settings)
+	if err := p.Stream.UpdateWholeConsumer(ctx, name, m.settings); err != nil {
+		return nil, err
+	}
+	return p.existing(ctx, name)
 }
 
 // remake replaces a consumer. It does not stop half way, since an application would make a missing one at the wrong place.

@@ -20,18 +20,34 @@ type scene struct {
 	*Follower
 	t              *testing.T
 	source, target *natstest.Site
+	pool           *natsconn.Pool
 }
 
 func newScene(t *testing.T, source, target *natstest.Site, retention js.RetentionPolicy) *scene {
 	pool := natsconn.NewPool("test", nil)
 	t.Cleanup(pool.Close)
-	open := func(site *natstest.Site) jsapi.Stream {
+	s := &scene{t: t, source: source, target: target, pool: pool}
+	for _, site := range []*natstest.Site{source, target} {
 		site.Stream(js.StreamConfig{Name: "S", Subjects: []string{"s.*"}, Retention: retention, Replicas: len(site.Nodes)})
-		conn, err := pool.Get(t.Context(), config.Endpoint{URL: site.URL()})
-		natstest.Must(t, err)
-		return jsapi.Stream{Conn: conn, Name: "S"}
 	}
-	return &scene{&Follower{Source: open(source), Target: open(target)}, t, source, target}
+	s.Follower = &Follower{Source: s.open(source), Target: s.open(target)}
+	return s
+}
+
+func (s *scene) open(site *natstest.Site) jsapi.Stream {
+	conn, err := s.pool.Get(s.t.Context(), config.Endpoint{URL: site.URL()})
+	natstest.Must(s.t, err)
+	return jsapi.Stream{Conn: conn, Name: "S"}
+}
+
+func (s *scene) restartTarget() {
+	s.target.Stop()
+	s.target.Start()
+	natstest.Retry(s.t, "connecting again", func(ctx context.Context) error {
+		s.Target = s.open(s.target)
+		_, err := s.Target.Info(ctx)
+		return err
+	})
 }
 
 // fill stores a message on s.<letter> for each letter, on the sites or else on both.

@@ -78,6 +78,5 @@ func promote(ctx context.Context, replica jsapi.Stream, c *jsapi.WholeConsumer) 
 	settings := SettingsOf(c)
 	delete(settings.metadata(), deferredKey)
 	settings["inactive_threshold"] = waiting.InactiveThreshold
-	_, err := replica.UpdateWholeConsumer(ctx, c.Name, settings)
-	return err
+	return replica.UpdateWholeConsumer(ctx, c.Name, settings)
 }

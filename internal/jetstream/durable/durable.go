@@ -176,11 +176,12 @@ func (d *Durable) write(ctx context.Context, c checkpoint.Checkpoint, now bool) 
 	}
 	// A takeover mostly finds the consumer as it should be, and a write costs the server a file.
 	if !d.savedAt.IsZero() || !reflect.DeepEqual(cfg, d.Consumer.Config) {
-		consumer, err := d.Stream.UpdateConsumer(ctx, cfg)
-		if err != nil {
+		if err := d.Stream.UpdateConsumer(ctx, cfg); err != nil {
 			return err
 		}
-		d.Consumer = consumer
+		updated := *d.Consumer
+		updated.Config = cfg
+		d.Consumer = &updated
 	}
 	d.saved, d.savedAt = c, time.Now()
 	return nil

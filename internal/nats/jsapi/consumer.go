@@ -117,9 +117,11 @@ func (s Stream) CreateConsumer(ctx context.Context, cfg jetstream.ConsumerConfig
 	return s.putConsumer(ctx, cfg, "create")
 }
 
-// UpdateConsumer changes the consumer cfg.Name, and fails if it is gone.
-func (s Stream) UpdateConsumer(ctx context.Context, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
-	return s.putConsumer(ctx, cfg, "update")
+// UpdateConsumer changes the consumer cfg.Name, and fails if it is gone. It drops the server's description of the consumer,
+// which after a restart or a restore shows the settings and the state that were loaded from disk, however old they are.
+func (s Stream) UpdateConsumer(ctx context.Context, cfg jetstream.ConsumerConfig) error {
+	_, err := s.putConsumer(ctx, cfg, "update")
+	return err
 }
 
 func (s Stream) putConsumer(ctx context.Context, cfg jetstream.ConsumerConfig, action string) (*jetstream.ConsumerInfo, error) {
@@ -153,9 +155,10 @@ func (s Stream) CreateWholeConsumer(ctx context.Context, name string, fields map
 	return s.putWholeConsumer(ctx, name, fields, "create")
 }
 
-// UpdateWholeConsumer gives a consumer another configuration, and fails if it is gone.
-func (s Stream) UpdateWholeConsumer(ctx context.Context, name string, fields map[string]any) (*WholeConsumer, error) {
-	return s.putWholeConsumer(ctx, name, fields, "update")
+// UpdateWholeConsumer is [Stream.UpdateConsumer] with the fields of a configuration.
+func (s Stream) UpdateWholeConsumer(ctx context.Context, name string, fields map[string]any) error {
+	_, err := s.putWholeConsumer(ctx, name, fields, "update")
+	return err
 }
 
 func (s Stream) putWholeConsumer(ctx context.Context, name string, fields map[string]any, action string) (*WholeConsumer, error) {

@@ -14,6 +14,5 @@ func (f *Feed) Label(ctx context.Context, key, value string) error {
 		return fmt.Errorf("%w: %s was deleted", ErrConsumerLost, f.consumer)
 	}
 	info.Config.Metadata = map[string]string{key: value}
-	_, err = f.stream.UpdateConsumer(ctx, info.Config)
-	return err
+	return f.stream.UpdateConsumer(ctx, info.Config)
 }
