@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -84,12 +85,12 @@ func (c *chunkSender) close() {
 }
 
 // reach sends the first chunk, which may be sent twice. Unless the server is alone, it waits until one has arrived.
-func (c *chunkSender) reach(ctx context.Context, chunk []byte) error {
+func (c *chunkSender) reach(ctx context.Context, chunk frame) error {
 	if c.conn.Lone() {
 		return c.send(ctx, chunk)
 	}
 	for deadline := time.Now().Add(routeTime); ; {
-		_, err := c.conn.Ask(ctx, c.subject, chunk)
+		_, err := c.conn.Ask(ctx, c.subject, slices.Concat(chunk.head, chunk.content))
 		if !errors.Is(err, nats.ErrNoResponders) {
 			return noRestoreIfDenied(err)
 		}
@@ -106,7 +107,7 @@ func (c *chunkSender) reach(ctx context.Context, chunk []byte) error {
 }
 
 // send waits for room in the window.
-func (c *chunkSender) send(ctx context.Context, chunk []byte) error {
+func (c *chunkSender) send(ctx context.Context, chunk frame) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -118,7 +119,7 @@ func (c *chunkSender) send(ctx context.Context, chunk []byte) error {
 }
 
 // sendThen is send, and calls answered once the server has taken the chunk.
-func (c *chunkSender) sendThen(ctx context.Context, chunk []byte, answered func()) error {
+func (c *chunkSender) sendThen(ctx context.Context, chunk frame, answered func()) error {
 	c.sending.Lock()
 	before := c.sent
 	c.sending.Unlock()
@@ -131,7 +132,7 @@ func (c *chunkSender) sendThen(ctx context.Context, chunk []byte, answered func(
 }
 
 // keepAlive sends a chunk if none has been sent since it was last called.
-func (c *chunkSender) keepAlive(chunk []byte) {
+func (c *chunkSender) keepAlive(chunk frame) {
 	c.sending.Lock()
 	isIdle := c.sent == c.sentAtTick
 	c.sentAtTick = c.sent
@@ -144,16 +145,16 @@ func (c *chunkSender) keepAlive(chunk []byte) {
 	}
 }
 
-func (c *chunkSender) publish(chunk []byte) (sentBytes int64, err error) {
+func (c *chunkSender) publish(chunk frame) (sentBytes int64, err error) {
 	c.sending.Lock()
 	defer c.sending.Unlock()
 	if c.hasEnded {
 		return 0, errNotListening
 	}
-	c.hasEnded = len(chunk) == 0
+	c.hasEnded = chunk.size() == 0
 	c.sent++
-	c.sentBytes += int64(len(chunk))
-	c.frames.Publish(c.subject, fmt.Appendf(nil, "%s%d.%d", c.inbox, c.sent, c.sentBytes), nil, chunk)
+	c.sentBytes += int64(chunk.size())
+	c.frames.Publish(c.subject, fmt.Appendf(nil, "%s%d.%d", c.inbox, c.sent, c.sentBytes), nil, chunk.head, chunk.content)
 	if err := c.frames.Send(); err != nil {
 		return 0, fmt.Errorf("target: %w", err)
 	}
@@ -162,7 +163,7 @@ func (c *chunkSender) publish(chunk []byte) (sentBytes int64, err error) {
 
 // end sends the empty chunk, and gives the server's answer to it.
 func (c *chunkSender) end(ctx context.Context, timeout time.Duration) (outcome []byte, err error) {
-	_, err = c.publish(nil)
+	_, err = c.publish(frame{})
 	for err == nil && outcome == nil {
 		outcome, err = c.await(ctx, timeout)
 	}

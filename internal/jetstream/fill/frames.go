@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"math/bits"
-	"slices"
 
 	"github.com/klauspost/compress/s2"
 )
@@ -28,28 +27,31 @@ const leastGain, plainRun = 8, 15
 
 func isWorthIt(compressed, plain int) bool { return compressed <= plain-plain/leastGain }
 
+// frame is a part of the s2 stream. It is kept in two pieces, so that plain data need not be copied.
+type frame struct{ head, content []byte }
+
+func (f frame) size() int { return len(f.head) + len(f.content) }
+
 // framer makes frames. Each is valid until the next.
 type framer struct {
-	buffer    []byte
-	plainLeft int
+	head       [frameHeader]byte
+	compressed []byte
+	plainLeft  int
 }
 
-func (f *framer) frame(data []byte) []byte {
-	f.buffer = slices.Grow(f.buffer[:0], frameHeader+s2.MaxEncodedLen(len(data)))
-	content := f.buffer[frameHeader:cap(f.buffer)]
-	var kind, size int
+func (f *framer) frame(data []byte) frame {
+	kind, content := plainFrame, data
 	if f.plainLeft > 0 {
 		f.plainLeft--
-		kind, size = plainFrame, copy(content, data)
 	} else {
-		kind, size = compressedFrame, len(s2.Encode(content, data))
-		if !isWorthIt(size, len(data)) {
+		f.compressed = s2.Encode(f.compressed[:cap(f.compressed)], data)
+		kind, content = compressedFrame, f.compressed
+		if !isWorthIt(len(content), len(data)) {
 			f.plainLeft = plainRun
 		}
 	}
-	frame := f.buffer[:frameHeader+size]
-	binary.LittleEndian.PutUint32(frame, uint32(kind|(size+4)<<8))
+	binary.LittleEndian.PutUint32(f.head[:], uint32(kind|(len(content)+4)<<8))
 	checksum := crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli))
-	binary.LittleEndian.PutUint32(frame[4:], bits.RotateLeft32(checksum, -15)+checksumMask)
-	return frame
+	binary.LittleEndian.PutUint32(f.head[4:], bits.RotateLeft32(checksum, -15)+checksumMask)
+	return frame{f.head[:], content}
 }

@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	// frameSize of data makes a chunk, which even a thin link carries within stallTime.
-	frameSize = 128 << 10
+	// Even a thin link carries a smallFrame within stallTime. A largeFrame costs the server less, and is for a link
+	// that has carried fastLink bytes a second.
+	smallFrame, largeFrame = 128 << 10, 512 << 10
+	fastLink               = 8 << 20
 	// stallTime is how long a server keeps a restore open that gets nothing.
 	stallTime     = 5 * time.Second
 	paddingPeriod = time.Second
@@ -41,10 +43,12 @@ type restore struct {
 	stopWatching func() bool
 	stopPadding  func()
 	withdraw     func()
-	frameSize    int
-	written      int64
-	data         []byte
-	framer       framer
+	began        time.Time
+	// frameSize is how much data makes a chunk. It only grows, up to maxFrameSize.
+	frameSize, maxFrameSize int
+	written                 int64
+	data                    []byte
+	framer                  framer
 }
 
 func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessage, state *js.StreamState) (*restore, error) {
@@ -67,7 +71,9 @@ func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessag
 	if err != nil {
 		return nil, err
 	}
-	r := &restore{frameSize: min(frameSize, int(target.Conn.MaxPayload())-frameOverhead), stopPadding: func() {}}
+	r := &restore{began: time.Now(), stopPadding: func() {}}
+	r.maxFrameSize = min(largeFrame, int(target.Conn.MaxPayload())-frameOverhead)
+	r.frameSize = min(smallFrame, r.maxFrameSize)
 	r.ctx, r.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	r.stopWatching = context.AfterFunc(ctx, func() {
 		if r.isFinishing.Load() { // a whole stream is worth a moment's wait
@@ -94,14 +100,14 @@ func noRestoreIfDenied(err error) error {
 
 // begin comes before the first write.
 func (r *restore) begin() error {
-	if err := r.chunks.reach(r.ctx, []byte(streamIdentifier)); err != nil {
+	if err := r.chunks.reach(r.ctx, frame{head: []byte(streamIdentifier)}); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
 	var padder sync.WaitGroup
 	padder.Go(func() {
 		for backoff.Sleep(ctx, paddingPeriod) == nil {
-			r.chunks.keepAlive([]byte(padding))
+			r.chunks.keepAlive(frame{head: []byte(padding)})
 		}
 	})
 	r.stopPadding = func() {
@@ -113,6 +119,9 @@ func (r *restore) begin() error {
 
 func (r *restore) Write(p []byte) (int, error) {
 	r.written += int64(len(p))
+	if r.frameSize < r.maxFrameSize && r.isLinkFast() {
+		r.frameSize = r.maxFrameSize
+	}
 	for rest := p; len(rest) > 0; {
 		size := min(len(rest), r.frameSize-len(r.data))
 		var err error
@@ -132,12 +141,17 @@ func (r *restore) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (r *restore) isLinkFast() bool {
+	seconds := max(time.Since(r.began).Seconds(), 1)
+	return float64(r.chunks.answeredBytes.Load())/seconds >= fastLink
+}
+
 // whenStarted sends what has been written, and calls started once the server has read past it.
 func (r *restore) whenStarted(started func()) error {
 	if err := r.flush(); err != nil {
 		return err
 	}
-	return r.chunks.sendThen(r.ctx, []byte(padding), started)
+	return r.chunks.sendThen(r.ctx, frame{head: []byte(padding)}, started)
 }
 
 func (r *restore) flush() error {

@@ -57,8 +57,8 @@ type Frames struct {
 // Frames returns an empty set of publishes, for one goroutine.
 func (c *Conn) Frames() *Frames { return &Frames{conn: c} }
 
-// Publish adds a message. Its reply subject and its header may be empty.
-func (f *Frames) Publish(subject string, reply, header, body []byte) {
+// Publish adds a message, whose body may come in several parts. Its reply subject and its header may be empty.
+func (f *Frames) Publish(subject string, reply, header []byte, body ...[]byte) {
 	if f.buffer == nil {
 		f.buffer = f.conn.spareFrames.get()
 	}
@@ -74,9 +74,16 @@ func (f *Frames) Publish(subject string, reply, header, body []byte) {
 	if len(header) > 0 {
 		b = append(strconv.AppendInt(b, int64(len(header)), 10), ' ')
 	}
-	b = strconv.AppendInt(b, int64(len(header)+len(body)), 10)
+	size := len(header)
+	for _, part := range body {
+		size += len(part)
+	}
+	b = strconv.AppendInt(b, int64(size), 10)
 	b = append(b, "\r\n"...)
-	b = append(append(b, header...), body...)
+	b = append(b, header...)
+	for _, part := range body {
+		b = append(b, part...)
+	}
 	*f.buffer = append(b, "\r\n"...)
 }
 
