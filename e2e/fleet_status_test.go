@@ -110,6 +110,7 @@ func TestNoticesReachEveryNode(t *testing.T) {
 	troubled.rewrite(config + "no_such_setting: 1\n")
 	troubled.Signal(syscall.SIGHUP)
 	other.seesNotices("heartbeats are failing: beats.EAST", "no_such_setting", "no stream matches the pattern LOGS_*")
+	troubled.WaitOutput("no stream matches the pattern")
 
 	p.target.Stream(jetstream.StreamConfig{Name: "BEATS", Subjects: []string{"beats.>"}})
 	p.source.Stream(jetstream.StreamConfig{Name: "LOGS_A"})

@@ -189,7 +189,11 @@ func noMatch(template *config.Flow) string { return "no stream matches " + nameP
 // discover looks once, and starts or stops flows to match.
 func (r *Replicator) discover(ctx context.Context, d *discovery) error {
 	_, failedBefore := d.trouble()
+	noticeBefore := d.notice()
 	changed, err := d.look(ctx, r.conns)
+	if notice := d.notice(); notice != "" && notice != noticeBefore {
+		r.log.Warn(notice)
+	}
 	if changed {
 		r.mu.Lock()
 		err = errors.Join(err, r.reconcile(r.cfg, r.discoveries, false))
