@@ -88,7 +88,7 @@ func (d drain) byFill(b *testing.B, source *natstest.Site, where placement, wors
 	}
 	selected := streams[0]
 	if len(streams) > 1 {
-		selected = `"ORDERS*"`
+		selected = "ORDERS*"
 	}
 	port, monitor := srtest.Monitor(b)
 	config := srtest.Config("BENCH", srtest.Flow(selected, from, to, "replica: true", fmt.Sprint("target_replicas: ", d.replicas))) + monitor + "profiling: true\n"
