@@ -40,7 +40,7 @@ func BenchmarkVerifyReplica(b *testing.B) {
 			source.Stream(jetstream.StreamConfig{Name: name, Subjects: []string{name}})
 			source.Fill(name, 1, count, 256)
 		}
-		return fillAndVerify(b, srtest.Flow(`"S*"`, source.URL(), target.Link(100*ms).URL(), "replica: true"), streams*count)
+		return fillAndVerify(b, srtest.Flow("S*", source.URL(), target.Link(100*ms).URL(), "replica: true"), streams*count)
 	})
 }
 

@@ -4,6 +4,7 @@
 package migrate
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -36,7 +37,9 @@ type Job struct {
 	conns        *natsconn.Pool
 	searches     *semaphore.Weighted
 	// comparing shares out memory among the replicas that are being verified.
-	comparing   *semaphore.Weighted
+	comparing *semaphore.Weighted
+	// verifying limits the other flows that are being verified.
+	verifying   *semaphore.Weighted
 	survey      jetstream.Survey
 	done, total atomic.Uint64
 }
@@ -46,7 +49,7 @@ func NewJob(cfg *config.Config, log *slog.Logger) *Job {
 	return &Job{
 		Config: cfg, discovers: slices.ContainsFunc(cfg.Streams, func(f config.Flow) bool { return f.Discovers() }),
 		log: log, conns: natsconn.NewPool("sr "+cfg.Name, log), searches: semaphore.NewWeighted(maxLongSearches),
-		comparing: semaphore.NewWeighted(verifyAhead + 2*decoderSize),
+		comparing: semaphore.NewWeighted(verifyAhead + 2*decoderSize), verifying: semaphore.NewWeighted(verifyWidth),
 	}
 }
 
@@ -68,6 +71,15 @@ type Name struct {
 func nameOf(flow *config.Flow) Name { return Name{Stream: flow.Stream, Flow: flow.Name} }
 
 func (n Name) String() string { return n.Stream + "/" + n.Flow }
+
+// holding calls do with a share of a limit, once that much is free.
+func holding(ctx context.Context, limit *semaphore.Weighted, share int64, do func() error) error {
+	if err := limit.Acquire(ctx, share); err != nil {
+		return err
+	}
+	defer limit.Release(share)
+	return do()
+}
 
 func betweenStreams(flow *config.Flow) bool {
 	return flow.SourceSettings == nil && flow.TargetSettings == nil

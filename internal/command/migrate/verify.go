@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// verifyWidth flows are verified at once, and share verifyAhead bytes of reading ahead at each end.
+	// verifyWidth ordinary flows are verified at once, and share verifyAhead bytes of reading ahead at each end.
 	verifyWidth = 8
 	verifyAhead = 48 << 20
 	// An end is read ahead by nearAhead, and by what a link of linkRate bytes a second holds.
@@ -47,7 +47,7 @@ func (j *Job) Verify(ctx context.Context, wait time.Duration) ([]Report, error) 
 	}
 	reports := make([]Report, len(flows))
 	var group errgroup.Group
-	group.SetLimit(verifyWidth)
+	group.SetLimit(atOnce)
 	for i := range flows {
 		flow, report := &flows[i], &reports[i]
 		*report = newReport(flow)
@@ -59,7 +59,7 @@ func (j *Job) Verify(ctx context.Context, wait time.Duration) ([]Report, error) 
 			isReplica, err := j.verifyIfReplica(ctx, flow, report, wait)
 			if !isReplica && err == nil {
 				v := &verifier{job: j, Report: report, timeout: wait, ahead: verifyAhead / min(len(flows), verifyWidth)}
-				err = v.run(ctx, flow)
+				err = holding(ctx, j.verifying, 1, func() error { return v.run(ctx, flow) })
 			}
 			report.conclude(err)
 			return nil

@@ -221,7 +221,11 @@ func (j *Job) verifyIfReplica(ctx context.Context, flow *config.Flow, report *Re
 		return false, err
 	}
 	if !flow.Replica && !v.isStandby {
-		if is, err := v.sharesSequences(ctx); !is {
+		err := holding(ctx, j.verifying, 1, func() (err error) {
+			is, err = v.sharesSequences(ctx)
+			return err
+		})
+		if !is {
 			return false, err
 		}
 		// It may as well be a restored backup, and nothing has promised that it follows removals.

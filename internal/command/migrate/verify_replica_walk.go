@@ -13,23 +13,28 @@ import (
 )
 
 // decoderSize is about what reading a snapshot takes besides its window.
-const decoderSize = 4 << 20
+const decoderSize = 3 << 20
 
-// compare judges the messages from sequence first on.
+// compare judges the messages from sequence first on. Each step holds only the memory that it needs,
+// so that other replicas can be read during this one's round trips.
 func (v *replicaVerifier) compare(ctx context.Context, first uint64) error {
-	memory := v.shareMemory(first)
-	if err := v.job.comparing.Acquire(ctx, memory); err != nil {
+	forReading := v.shareMemory(first)
+	if err := holding(ctx, v.job.comparing, forReading, func() error { return v.walk(ctx, first) }); err != nil {
 		return err
 	}
-	defer v.job.comparing.Release(memory)
-	if err := v.walk(ctx, first); err != nil {
+	forSamples := min(v.source.witness.sampleBytes+v.target.witness.sampleBytes, forReading)
+	if err := holding(ctx, v.job.comparing, forSamples, func() error { return v.confirm(ctx, first) }); err != nil {
 		return err
 	}
+	if v.source.alone.count()+v.target.alone.count() == 0 {
+		return nil
+	}
+	return holding(ctx, v.job.comparing, forReading, func() error { return v.judgeUnpaired(ctx) })
+}
+
+func (v *replicaVerifier) confirm(ctx context.Context, first uint64) error {
 	sides := [2]*side{&v.source, &v.target}
-	if err := each(len(sides), len(sides), func(i int) error { return sides[i].confirm(ctx, first, v.Through) }); err != nil {
-		return err
-	}
-	return v.judgeUnpaired(ctx)
+	return each(len(sides), len(sides), func(i int) error { return sides[i].confirm(ctx, first, v.Through) })
 }
 
 // shareMemory sets how far each side reads ahead, and gives what both may take together.
@@ -38,11 +43,12 @@ func (v *replicaVerifier) shareMemory(first uint64) (total int64) {
 	for _, s := range []*side{&v.source, &v.target} {
 		state := &s.info.State
 		all := s.atMost(first, v.Through) * (state.Bytes/max(state.Msgs, 1) + perMessage)
-		s.ahead = int(min(all+least, uint64(s.linkHolds()), verifyAhead/2))
-		total += int64(s.ahead)
 		if s.snapshotPays(first, v.Through) {
+			all = state.Bytes
 			total += decoderSize
 		}
+		s.ahead = int(min(all+least, uint64(s.linkHolds()), verifyAhead/2))
+		total += int64(s.ahead)
 	}
 	return total
 }

@@ -18,6 +18,8 @@ type witness struct {
 	read uint64
 	// samples holds the first message of each shape.
 	samples map[shape]sample
+	// sampleBytes is the size of those messages together.
+	sampleBytes int64
 }
 
 // shape is the order of magnitude of a message's header and body.
@@ -41,6 +43,7 @@ func (w *witness) see(m *connector.Message) {
 	s := shape{(bits.Len(uint(len(m.RawHeader))) + 1) / 2, (bits.Len(uint(len(m.Data))) + 1) / 2}
 	if _, seen := w.samples[s]; !seen {
 		w.samples[s] = sample{m.Position.Seq, digestOf(m)}
+		w.sampleBytes += int64(len(m.RawHeader) + len(m.Data))
 	}
 }
 
