@@ -20,7 +20,7 @@ import (
 )
 
 // atOnce is how many streams are dealt with together, so that a pause takes a few round trips however many there are.
-const atOnce = 128
+const atOnce = 512
 
 // pair is one flow's two streams, either of which may not exist.
 type pair struct {
