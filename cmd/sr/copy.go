@@ -97,7 +97,7 @@ func (c *copyResult) run(ctx context.Context, flows *flowFlags, opts replicator.
 		c.Flows = append(c.Flows, copiedFlow{migrate.Name{Stream: f.Stream, Flow: f.Name}, f.Copied, f.CopiedBytes, f.Skipped, f.Missed, f.DeadLetters})
 	}
 	if err == nil && len(c.Flows) == 0 {
-		return errors.New("no stream matches; a pattern never takes a work queue")
+		return errors.New("no stream matches; a pattern takes a work queue only for a replica")
 	}
 	return err
 }
