@@ -22,6 +22,7 @@ const (
 	// These are how many bytes may be unanswered. They take no memory here, but in a cluster they may wait on a route.
 	loneWindow    = 128 << 20
 	clusterWindow = 32 << 20
+	leastWindow   = 1 << 20
 	answerTimeout = 30 * time.Second
 )
 
@@ -34,7 +35,7 @@ var (
 type chunkSender struct {
 	conn           *natsconn.Conn
 	subject, inbox string
-	window         int64
+	began          time.Time
 	fail           func(error)
 	stop           []func()
 
@@ -59,12 +60,8 @@ type chunkSender struct {
 
 func newChunkSender(conn *natsconn.Conn, subject string, fail func(error)) (*chunkSender, error) {
 	c := &chunkSender{
-		conn: conn, subject: subject, inbox: conn.Inbox() + ".", fail: fail,
+		conn: conn, subject: subject, inbox: conn.Inbox() + ".", began: time.Now(), fail: fail,
 		frames: conn.Frames(), moved: make(chan struct{}, 1), outcome: make(chan []byte, 1),
-	}
-	c.window = clusterWindow
-	if conn.Lone() {
-		c.window = loneWindow
 	}
 	unsubscribe, err := conn.SubscribeRaw(c.inbox+">", c.receive)
 	if err != nil {
@@ -106,13 +103,31 @@ func (c *chunkSender) reach(ctx context.Context, chunk frame) error {
 	}
 }
 
+// window is how many bytes may be unanswered. To another domain or account it is a second's worth, since the way may be
+// a leaf node's link. That compresses all that waits before it sends any of it, and must not fall silent for stallTime.
+func (c *chunkSender) window() int64 {
+	switch {
+	case c.conn.Lone():
+		return loneWindow
+	case c.conn.Direct():
+		return clusterWindow
+	}
+	return min(max(c.rate(), leastWindow), clusterWindow)
+}
+
+// rate is how many bytes the target has taken in a second, on average.
+func (c *chunkSender) rate() int64 {
+	seconds := max(time.Since(c.began).Seconds(), 1)
+	return int64(float64(c.answeredBytes.Load()) / seconds)
+}
+
 // send waits for room in the window.
 func (c *chunkSender) send(ctx context.Context, chunk frame) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	sentBytes, err := c.publish(chunk)
-	for err == nil && sentBytes-c.answeredBytes.Load() > c.window {
+	for err == nil && sentBytes-c.answeredBytes.Load() > c.window() {
 		_, err = c.await(ctx, answerTimeout)
 	}
 	return err

@@ -105,12 +105,20 @@ func TestAnOriginsKeyIsTheServers(t *testing.T) {
 
 func TestFillAcrossDomains(t *testing.T) {
 	t.Parallel()
-	hub, edge := joinedSites(t)
-	s := newScene(t, hub, edge)
-	s.fromURL, s.toURL = edge.URL()+"?domain=hub", hub.URL()+"?domain=edge"
-	s.backlog(js.StreamConfig{})
-	s.fill("S", func(cfg *js.StreamConfig) { cfg.Subjects = []string{"other"} })
-	s.expectBacklog()
+	for _, where := range []string{"beside the source", "beside the target"} {
+		t.Run(where, func(t *testing.T) {
+			hub, edge := joinedSites(t)
+			s := newScene(t, hub, edge)
+			if where == "beside the source" {
+				s.toURL = hub.URL() + "?domain=edge"
+			} else {
+				s.fromURL = edge.URL() + "?domain=hub"
+			}
+			s.backlog(js.StreamConfig{})
+			s.fill("S", func(cfg *js.StreamConfig) { cfg.Subjects = []string{"other"} })
+			s.expectBacklog()
+		})
+	}
 }
 
 func TestCountersAndSchedulesGoOn(t *testing.T) {

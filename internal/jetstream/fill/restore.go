@@ -43,7 +43,6 @@ type restore struct {
 	stopWatching func() bool
 	stopPadding  func()
 	withdraw     func()
-	began        time.Time
 	// frameSize is how much data makes a chunk. It only grows, up to maxFrameSize.
 	frameSize, maxFrameSize int
 	written                 int64
@@ -71,7 +70,7 @@ func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessag
 	if err != nil {
 		return nil, err
 	}
-	r := &restore{began: time.Now(), stopPadding: func() {}}
+	r := &restore{stopPadding: func() {}}
 	r.maxFrameSize = min(largeFrame, int(target.Conn.MaxPayload())-frameOverhead)
 	r.frameSize = min(smallFrame, r.maxFrameSize)
 	r.ctx, r.fail = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -119,7 +118,7 @@ func (r *restore) begin() error {
 
 func (r *restore) Write(p []byte) (int, error) {
 	r.written += int64(len(p))
-	if r.frameSize < r.maxFrameSize && r.isLinkFast() {
+	if r.frameSize < r.maxFrameSize && r.chunks.rate() >= fastLink {
 		r.frameSize = r.maxFrameSize
 	}
 	for rest := p; len(rest) > 0; {
@@ -139,11 +138,6 @@ func (r *restore) Write(p []byte) (int, error) {
 		rest = rest[size:]
 	}
 	return len(p), nil
-}
-
-func (r *restore) isLinkFast() bool {
-	seconds := max(time.Since(r.began).Seconds(), 1)
-	return float64(r.chunks.answeredBytes.Load())/seconds >= fastLink
 }
 
 // whenStarted sends what has been written, and calls started once the server has read past it.
