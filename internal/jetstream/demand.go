@@ -25,21 +25,28 @@ type demand struct {
 }
 
 // measured takes a time that the target took to answer. The shortest is the link's own.
+// If it shows that messages cost far less than was thought, the need is judged anew, so that one slow answer does not turn batches on.
 func (d *demand) measured(roundTrip time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	before := d.cost()
 	if d.roundTrip == 0 || roundTrip < d.roundTrip {
 		d.roundTrip = roundTrip
 	}
+	if d.cost() < before/2 {
+		d.doneAt, d.neededAt = time.Time{}, time.Time{}
+	}
 }
+
+// cost is the time allowed for one message: twice the round trip, since a link that is more than half in use has no time to catch up.
+func (d *demand) cost() time.Duration { return max(2*d.roundTrip, minCost) }
 
 // wrote counts messages, behind which backlog more are waiting, and reports whether they need the speed.
 // busy says that earlier ones are not yet confirmed.
 func (d *demand) wrote(count int, backlog uint64, busy bool, now time.Time) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	// Twice the round trip, since a link that is more than half in use has no time to catch up.
-	cost := max(2*d.roundTrip, minCost)
+	cost := d.cost()
 	delay := max(d.doneAt.Sub(now), 0) + time.Duration(count)*cost
 	d.doneAt = now.Add(min(delay, maxDelay))
 	if !busy {

@@ -30,3 +30,22 @@ func TestDemand(t *testing.T) {
 		}
 	}
 }
+
+func TestOneSlowAnswerMakesNoDemand(t *testing.T) {
+	const slow = 100 * time.Millisecond
+	for second, want := range map[time.Duration]bool{time.Millisecond: false, slow - time.Millisecond: true} {
+		var d demand
+		start := time.Now()
+		d.measured(slow)
+		if !d.wrote(50, 0, false, start.Add(time.Millisecond)) {
+			t.Fatal("50 messages do not need batches over a long link")
+		}
+		d.measured(second)
+		if got := d.neededSince(start); got != want {
+			t.Errorf("after an answer in %v, batches are needed: %v", second, got)
+		}
+		if got := d.wrote(50, 0, false, start.Add(2*time.Millisecond)); got != want {
+			t.Errorf("after an answer in %v, the same messages need batches: %v", second, got)
+		}
+	}
+}
