@@ -136,10 +136,7 @@ func (w *watch) wrote(ctx context.Context, destination, concrete string) error {
 	if before.name == concrete || !w.target.watches[destination] || !w.target.replaces && w.source == nil {
 		return nil
 	}
-	err := w.look(ctx, destination)
-	if err == nil {
-		err = w.requireOneIndex(destination, concrete)
-	}
+	err := w.lookAfterWrite(ctx, destination, concrete)
 	if err != nil && !errors.Is(err, errNotInspected) && ctx.Err() == nil {
 		w.results.Failed(err)
 	}
@@ -148,20 +145,27 @@ func (w *watch) wrote(ctx context.Context, destination, concrete string) error {
 
 var errNotInspected = errors.New("the cluster took the write, but did not answer when asked whether the index is an alias")
 
+// lookAfterWrite needs a new answer, since the write has gone to an index that the last one did not name.
+func (w *watch) lookAfterWrite(ctx context.Context, destination, concrete string) error {
+	cluster, name := splitDestination(destination)
+	found, err := w.target.clusters[cluster].inspect(ctx, name)
+	if err != nil && !withholds(err) {
+		return errNotInspected
+	}
+	if err := w.note(ctx, map[string]index{destination: found}); err != nil || found.known {
+		return err
+	}
+	return w.requireOneIndex(destination, concrete)
+}
+
 // requireOneIndex is all that can be done about an alias that the user may not look at.
 func (w *watch) requireOneIndex(destination, concrete string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	i, noted := w.indices[destination]
-	switch {
-	case !noted:
-		return errNotInspected
-	case i.known:
-	case i.name != "" && i.name != concrete && w.target.replaces:
+	if before := w.indices[destination].name; before != "" && before != concrete && w.target.replaces {
 		return fmt.Errorf("%w: the alias %s has moved from %s to %s. If it rolls over, updates leave two documents and deletions miss: name an index. "+
-			"To let sr tell, allow its user to read the index's metadata", connector.ErrFatal, destination, i.name, concrete)
-	default:
-		w.indices[destination] = index{name: concrete}
+			"To let sr tell, allow its user to read the index's metadata", connector.ErrFatal, destination, before, concrete)
 	}
+	w.indices[destination] = index{name: concrete}
 	return nil
 }
