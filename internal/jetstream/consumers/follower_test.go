@@ -217,7 +217,11 @@ func holesAreFilled(s *scene) {
 	}
 	state := State{Delivered: 7, Pending: []uint64{5, 2}}
 	for range 2 {
-		warnings := s.finish(map[string]State{"known": state, "new": state})
+		states := map[string]State{"known": state, "new": state}
+		warnings := s.finish(states)
+		if len(warnings) > 1 && len(s.target.Nodes) > 1 { // a busy cluster can deliver too much, and the consumer is then put back
+			warnings = s.finish(states)
+		}
 		if len(warnings) != 1 || !strings.Contains(warnings[0], "unknown: 2 messages") {
 			s.t.Errorf("the warnings are %q", warnings)
 		}

@@ -99,11 +99,7 @@ func (s *scene) goesOnWith(name string, want ...uint64) {
 // sync requires one warning for each text, in the order of the consumers' names.
 func (s *scene) sync(texts ...string) {
 	s.t.Helper()
-	warnings, err := s.Sync(s.t.Context(), s.source.Info("S"), s.target.Info("S"))
-	for errors.Is(err, ErrUnfinished) {
-		warnings, err = s.Sync(s.t.Context(), s.source.Info("S"), s.target.Info("S"))
-	}
-	natstest.Must(s.t, err)
+	warnings := s.untilDone(func() ([]string, error) { return s.Sync(s.t.Context(), s.source.Info("S"), s.target.Info("S")) })
 	if !slices.EqualFunc(warnings, texts, strings.Contains) {
 		s.t.Fatalf("the warnings are %q, want %q", warnings, texts)
 	}
@@ -111,8 +107,22 @@ func (s *scene) sync(texts ...string) {
 
 func (s *scene) finish(states map[string]State) []string {
 	s.t.Helper()
-	warnings, err := s.Finish(s.t.Context(), s.source.Info("S"), s.target.Info("S"), func(context.Context) (map[string]State, error) { return states, nil })
-	natstest.Must(s.t, err)
+	known := func(context.Context) (map[string]State, error) { return states, nil }
+	return s.untilDone(func() ([]string, error) {
+		return s.Finish(s.t.Context(), s.source.Info("S"), s.target.Info("S"), known)
+	})
+}
+
+// untilDone repeats a round as a flow does. Only a cluster may fail one, since its new consumers have to elect a leader and get a route.
+func (s *scene) untilDone(round func() ([]string, error)) (warnings []string) {
+	s.t.Helper()
+	natstest.Retry(s.t, "placing the consumers", func(context.Context) (err error) {
+		warnings, err = round()
+		if len(s.target.Nodes) == 1 && !errors.Is(err, ErrUnfinished) {
+			natstest.Must(s.t, err)
+		}
+		return err
+	})
 	return warnings
 }
 

@@ -62,6 +62,9 @@ func testShapes(s *scene, cfg js.StreamConfig, restarts bool) {
 		s.expectSameExtent(name)
 	}
 	if restarts && cfg.Storage == js.FileStorage {
+		for _, name := range names {
+			s.awaitConsumers(name)
+		}
 		s.restartTarget()
 	}
 	for _, name := range names {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
@@ -59,7 +60,13 @@ func (s *scene) job(stream string, edits ...func(*js.StreamConfig)) Job {
 
 func (s *scene) fill(stream string, edits ...func(*js.StreamConfig)) {
 	s.t.Helper()
-	natstest.Must(s.t, s.job(stream, edits...).Run(s.t.Context()))
+	job := s.job(stream, edits...)
+	err := job.Run(s.t.Context())
+	if errors.Is(err, nats.ErrTimeout) && len(s.to.Nodes) > 1 { // a new stream's election can outlast the request, and a flow then tries again
+		natstest.Retry(s.t, "filling "+stream, func(context.Context) error { return job.Run(s.t.Context()) })
+		return
+	}
+	natstest.Must(s.t, err)
 }
 
 // expectSame compares every message, with its time and the bytes of its header.
@@ -119,6 +126,19 @@ func (s *scene) expectCopyOf(stream string, original *connector.Message) {
 	if !copied.Time.Equal(original.Time) || !bytes.Equal(copied.Header, original.RawHeader) {
 		s.t.Fatalf("%s %d has %v %q, want %v %q", stream, seq, copied.Time, copied.Header, original.Time, original.RawHeader)
 	}
+}
+
+// awaitConsumers waits until the target lists every restored consumer. A cluster records them only after it has answered
+// the restore, and forgets them if it is stopped before that. A flow then makes them again.
+func (s *scene) awaitConsumers(stream string) {
+	s.t.Helper()
+	natstest.Retry(s.t, "the consumers of "+stream, func(ctx context.Context) error {
+		listed, err := s.api(s.toURL, stream).WholeConsumers(ctx)
+		if restored := s.to.Info(stream).State.Consumers; err == nil && len(listed) != restored {
+			return fmt.Errorf("%d of %d are listed", len(listed), restored)
+		}
+		return err
+	})
 }
 
 func (s *scene) restartTarget() {
