@@ -22,6 +22,8 @@ type demand struct {
 	// idleAt is when a write last found nothing before it.
 	idleAt   time.Time
 	neededAt time.Time
+	// wasNeeded stays set when neededAt is forgotten.
+	wasNeeded bool
 }
 
 // measured takes a time that the target took to answer. The shortest is the link's own.
@@ -55,7 +57,7 @@ func (d *demand) wrote(count int, backlog uint64, busy bool, now time.Time) bool
 	isBehind := delay > maxDelay || backlog > uint64((maxDelay-delay)/cost)
 	neverRests := now.Sub(d.idleAt) > maxDelay // as with a slow disk, which a round trip does not show
 	if isBehind || neverRests {
-		d.neededAt = now
+		d.neededAt, d.wasNeeded = now, true
 	}
 	return isBehind || neverRests
 }
@@ -64,8 +66,8 @@ func (d *demand) wrote(count int, backlog uint64, busy bool, now time.Time) bool
 func (d *demand) presume(now time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.neededAt.IsZero() {
-		d.neededAt = now
+	if !d.wasNeeded {
+		d.neededAt, d.wasNeeded = now, true
 	}
 }
 

@@ -49,3 +49,15 @@ func TestOneSlowAnswerMakesNoDemand(t *testing.T) {
 		}
 	}
 }
+
+func TestANeedIsPresumedOnlyOnce(t *testing.T) {
+	var d demand
+	start := time.Now()
+	d.measured(100 * time.Millisecond)
+	d.presume(start)
+	d.measured(time.Millisecond)
+	d.presume(start.Add(time.Minute))
+	if d.neededSince(start) {
+		t.Error("batches stay on for longer after a faster answer")
+	}
+}
