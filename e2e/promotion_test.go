@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/internal/command/switchover"
+	"github.com/streamreplicator/sr/internal/jetstream/ingest"
 	"github.com/streamreplicator/sr/internal/jetstream/replica"
 	"github.com/streamreplicator/sr/internal/testkit/natstest"
 	"github.com/streamreplicator/sr/internal/testkit/srtest"
@@ -251,11 +252,14 @@ func TestAFullStreamLosesNothingAtItsPromotion(t *testing.T) {
 	natstest.Must(t, p.target.Differs(p.source, "ORDERS"))
 }
 
+// purgeOfFillers ends a request that a promotion makes just after it has shut the flows out.
+func purgeOfFillers() []byte { return fmt.Appendf(nil, `"seq":%d}`, uint64(math.MaxUint64)) }
+
 func TestAPromotionThatIsKilledCanBeRunAgain(t *testing.T) {
 	p := ordersPair(t, 20)
 	sr := p.follow()
 	link := p.target.Link(0)
-	purge := link.HoldAt(fmt.Appendf(nil, `"seq":%d}`, uint64(math.MaxUint64))) // of fillers, which follows the shutting out
+	purge := link.HoldAt(purgeOfFillers())
 	cutover := start(t, byFile(t, "cutover", srtest.Config("EAST", srtest.Flow("ORDERS", p.sourceURL, link.URL(), asReplica)), "--yes", brief)...)
 	purge.Wait(t)
 	cutover.Kill()
@@ -264,6 +268,36 @@ func TestAPromotionThatIsKilledCanBeRunAgain(t *testing.T) {
 	p.promote(0, "--yes "+brief)
 	p.expect(1, 30)
 	declareAt(t, p.target, orders())
+}
+
+// The update is that of a flow which saw a standby just before the promotion shut it.
+func TestAPromotionOutlastsAFlowThatStartsAtTheSameMoment(t *testing.T) {
+	for step, request := range map[string][]byte{
+		"settling":    fmt.Appendf(nil, ": %d\r\n\r\n", uint64(ingest.Impossible)),
+		"catching up": purgeOfFillers(),
+	} {
+		t.Run(step, func(t *testing.T) {
+			p := ordersPair(t, 20)
+			p.copyReplica(0)
+			standby := p.target.Info("ORDERS").Config
+			link := p.target.Link(0)
+			held := link.HoldAt(request)
+			cutover := start(t, byFile(t, "cutover", srtest.Config("EAST", srtest.Flow("ORDERS", p.sourceURL, link.URL(), asReplica)), "--yes", brief)...)
+			held.Wait(t)
+			if isStandby(p.target, "ORDERS") {
+				t.Fatal("the replica has not been shut")
+			}
+			_, err := p.target.JS.UpdateStream(t.Context(), standby)
+			natstest.Must(t, err)
+			held.Release()
+
+			if status := cutover.Wait(); status != 0 {
+				t.Fatalf("exit status %d", status)
+			}
+			p.expect(1, 20)
+			declareAt(t, p.target, orders())
+		})
+	}
 }
 
 // The frozen flow wakes with messages to write, and a purge to follow.

@@ -39,8 +39,8 @@ type candidate struct {
 	baseline *activity
 	lastUse  use
 
-	steps  *replica.Promotion
-	isShut bool
+	steps               *replica.Promotion
+	isShut, isTakenBack bool
 	// caughtUp shows both ends once the replica has all of its source's messages and removals.
 	caughtUp replica.View
 }

@@ -13,6 +13,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/streamreplicator/sr/config"
+	"github.com/streamreplicator/sr/connector"
 	"github.com/streamreplicator/sr/internal/base/backoff"
 	"github.com/streamreplicator/sr/internal/jetstream/consumers"
 	"github.com/streamreplicator/sr/internal/jetstream/fill"
@@ -28,7 +29,8 @@ const (
 )
 
 // Promotion turns a replica into an ordinary stream. Its first steps are Shut, CatchUp and AwaitPeers.
-// Once [FenceTime] has passed come FinishConsumers, and then Complete or Refill. Until that last step, Reopen undoes it.
+// Once [FenceTime] has passed, they must be repeated if it WasTakenBack.
+// Then come FinishConsumers, and Complete or Refill. Until that last step, Reopen undoes it.
 // CatchUp and FinishConsumers are left out if the source is lost. Any step may be cut short and begun again.
 type Promotion struct {
 	host
@@ -61,10 +63,26 @@ func (p *Promotion) Shut(ctx context.Context, source *jsapi.Described) error {
 		if !errors.Is(err, natslink.ErrNoStream) || time.Since(began) > settleTimeout {
 			return err
 		}
+		if _, lost := p.claim.Inspect(ctx); errors.Is(lost, connector.ErrRival) {
+			return lost
+		}
 		if err := backoff.Sleep(ctx, peerInterval); err != nil {
 			return err
 		}
 	}
+}
+
+// WasTakenBack reports whether a flow has undone Shut. One that was starting at that moment
+// may have seen a standby, and its claim may then have arrived after the promotion's.
+func (p *Promotion) WasTakenBack(ctx context.Context) (bool, error) {
+	if p.claim == nil || p.claim.taken == nil {
+		return false, nil
+	}
+	found, err := p.find(ctx)
+	if err != nil {
+		return false, err
+	}
+	return found.state.Phase == Standby, nil
 }
 
 // Reopen lets flows follow the replica again.
