@@ -22,9 +22,7 @@ func BenchmarkBucket(b *testing.B) {
 			plain := plainTurn(b, far, count, newOrder)
 			_, err := source.JS.CreateKeyValue(b.Context(), jetstream.KeyValueConfig{Bucket: "B"})
 			natstest.Must(b, err)
-			pour(b, source, count, func(n int) *nats.Msg {
-				return &nats.Msg{Subject: fmt.Sprintf("$KV.B.customer.%08x", uint32(n)*2654435761), Data: order(n)}
-			})
+			pour(b, source, count, newCustomer)
 			flow := srtest.Flow("KV_B", source.URL(), reach(target, far), fmt.Sprint("target_replicas: ", replicas))
 			figures := replicateUntil(b, target, "KV_B", count, flow).against(plain, count)
 
@@ -50,6 +48,11 @@ func BenchmarkBucket(b *testing.B) {
 		}
 		return figures
 	})
+}
+
+// newCustomer is a key of bucket B. The keys come in no order.
+func newCustomer(n int) *nats.Msg {
+	return &nats.Msg{Subject: fmt.Sprintf("$KV.B.customer.%08x", uint32(n)*2654435761), Data: order(n)}
 }
 
 // BenchmarkObjects copies a store under a new name, against as many messages of the

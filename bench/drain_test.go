@@ -49,7 +49,7 @@ func (d drain) measure(b *testing.B, where placement) map[string]float64 {
 	source.Stream(orders(d.replicas))
 	source.Fill("orders.new", 1, d.count, d.size)
 
-	mirror, _ := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...))
+	mirror, _ := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...), "ORDERS")
 	rate, peak := d.bySR(b, source, where)
 	return map[string]float64{"x-mirror": rate / mirror, "mirror-msgs/s": mirror, "sr-msgs/s": rate, "peak-MiB": peak}
 }
@@ -65,7 +65,7 @@ func mirrorable(b *testing.B, servers int) (source *natstest.Site, leafAddrs []s
 }
 
 // byMirror gives the rate of arrival, and the whole time from the making of the mirror.
-func (d drain) byMirror(b *testing.B, link *natstest.Link) (rate, seconds float64) {
+func (d drain) byMirror(b *testing.B, link *natstest.Link, name string) (rate, seconds float64) {
 	remotes := strings.ReplaceAll(link.URL(), ",", `", "`)
 	target := site(b, d.replicas, natstest.Named("target"), natstest.JetStream("domain: target"),
 		natstest.Config(fmt.Sprintf(`leafnodes { remotes: [{urls: ["%s"], compression: off}] }`, remotes)))
@@ -74,13 +74,13 @@ func (d drain) byMirror(b *testing.B, link *natstest.Link) (rate, seconds float6
 	far, err := jetstream.NewWithDomain(target.Conn, "source")
 	natstest.Must(b, err)
 	natstest.Eventually(b, natstest.Patience, "the leaf connections", func() bool {
-		_, err := far.Stream(b.Context(), "ORDERS")
+		_, err := far.Stream(b.Context(), name)
 		return err == nil && link.Open() == d.replicas
 	})
 	began := time.Now()
-	target.Stream(jetstream.StreamConfig{Name: "ORDERS", Replicas: d.replicas, Mirror: &jetstream.StreamSource{Name: "ORDERS", Domain: "source"}})
-	defer target.DeleteStream("ORDERS") // or the kernel would write it out during sr's turn
-	rate = d.timeArrival(b, target)
+	target.Stream(jetstream.StreamConfig{Name: name, Replicas: d.replicas, Mirror: &jetstream.StreamSource{Name: name, Domain: "source"}})
+	defer target.DeleteStream(name) // or the kernel would write it out during sr's turn
+	rate = d.timeArrival(b, target, name)
 	return rate, time.Since(began).Seconds()
 }
 
@@ -94,7 +94,7 @@ func (d drain) bySR(b *testing.B, source *natstest.Site, where placement) (rate,
 		target.WaitFor("ORDERS", 1)
 	}
 	profiled := profile(b, port)
-	rate, peak = d.timeArrival(b, target), sr.PeakMiB()
+	rate, peak = d.timeArrival(b, target, "ORDERS"), sr.PeakMiB()
 	natstest.Must(b, <-profiled)
 	sr.Stop()
 
@@ -105,8 +105,8 @@ func (d drain) bySR(b *testing.B, source *natstest.Site, where placement) (rate,
 }
 
 // timeArrival returns the rate from the first message's arrival to the last one's, which leaves out connecting.
-func (d drain) timeArrival(b *testing.B, target *natstest.Site) float64 {
-	stream, err := target.JS.Stream(b.Context(), "ORDERS")
+func (d drain) timeArrival(b *testing.B, target *natstest.Site, name string) float64 {
+	stream, err := target.JS.Stream(b.Context(), name)
 	natstest.Must(b, err)
 	var began, moved time.Time
 	for count, waiting := 0, time.Now(); count < d.count; time.Sleep(10 * time.Millisecond) {

@@ -40,7 +40,7 @@ func BenchmarkFill(b *testing.B) {
 			} else {
 				source.Fill("orders.new", 1, d.count, d.size)
 			}
-			mirror, _ := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...))
+			mirror, _ := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...), "ORDERS")
 			figures := map[string]float64{"mirror-msgs/s": mirror}
 			for _, where := range placements() {
 				figures["x-mirror-"+string(where)] = d.byFill(b, source, where, figures, "ORDERS") / mirror

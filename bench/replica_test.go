@@ -46,7 +46,7 @@ func (d drain) catchUp(b *testing.B, where placement, targetProgram string) map[
 	command(b, "copy", "ORDERS", "--replica", "--from", source.URL(), "--to", target.URL())
 	source.Fill("orders.new", 1, d.count, d.size)
 
-	_, mirror := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...))
+	_, mirror := d.byMirror(b, natstest.NewLink(b, d.roundTrip, leafAddrs...), "ORDERS")
 	from, to := source.URL(), reach(target, d.roundTrip)
 	if where == besideTarget {
 		from, to = reach(source, d.roundTrip), target.URL()

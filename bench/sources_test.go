@@ -166,7 +166,7 @@ func intoJetStream(b *testing.B, tool string, toolRate float64, count int, sourc
 	began := time.Now()
 	target.WaitFor("ORDERS", 1)
 	profiled := profile(b, port)
-	drain{count: count}.timeArrival(b, target)
+	drain{count: count}.timeArrival(b, target, "ORDERS")
 	rate, peak := float64(count)/time.Since(began).Seconds(), sr.PeakMiB()
 	natstest.Must(b, <-profiled)
 	sr.Stop()

@@ -47,6 +47,6 @@ func storeRate(b *testing.B, filled *natstest.Site, count int) float64 {
 			natstest.Must(b, err)
 		}
 	}
-	drain{count: count}.timeArrival(b, target)
+	drain{count: count}.timeArrival(b, target, "ORDERS")
 	return float64(count) / time.Since(began).Seconds()
 }
