@@ -146,7 +146,12 @@ func (ts *tasks) end(why error) {
 		t.stop()
 	}
 	ts.attempt = nil
-	ts.startAfter(10*time.Millisecond + ts.upTo(3*time.Second))
+	wait := 10*time.Millisecond + ts.upTo(3*time.Second)
+	if ts.calm && ts.now.After(ts.quietAt) {
+		// A flow that keeps failing backs off. Without that, its own old pulls could take its messages for ever.
+		wait += pullLifetime
+	}
+	ts.startAfter(wait)
 }
 
 // signal wakes one task, now or at its next wait.

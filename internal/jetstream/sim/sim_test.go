@@ -14,16 +14,16 @@ import (
 var (
 	histories = flag.Uint64("histories", 2000, "how many seeds TestHistories runs")
 	firstSeed = flag.Uint64("first", 1, "the first of them")
-	trace     = flag.Bool("trace", false, "print each step")
+	steps     = flag.Bool("steps", false, "print each step") // go test takes -trace for itself
 )
 
 func TestHistories(t *testing.T) {
 	h := History{Seed: *firstSeed}
-	if *trace {
+	if *steps {
 		h.Trace = os.Stdout
 	}
 	if seed, err := firstFailure(h, *histories); err != nil {
-		t.Fatalf("%v\nto replay it: go test ./internal/jetstream/sim -run TestHistories -v -first %d -histories 1 -trace", err, seed)
+		t.Fatalf("%v\nto replay it: go test ./internal/jetstream/sim -run TestHistories -v -first %d -histories 1 -steps", err, seed)
 	}
 }
 
