@@ -126,7 +126,7 @@ func (d *decoder) decode(message []byte) (err error) {
 	case pglogrepl.MessageTypeType:
 		d.domain(f)
 	case pglogrepl.MessageTypeRelation:
-		d.relation(f)
+		err = d.relation(f)
 	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
 		err = d.change(kind, f)
 	case pglogrepl.MessageTypeTruncate:
@@ -206,7 +206,7 @@ func (d *decoder) domain(f *fields) {
 }
 
 // relation learns a table's shape, which the server sends before its first change and after each ALTER.
-func (d *decoder) relation(f *fields) {
+func (d *decoder) relation(f *fields) error {
 	oid, schema, name, identity := f.uint32(), f.string(), f.string(), f.byte()
 	var columns []column
 	var identifying []int
@@ -214,7 +214,7 @@ func (d *decoder) relation(f *fields) {
 		flags, name, typeOID := f.byte(), f.string(), f.uint32()
 		f.bytes(4) // the type's modifier
 		if f.short {
-			return
+			return nil
 		}
 		columns = append(columns, newColumn(name, max(formOf(typeOID), d.domains[typeOID])))
 		if flags&1 != 0 {
@@ -229,21 +229,28 @@ func (d *decoder) relation(f *fields) {
 	}
 	if !wanted {
 		d.relations[oid] = nil
-		return
+		return nil
 	}
 	// Under the identity FULL every column is flagged, so only the catalog knows the key.
 	if identity == 'f' {
 		identifying = nil
 	}
 	r := newRelation(d.env.Flow.Stream, t, columns, identifying)
-	if len(t.formerKeys) == 0 && keepsDocuments(d.env) && placementOf(d.env).KeyField == "" && r.hidesKey() {
+	hasUnknownKey := len(t.formerKeys) == 0 && placementOf(d.env).KeyField == "" && r.hidesKey()
+	switch {
+	case hasUnknownKey && keepsDocuments(d.env):
 		r.key, r.keyIsHidden = r.find(t.key), true
+	case hasUnknownKey && t.wants.read && t.wants.delete:
+		if err := r.backlogKey(); err != nil {
+			return err
+		}
 	}
 	if !d.rekeyed {
 		r.useFormerKey()
 	}
 	d.asks.describedIn = append(d.asks.describedIn, d.xid)
 	d.relations[oid] = r
+	return nil
 }
 
 // next counts a change of the table oid, and returns nil if it is to be left out.

@@ -182,6 +182,7 @@ func (r *reader) settleSnapshot(ctx context.Context) error {
 		return err
 	}
 	r.record = settled
+	r.source.backlogKeys.forget()
 	r.source.env.Logger.Info("the target has the whole snapshot")
 	return nil
 }

@@ -77,7 +77,7 @@ func (s *source) followKeys(v *survey) error {
 	for i := range v.tables {
 		t := &v.tables[i]
 		was := v.record.Tables[t.quoted()]
-		for _, key := range was.Keys {
+		for _, key := range s.backlogKeys.before(t.quoted(), was.Keys) {
 			names, widened := t.withinKey(key, was.OID == t.oid)
 			switch {
 			case widened && len(names) == len(t.key):

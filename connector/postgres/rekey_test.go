@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/streamreplicator/sr/connector"
+	"github.com/streamreplicator/sr/connector/connectortest"
 	"github.com/streamreplicator/sr/connector/elastic"
 	"github.com/streamreplicator/sr/connector/webhook"
 )
@@ -19,6 +20,7 @@ func TestIntegrationOneDocumentForEachRow(t *testing.T) {
 		"a key that is widened":         func(d *database) { widenedKey(d, "default") },
 		"a key that is widened in full": func(d *database) { widenedKey(d, "full") },
 		"a key widened under the flow":  widenedWhileReading,
+		"a key widened before a start":  widenedBeforeTheFirstStart,
 		"a move that is interrupted":    interruptedMove,
 		"a key visited during a move":   visitDuringAMove,
 		"a key that is empty":           emptyKey,
@@ -106,6 +108,30 @@ func widenedWhileReading(d *database) {
 	}
 	r.Stop()
 	d.expectHeld(held.apply(d.drain()), documents{"[1,0]": `{"id":1,"part":0}`, "[1,1]": `{"id":1,"part":1}`})
+}
+
+// The target is a log of events, and only the slot's backlog shows that the tables had another key.
+func widenedBeforeTheFirstStart(d *database) {
+	d.sql("create table t (id int primary key, part int); create table u (like t including all); create publication theirs for table t, u")
+	d.settings.Tables, d.settings.Publication, d.settings.Snapshot = []string{"t", "u"}, "theirs", true
+	env := connectortest.SourceEnv(d)
+	env.Once = true
+	source := d.sourceIn(env)
+	d.sql("select pg_create_physical_replication_slot('%s_snapshot'), pg_create_logical_replication_slot('%[1]s', 'pgoutput')", source.slot)
+	d.sql("insert into t values (1, 0), (2, 0); insert into u values (3, 0); delete from t where id = 2")
+	d.sql(widen + "; alter table u drop constraint u_pkey, add primary key (id, part); insert into t values (1, 1)")
+
+	for range d.settings.Tables {
+		r := connectortest.OpenSource(d, source)
+		if _, err := r.Rest(); !errors.Is(err, connector.ErrReopen) {
+			d.Fatalf("got %v, want a new attempt for each table", err)
+		}
+		r.Abandon()
+		d.eventually("the slot to be free", "select not active from pg_replication_slots where slot_name = '%s'", source.slot)
+	}
+	held := documents{}.apply(connectortest.ReadOnce(d, source))
+	d.expectHeld(held, documents{"[1,0]": `{"id":1,"part":0}`, "[1,1]": `{"id":1,"part":1}`, "[3,0]": `{"id":3,"part":0}`})
+	d.expect(connectortest.ReadOnce(d, source))
 }
 
 func interruptedMove(d *database) {

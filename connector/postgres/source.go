@@ -37,7 +37,8 @@ type source struct {
 	// confirmed is how far the last reader got, which may be past the slot.
 	confirmed atomic.Pointer[place]
 	// misled says that the last reader sought a change which the log does not have.
-	misled atomic.Bool
+	misled      atomic.Bool
+	backlogKeys backlogKeys
 	// watched is what an open reader last saw of the slot.
 	watched atomic.Pointer[sighting]
 }

@@ -87,6 +87,7 @@ func (s *stream) run(ctx context.Context) {
 	if errors.Is(err, errOtherHistory) {
 		s.source.misled.Store(true)
 	}
+	s.source.backlogKeys.note(err)
 	s.queue.End(err)
 	if ctx.Err() != nil && s.report(false) == nil {
 		s.wal.Frontend().Send(&pgproto3.Terminate{})
