@@ -61,6 +61,8 @@ type lookups struct {
 	source *source
 	tables []table
 	db     catalog
+	// besideSnapshot says that the flow's snapshot holds locks on the tables, and limited that db has its lock_timeout for that.
+	besideSnapshot, limited bool
 	// view is the latest, and keysSeenIn the one from just before the last look at the tables' keys.
 	view, keysSeenIn view
 
@@ -91,6 +93,9 @@ func (l *lookups) complete(ctx context.Context, msgs []connector.Message, q ques
 			return err
 		}
 	}
+	if err := l.limitLockWaits(ctx); err != nil {
+		return err
+	}
 	if err := l.requireSameKeys(ctx, q.describedIn); err != nil {
 		return err
 	}
@@ -115,6 +120,23 @@ func (l *lookups) complete(ctx context.Context, msgs []connector.Message, q ques
 		queued, gaps = end, gaps[filled:]
 	}
 	return queue.Put(ctx, msgs[queued:]...)
+}
+
+// limitLockWaits prevents a deadlock that the server cannot see. An ALTER TABLE waits for the snapshot, a lookup queues
+// behind the ALTER, and the snapshot waits for the lookup. The timeout ends the attempt, and the snapshot with it.
+func (l *lookups) limitLockWaits(ctx context.Context) error {
+	if l.limited == l.besideSnapshot {
+		return nil
+	}
+	limit := "0"
+	if l.besideSnapshot {
+		limit = "2s"
+	}
+	if _, err := l.db.Exec(ctx, "SET lock_timeout = "+quoteText(limit)); err != nil {
+		return fmt.Errorf("set lock_timeout: %w", classify(err))
+	}
+	l.limited = l.besideSnapshot
+	return nil
 }
 
 // fill asks for the rows of the gaps in one round trip. It returns how many of them it has dealt with,

@@ -27,6 +27,7 @@ func TestIntegrationLookups(t *testing.T) {
 		"a table that has been altered": alteredSince,
 		"a row that left the filter":    filteredSince,
 		"a role that may not look":      mayNotLook,
+		"an ALTER behind the snapshot":  alterBehindTheSnapshot,
 		"a deferrable key":              deferrableKey,
 	})
 }
@@ -199,4 +200,32 @@ func TestIntegrationALookupWaitsForItsTransactionToBeSeen(t *testing.T) {
 	d.sql("select pg_cancel_backend(pid) from pg_stat_activity where wait_event = 'SyncRep'")
 	natstest.Must(t, <-committed)
 	d.expect(r.Take(2), `UPDATE 1 {"id":1,"v":0,"big":"`+large("y")+`"}`, `UPDATE 1 {"id":1,"v":1,"big":"`+large("y")+`"}`)
+}
+
+// The update comes before the snapshot, and its lookup queues behind the ALTER, which waits for the snapshot.
+func alterBehindTheSnapshot(d *database) {
+	d.sql(largeTable+"; insert into t values (1, 0, '%s')", large("a"))
+	d.settings.Snapshot = true
+	d.drain()
+	d.sql("update t set v = 1")
+	d.sql("select pg_create_physical_replication_slot('%s_snapshot')", d.source().slot)
+	r := d.open()
+
+	conn, err := pgx.Connect(d.Context(), d.url)
+	natstest.Must(d, err)
+	defer conn.Close(context.Background())
+	altered := make(chan error, 1)
+	go func() {
+		_, err := conn.Exec(d.Context(), "alter table t add column w int")
+		altered <- err
+	}()
+	d.eventually("the ALTER to wait", "select wait_event_type = 'Lock' from pg_stat_activity where pid = %d", conn.PgConn().PID())
+	if _, err := r.Rest(); err == nil || !strings.Contains(err.Error(), "55P03") {
+		d.Fatalf("got %v, want a lock timeout", err)
+	}
+	r.Abandon()
+	natstest.Must(d, <-altered)
+
+	d.eventually("the slot to be free", "select not active from pg_replication_slots where slot_name = '%s'", d.source().slot)
+	d.expectHeld(documents{}.apply(d.drain()), documents{"1": fmt.Sprintf(`{"id":1,"v":1,"big":"%s","w":null}`, large("a"))})
 }

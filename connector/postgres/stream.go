@@ -203,6 +203,7 @@ func (s *stream) readSnapshot(ctx context.Context) error {
 func (s *stream) flush(ctx context.Context) error {
 	msgs, asks := s.decoder.take()
 	if !asks.none() {
+		s.lookups.besideSnapshot = s.pending != nil
 		return s.meanwhile(ctx, func(ctx context.Context) error { return s.lookups.complete(ctx, msgs, asks, s.queue) })
 	}
 	room := s.queue.Add(msgs...)
