@@ -50,6 +50,8 @@ type restore struct {
 	framer                  framer
 }
 
+var errNoChunkSubject = errors.New("the target answered the restore without a subject to send it to")
+
 func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessage, state *js.StreamState) (*restore, error) {
 	request, err := json.Marshal(struct {
 		Config json.RawMessage `json:"config"`
@@ -69,6 +71,9 @@ func openRestore(ctx context.Context, target jsapi.Stream, config json.RawMessag
 	}](answer)
 	if err != nil {
 		return nil, err
+	}
+	if reply.Subject == "" {
+		return nil, errNoChunkSubject
 	}
 	r := &restore{stopPadding: func() {}}
 	r.maxFrameSize = min(largeFrame, int(target.Conn.MaxPayload())-frameOverhead)

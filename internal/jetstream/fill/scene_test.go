@@ -62,7 +62,8 @@ func (s *scene) fill(stream string, edits ...func(*js.StreamConfig)) {
 	s.t.Helper()
 	job := s.job(stream, edits...)
 	err := job.Run(s.t.Context())
-	if errors.Is(err, nats.ErrTimeout) && len(s.to.Nodes) > 1 { // a new stream's election can outlast the request, and a flow then tries again
+	isUnanswered := errors.Is(err, nats.ErrTimeout) || errors.Is(err, errNoChunkSubject)
+	if isUnanswered && len(s.to.Nodes) > 1 { // a new stream's election can outlast the request, and a flow then tries again
 		natstest.Retry(s.t, "filling "+stream, func(context.Context) error { return job.Run(s.t.Context()) })
 		return
 	}

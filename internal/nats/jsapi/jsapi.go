@@ -55,6 +55,7 @@ const (
 	noStorage        jetstream.ErrorCode = 10047
 	streamTooLarge   jetstream.ErrorCode = 10122
 	messageNotFound  jetstream.ErrorCode = 10037
+	sequenceNotFound jetstream.ErrorCode = 10043
 	ackLimitTooHigh  jetstream.ErrorCode = 10121
 	lifetimeTooLong  jetstream.ErrorCode = 10153
 )

@@ -23,11 +23,11 @@ func (s Stream) RemoveMessage(ctx context.Context, seq uint64, erase bool) error
 		Seq     uint64 `json:"seq"`
 		NoErase bool   `json:"no_erase"`
 	}{seq, !erase})
-	// The server has one code for every failure.
+	// A message that is gone has a code of its own only at times. Otherwise it shares one with every failure.
 	isGone := err != nil && slices.ContainsFunc([]string{"no message found", "message not found"}, func(text string) bool {
 		return strings.Contains(err.Error(), text)
 	})
-	if isGone {
+	if isGone || Is(err, sequenceNotFound) {
 		return nil
 	}
 	return err
