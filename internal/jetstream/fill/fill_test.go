@@ -58,7 +58,12 @@ func testShapes(s *scene, cfg js.StreamConfig, restarts bool) {
 		cfg.Storage = js.FileStorage
 	}
 	for _, name := range names {
-		s.fill(name, func(made *js.StreamConfig) { made.Storage = cfg.Storage })
+		s.fill(name, func(made *js.StreamConfig) {
+			made.Storage = cfg.Storage
+			if made.Retention == js.InterestPolicy { // as for a replica, which must not drop messages while it lacks consumers
+				made.Retention = js.LimitsPolicy
+			}
+		})
 		s.expectSameExtent(name)
 	}
 	if restarts && cfg.Storage == js.FileStorage {
